@@ -1,0 +1,67 @@
+//! Errors in the form that OpenAI's clients parse.
+
+use serde_json::{Value, json};
+
+/// A refused or failed request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ApiError {
+    pub status: u16,
+    pub code: &'static str,
+    pub message: String,
+    /// The request field at fault.
+    pub param: Option<String>,
+}
+
+impl ApiError {
+    pub fn new(status: u16, code: &'static str, message: impl Into<String>) -> Self {
+        Self { status, code, message: message.into(), param: None }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(400, "invalid_request", message)
+    }
+
+    pub fn invalid_field(param: &str, problem: impl std::fmt::Display) -> Self {
+        Self { param: Some(param.to_owned()), ..Self::invalid(format!("`{param}` {problem}")) }
+    }
+
+    pub fn unknown_route() -> Self {
+        Self::new(404, "unknown_route", "No such route. The OpenAI routes start with /v1/.")
+    }
+
+    pub fn wrong_method() -> Self {
+        Self::new(405, "method_not_allowed", "This route does not take that method.")
+    }
+
+    pub fn body_too_large(limit: usize) -> Self {
+        Self::new(413, "body_too_large", format!("The request body is larger than {limit} bytes."))
+    }
+
+    /// The `Retry-After` header, for errors that pass.
+    pub fn retry_after(&self) -> Option<&'static str> {
+        matches!(self.status, 429 | 503).then_some("1")
+    }
+
+    pub fn body(&self) -> Value {
+        let kind = match self.status {
+            401 => "authentication_error",
+            429 => "rate_limit_error",
+            400..=499 => "invalid_request_error",
+            _ => "server_error",
+        };
+        json!({"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_field_is_named_in_param_and_message() {
+        let expected = json!({"error": {
+            "message": "`n` must be 1", "type": "invalid_request_error", "param": "n", "code": "invalid_request",
+        }});
+        assert_eq!(ApiError::invalid_field("n", "must be 1").body(), expected);
+    }
+}

@@ -1,0 +1,150 @@
+//! The load report: what a sidecar tells the operator each second.
+
+use serde::{Deserialize, Serialize};
+
+use crate::health::Verdict;
+use crate::resources::Resources;
+
+/// Rises only when a field changes its meaning. Adding a field with a default needs no new version.
+pub const VERSION: u32 = 1;
+/// The operator reads no more than this of one report.
+pub const MAX_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LoadReport {
+    pub version: u32,
+    /// Changes when the sidecar restarts, and its totals with it.
+    pub boot_id: String,
+    pub verdict: Verdict,
+    pub slots: u32,
+    pub running: u32,
+    pub queued: u32,
+    /// The most requests in flight during the last calm period, so that a spike between two polls is seen.
+    pub peak_in_flight: u32,
+    /// Tokens generated in the last 10 s, per second.
+    pub tokens_per_second: f64,
+    pub totals: Totals,
+    /// Absent when there is no recent sample.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReportError {
+    #[error("the load report is malformed: {0}")]
+    Malformed(#[from] serde_json::Error),
+    #[error("the load report has version {0}, and this release reads version {VERSION}")]
+    Version(u32),
+    #[error("the load report holds an impossible figure")]
+    Impossible,
+}
+
+impl LoadReport {
+    /// Reads a report from a pod, which may run anything.
+    pub fn parse(bytes: &[u8]) -> Result<Self, ReportError> {
+        const MAX_REQUESTS: u32 = 1 << 20;
+        let report: Self = serde_json::from_slice(bytes)?;
+        if report.version != VERSION {
+            return Err(ReportError::Version(report.version));
+        }
+        let counts = [report.slots, report.running, report.queued, report.peak_in_flight];
+        let possible = report.slots > 0
+            && counts.iter().all(|&count| count <= MAX_REQUESTS)
+            && (0.0..1e9).contains(&report.tokens_per_second)
+            && report.resources.as_ref().is_none_or(Resources::is_possible);
+        if possible { Ok(report) } else { Err(ReportError::Impossible) }
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.running + self.queued
+    }
+}
+
+/// Counts since the sidecar started, so that a lost report loses nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Totals {
+    /// Requests turned away by a full queue or a wait past its limit.
+    pub refused: u64,
+    /// Requests that generated at least one token and have ended.
+    pub answered: u64,
+    pub prompt_tokens: u64,
+    pub generated_tokens: u64,
+    /// Time that requests have held slots, added over the slots.
+    pub slot_micros: u64,
+    /// Time with every slot taken.
+    pub full_micros: u64,
+    /// Tokens generated with every slot taken.
+    pub full_tokens: u64,
+    /// Streams that have sent their first token.
+    pub first_tokens: u64,
+    /// Time from arrival to the first token, added over those streams.
+    pub first_token_micros: u64,
+}
+
+impl Totals {
+    /// What was counted after `earlier`.
+    #[must_use]
+    pub fn since(self, earlier: Self) -> Self {
+        self.combine(earlier, u64::saturating_sub)
+    }
+
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            refused: operation(self.refused, other.refused),
+            answered: operation(self.answered, other.answered),
+            prompt_tokens: operation(self.prompt_tokens, other.prompt_tokens),
+            generated_tokens: operation(self.generated_tokens, other.generated_tokens),
+            slot_micros: operation(self.slot_micros, other.slot_micros),
+            full_micros: operation(self.full_micros, other.full_micros),
+            full_tokens: operation(self.full_tokens, other.full_tokens),
+            first_tokens: operation(self.first_tokens, other.first_tokens),
+            first_token_micros: operation(self.first_token_micros, other.first_token_micros),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::health::Reason;
+
+    fn parse_with(field: &str, value: Value) -> Result<LoadReport, ReportError> {
+        let mut report = json!({
+            "version": 1, "bootId": "b", "verdict": {"level": "OK", "reason": "Serving", "message": ""},
+            "slots": 2, "running": 2, "queued": 1, "peakInFlight": 3, "tokensPerSecond": 1.5, "totals": {},
+        });
+        report[field] = value;
+        LoadReport::parse(report.to_string().as_bytes())
+    }
+
+    #[test]
+    fn a_newer_sidecar_may_add_fields_and_reasons() {
+        assert_eq!(parse_with("novel", json!(1)).unwrap().in_flight(), 3);
+        let verdict = json!({"level": "Warning", "reason": "Novel", "message": ""});
+        assert_eq!(parse_with("verdict", verdict).unwrap().verdict.reason, Reason::Unknown);
+    }
+
+    #[test]
+    fn impossible_reports_are_refused() {
+        for (field, value) in [
+            ("version", json!(2)),
+            ("slots", json!(0)),
+            ("queued", json!(u32::MAX)),
+            ("running", json!(-1)),
+            ("tokensPerSecond", json!(-0.5)),
+            ("tokensPerSecond", json!(1e300)),
+            ("resources", json!({"cpuCores": -1.0})),
+        ] {
+            assert!(parse_with(field, value).is_err(), "{field}");
+        }
+    }
+}

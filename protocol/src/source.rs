@@ -1,0 +1,130 @@
+//! Where a model comes from, and where the engine then finds it.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ModelSource {
+    /// `hf://ORG/REPO[@REVISION][/FILE]`. With no file, the whole repository.
+    Hub { repository: String, revision: String, file: Option<String> },
+    /// `http://…` or `https://…`
+    Web(Url),
+    /// `pvc://CLAIM/PATH`
+    Claim { claim: String, path: String },
+    /// `file:///PATH`, in the engine's image or one of the pod's volumes.
+    File(PathBuf),
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SourceError {
+    #[error("a model source starts with hf://, https://, http://, pvc:// or file://")]
+    Scheme,
+    #[error("write this model source as {0}, with no empty, `.` or `..` part")]
+    Form(&'static str),
+    #[error("the model source is no URL: {0}")]
+    Url(#[from] url::ParseError),
+}
+
+/// Whether `path`, joined to a folder, stays inside it.
+pub fn is_contained(path: &str) -> bool {
+    path.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains(char::is_control))
+}
+
+impl FromStr for ModelSource {
+    type Err = SourceError;
+
+    fn from_str(text: &str) -> Result<Self, SourceError> {
+        let (scheme, rest) = text.split_once("://").ok_or(SourceError::Scheme)?;
+        let rest = rest.trim_end_matches('/');
+        match scheme {
+            "hf" => parse_hub(rest).ok_or(SourceError::Form("hf://ORG/REPO[@REVISION][/FILE]")),
+            "http" | "https" => Ok(Self::Web(text.parse()?)),
+            "pvc" => match rest.split_once('/') {
+                Some((claim, path)) if is_contained(rest) => Ok(Self::Claim { claim: claim.into(), path: path.into() }),
+                _ => Err(SourceError::Form("pvc://CLAIM/PATH")),
+            },
+            "file" if rest.strip_prefix('/').is_some_and(is_contained) => Ok(Self::File(rest.into())),
+            "file" => Err(SourceError::Form("file:///PATH")),
+            _ => Err(SourceError::Scheme),
+        }
+    }
+}
+
+fn parse_hub(text: &str) -> Option<ModelSource> {
+    let mut parts = text.splitn(3, '/');
+    let (owner, name, file) = (parts.next()?, parts.next()?, parts.next());
+    let (name, revision) = name.split_once('@').unwrap_or((name, "main"));
+    // A revision such as refs/pr/1 is written refs%2Fpr%2F1, as in the hub's own URLs.
+    let revision = percent_decode_str(revision).decode_utf8().ok()?;
+    [owner, name, &revision].into_iter().chain(file).all(is_contained).then(|| ModelSource::Hub {
+        repository: format!("{owner}/{name}"),
+        revision: revision.to_string(),
+        file: file.map(str::to_owned),
+    })
+}
+
+impl ModelSource {
+    /// The model's file or folder, given the volume that downloads go to or the claim is mounted on.
+    pub fn local_path(&self, volume: &Path) -> PathBuf {
+        match self {
+            Self::Hub { file: Some(path), .. } | Self::Claim { path, .. } => volume.join(path),
+            Self::Hub { file: None, .. } => volume.join("repository"),
+            Self::Web(url) => {
+                let name =
+                    url.path_segments().and_then(|mut parts| parts.next_back()).filter(|name| is_contained(name));
+                volume.join(name.unwrap_or("model"))
+            }
+            Self::File(path) => path.clone(),
+        }
+    }
+
+    pub fn is_download(&self) -> bool {
+        matches!(self, Self::Hub { .. } | Self::Web(_))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_scheme_has_its_local_path() {
+        for (source, path) in [
+            ("hf://org/repo/q4/model.gguf", "/v/q4/model.gguf"),
+            ("hf://org/repo@v1/", "/v/repository"),
+            ("https://example.com/a/model.gguf?download=true", "/v/model.gguf"),
+            ("http://example.com/", "/v/model"),
+            ("pvc://models/llm/model.gguf", "/v/llm/model.gguf"),
+            ("file:///opt/model.gguf", "/opt/model.gguf"),
+        ] {
+            assert_eq!(source.parse::<ModelSource>().unwrap().local_path(Path::new("/v")), Path::new(path));
+        }
+    }
+
+    #[test]
+    fn a_revision_may_hold_escaped_slashes() {
+        let expected =
+            ModelSource::Hub { repository: "o/r".into(), revision: "refs/pr/1".into(), file: Some("m".into()) };
+        assert_eq!("hf://o/r@refs%2Fpr%2F1/m".parse(), Ok(expected));
+    }
+
+    #[test]
+    fn incomplete_and_escaping_sources_are_refused() {
+        for source in [
+            "s3://b/m",
+            "m.gguf",
+            "hf://org",
+            "hf://o/r@/m",
+            "hf://o/r/../m",
+            "pvc://c",
+            "pvc://c//etc",
+            "file://m",
+            "http://",
+        ] {
+            assert!(source.parse::<ModelSource>().is_err(), "{source}");
+        }
+    }
+}

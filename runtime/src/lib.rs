@@ -1,0 +1,67 @@
+//! What every Weir program does at start-up and shutdown: one log format, one way to fail, one way to stop.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+/// The flags that all programs share.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Logging")]
+pub struct CommonArgs {
+    /// The form of the log lines, which go to standard error
+    #[arg(long, env = "WEIR_LOG_FORMAT", default_value = "text", global = true)]
+    log_format: LogFormat,
+    /// The least severe lines to log: error, warn, info, debug or trace
+    #[arg(long, env = "WEIR_LOG_LEVEL", default_value = "info", global = true)]
+    log_level: LevelFilter,
+    /// A file to write a fatal error to, for Kubernetes to show in the pod's status
+    #[arg(long, env = "WEIR_TERMINATION_LOG", value_name = "FILE", global = true)]
+    termination_log: Option<PathBuf>,
+}
+
+impl CommonArgs {
+    /// Sets up logging, runs the program, and reports its error if it has one.
+    pub async fn run(&self, program: impl Future<Output = anyhow::Result<ExitCode>>) -> ExitCode {
+        let logger = tracing_subscriber::fmt().with_max_level(self.log_level).with_writer(std::io::stderr);
+        match self.log_format {
+            LogFormat::Text => logger.init(),
+            LogFormat::Json => logger.json().flatten_event(true).init(),
+        }
+        program.await.unwrap_or_else(|error| {
+            let message = format!("{error:#}");
+            tracing::error!("{message}");
+            if let Some(Err(error)) = self.termination_log.as_ref().map(|path| std::fs::write(path, message)) {
+                tracing::warn!(%error, "cannot write the termination log");
+            }
+            ExitCode::FAILURE
+        })
+    }
+}
+
+/// Starts listening for SIGTERM and SIGINT. The future ends at the first of them.
+pub fn termination() -> std::io::Result<impl Future<Output = ()> + Send> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Binds a listener and logs its address, which tells the port when 0 was asked for.
+pub async fn listen(purpose: &str, address: std::net::SocketAddr) -> anyhow::Result<tokio::net::TcpListener> {
+    use anyhow::Context;
+    let listener =
+        tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    tracing::info!(purpose, address = %listener.local_addr()?, "listening");
+    Ok(listener)
+}

@@ -1,0 +1,58 @@
+//! `weir-sidecar`: everything that Weir runs in a model pod, apart from the engine.
+
+mod control;
+mod fetch;
+mod install;
+mod launch;
+mod proxy;
+mod resources;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: weir_runtime::CommonArgs,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Admit, meter and grade the requests to one engine
+    Proxy(proxy::Args),
+    /// Run the engine, and sample its container's CPU, memory and GPUs
+    Launch(launch::Args),
+    /// Print samples of this container's CPU, memory and GPUs as JSON, one a second
+    Sample(resources::Args),
+    /// Download the model if it is remote, and check it
+    Fetch(fetch::Args),
+    /// Copy this program and its C library to a volume, to run in the engine's container
+    Install(install::Args),
+    /// Tell the proxy to finish its requests, and wait until it has
+    Drain(control::Args),
+    /// Wait until the proxy has no more use for the engine
+    AwaitDrain(control::Args),
+}
+
+// One thread: the proxy's work per request is small, and its CPU is taken from the engine's node.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Cli { command, common } = Cli::parse();
+    let program = async {
+        match command {
+            Command::Launch(args) => return launch::run(args).await,
+            Command::Proxy(args) => proxy::run(args).await?,
+            Command::Sample(args) => resources::print(&args)?,
+            Command::Fetch(args) => fetch::run(args).await?,
+            Command::Install(args) => install::run(&args)?,
+            Command::Drain(args) => control::send(&args, control::Order::Drain).await?,
+            Command::AwaitDrain(args) => control::send(&args, control::Order::AwaitDrain).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    };
+    common.run(program).await
+}

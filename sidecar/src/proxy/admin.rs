@@ -1,0 +1,37 @@
+//! The admin port: probes, metrics and the load report. None of them queues or waits on the engine.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use weir_protocol::pod::REPORT_ROUTE;
+
+use super::state::Proxy;
+
+pub fn router(proxy: Arc<Proxy>) -> Router {
+    Router::new()
+        .route("/livez", get("ok"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
+        .route(REPORT_ROUTE, get(|State(proxy): State<Arc<Proxy>>| async move { Json(proxy.report()) }))
+        .with_state(proxy)
+}
+
+async fn ready(State(proxy): State<Arc<Proxy>>) -> (StatusCode, String) {
+    if proxy.is_ready() {
+        (StatusCode::OK, "ok".into())
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, proxy.report().verdict.message)
+    }
+}
+
+async fn metrics(State(proxy): State<Arc<Proxy>>) -> Response {
+    match proxy.metrics.render(&proxy.report()) {
+        Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}

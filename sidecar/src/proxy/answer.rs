@@ -1,0 +1,156 @@
+//! The little that the proxy needs to know about an answer, or about one event of a streamed answer.
+
+use std::ops::Range;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use super::json;
+
+/// How a request ended: the `outcome` label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    #[serde(alias = "eos_token", alias = "stop_sequence")]
+    Stop,
+    Length,
+    #[serde(alias = "function_call")]
+    ToolCalls,
+    ContentFilter,
+    #[serde(alias = "abort")]
+    Error,
+    #[serde(skip)]
+    Cancelled,
+    #[serde(skip)]
+    Rejected,
+    /// Any other finish reason, so that the engine cannot add label values.
+    #[serde(other)]
+    Other,
+}
+
+impl Outcome {
+    pub const COUNT: usize = Self::Other as usize + 1;
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Stop => "stop",
+            Self::Length => "length",
+            Self::ToolCalls => "tool_calls",
+            Self::ContentFilter => "content_filter",
+            Self::Error => "error",
+            Self::Cancelled => "cancelled",
+            Self::Rejected => "rejected",
+            Self::Other => "other",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub prompt_tokens: u32,
+    pub completion_tokens: u32,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub choices: usize,
+    /// Choices whose `text` or `delta` holds output. Each is at least one token.
+    pub outputs: u32,
+    pub outcome: Option<Outcome>,
+    /// The counts, and where they lie in the text.
+    pub usage: Option<(Usage, Range<usize>)>,
+}
+
+#[derive(Deserialize)]
+struct Answer<'a> {
+    #[serde(borrow)]
+    choices: Option<Vec<Choice<'a>>>,
+    #[serde(borrow)]
+    usage: Option<&'a RawValue>,
+    error: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Choice<'a> {
+    #[serde(borrow)]
+    delta: Option<Delta<'a>>,
+    #[serde(borrow)]
+    text: Option<&'a RawValue>,
+    #[serde(borrow)]
+    finish_reason: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Delta<'a> {
+    #[serde(borrow)]
+    content: Option<&'a RawValue>,
+    #[serde(borrow)]
+    reasoning_content: Option<&'a RawValue>,
+    #[serde(borrow)]
+    reasoning: Option<&'a RawValue>,
+    #[serde(borrow)]
+    tool_calls: Option<&'a RawValue>,
+}
+
+impl Choice<'_> {
+    fn has_output(&self) -> bool {
+        let delta = self
+            .delta
+            .iter()
+            .flat_map(|delta| [delta.content, delta.reasoning_content, delta.reasoning, delta.tool_calls]);
+        delta.chain([self.text]).flatten().any(|value| !matches!(value.get(), r#""""# | "[]"))
+    }
+
+    fn outcome(&self) -> Option<Outcome> {
+        // Some engines write "" where OpenAI writes null.
+        serde_json::from_str(self.finish_reason.filter(|reason| reason.get() != r#""""#)?.get()).ok()
+    }
+}
+
+/// Text that is not in OpenAI's form reads as empty: the client still gets it.
+pub fn read(text: &[u8]) -> Reading {
+    let Ok(answer) = serde_json::from_slice::<Answer<'_>>(text) else { return Reading::default() };
+    let choices = answer.choices.unwrap_or_default();
+    Reading {
+        choices: choices.len(),
+        outputs: choices.iter().map(|choice| u32::from(choice.has_output())).sum(),
+        outcome: answer.error.map(|_| Outcome::Error).or_else(|| choices.iter().find_map(Choice::outcome)),
+        usage: answer.usage.and_then(|raw| Some((serde_json::from_str(raw.get()).ok()?, json::span(text, raw)))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn roles_and_empty_deltas_are_not_output() {
+        for (choice, outputs) in [
+            (r#"{"delta":{"role":"assistant","content":null}}"#, 0),
+            (r#"{"delta":{"content":"","tool_calls":[]}}"#, 0),
+            (r#"{"text":""}"#, 0),
+            (r#"{"delta":{"content":"\n"}}"#, 1),
+            (r#"{"delta":{"reasoning_content":"so"}}"#, 1),
+            (r#"{"delta":{"tool_calls":[{"index":0}]}}"#, 1),
+            (r#"{"text":"a"},{"text":"b"}"#, 2),
+        ] {
+            assert_eq!(read(format!(r#"{{"choices":[{choice}]}}"#).as_bytes()).outputs, outputs, "{choice}");
+        }
+    }
+
+    #[test]
+    fn finish_reasons_map_to_a_fixed_set() {
+        for (reason, outcome) in [
+            ("null", None),
+            (r#""""#, None),
+            (r#""length""#, Some(Outcome::Length)),
+            (r#""eos_token""#, Some(Outcome::Stop)),
+            (r#""rejected""#, Some(Outcome::Other)),
+        ] {
+            assert_eq!(read(format!(r#"{{"choices":[{{"finish_reason":{reason}}}]}}"#).as_bytes()).outcome, outcome);
+        }
+        assert_eq!(read(br#"{"error":{"message":"x"}}"#).outcome, Some(Outcome::Error));
+    }
+}

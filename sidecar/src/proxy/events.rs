@@ -1,0 +1,151 @@
+//! Cuts a stream of server-sent events into whole events, however the network cut it.
+
+use std::ops::Range;
+
+use bytes::{Bytes, BytesMut};
+
+use super::answer::{self, Reading};
+use super::json;
+
+/// An event longer than this is passed on unread.
+const MAX_EVENT_BYTES: usize = 4 << 20;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event {
+    Data(Reading),
+    Done,
+}
+
+pub struct EventFilter {
+    /// The start of an event whose end has not come.
+    pending: BytesMut,
+    hide_usage: bool,
+}
+
+impl EventFilter {
+    pub fn new(hide_usage: bool) -> Self {
+        Self { pending: BytesMut::new(), hide_usage }
+    }
+
+    /// Shows `observe` each event that `piece` completes, and returns the bytes to send on.
+    pub fn feed(&mut self, piece: Bytes, mut observe: impl FnMut(Event)) -> Bytes {
+        let whole = self.whole_events(piece);
+        let mut edits = Vec::new();
+        let mut start = 0;
+        for end in event_ends(&whole, 0) {
+            let event = std::mem::replace(&mut start, end)..end;
+            let Some(data) = data_span(&whole, event.clone()) else { continue };
+            if &whole[data.clone()] == b"[DONE]" {
+                observe(Event::Done);
+                continue;
+            }
+            let reading = answer::read(&whole[data.clone()]);
+            match &reading.usage {
+                Some(_) if self.hide_usage && reading.choices == 0 => edits.push((event, "")),
+                Some((_, usage)) if self.hide_usage => {
+                    edits.push((data.start + usage.start..data.start + usage.end, "null"))
+                }
+                _ => {}
+            }
+            observe(Event::Data(reading));
+        }
+        edits.into_iter().rfold(whole, |text, (span, replacement)| json::replace(&text, span, replacement).into())
+    }
+
+    /// Whatever the engine left unfinished.
+    pub fn rest(&mut self) -> Bytes {
+        self.pending.split().freeze()
+    }
+
+    fn whole_events(&mut self, piece: Bytes) -> Bytes {
+        // The usual case, with no copy.
+        if self.pending.is_empty() && piece.ends_with(b"\n\n") {
+            return piece;
+        }
+        let searched = self.pending.len();
+        self.pending.extend_from_slice(&piece);
+        match event_ends(&self.pending, searched).last() {
+            Some(end) => self.pending.split_to(end).freeze(),
+            None if self.pending.len() > MAX_EVENT_BYTES => self.rest(),
+            None => Bytes::new(),
+        }
+    }
+}
+
+/// The position after each blank line that ends at or after `from`.
+fn event_ends(text: &[u8], from: usize) -> impl Iterator<Item = usize> {
+    let line_ends = memchr::memchr_iter(b'\n', &text[from..]).map(move |position| from + position + 1);
+    line_ends.filter(|&end| text[..end].ends_with(b"\n\n") || text[..end].ends_with(b"\n\r\n"))
+}
+
+/// The value of the event's first `data` line. Comments, which engines send as keep-alives, have none.
+fn data_span(text: &[u8], event: Range<usize>) -> Option<Range<usize>> {
+    let mut start = event.start;
+    memchr::memchr_iter(b'\n', &text[event.clone()]).find_map(|position| {
+        let end = event.start + position;
+        let value = text[std::mem::replace(&mut start, end + 1)..end].strip_prefix(b"data:")?.trim_ascii_start();
+        Some(end - value.len()..end - value.len() + value.trim_ascii_end().len())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const CONTENT: &str = concat!(
+        "data: {\"choices\":[{\"delta\":{\"role\":\"assistant\"}}]}\n\n",
+        ": keep-alive\n\n",
+        "data: {\"choices\":[{\"delta\":{\"content\":\"naïve 🌊\"}}]}\r\n\r\n",
+        "event: token\ndata:{\"choices\":[{\"delta\":{\"content\":\"\\n\\n\"},\"finish_reason\":\"stop\"}]}\n\n",
+    );
+    const USAGE: &str = "data: {\"choices\":[],\"usage\":{\"prompt_tokens\":3,\"completion_tokens\":5}}\n\n";
+    const DONE: &str = "data: [DONE]\n\n";
+
+    fn filter<'a>(hide_usage: bool, pieces: impl IntoIterator<Item = &'a [u8]>) -> (String, Vec<Event>) {
+        let (mut filter, mut sent, mut events) = (EventFilter::new(hide_usage), Vec::new(), Vec::new());
+        for piece in pieces {
+            sent.extend(filter.feed(Bytes::copy_from_slice(piece), |event| events.push(event)));
+        }
+        sent.extend(filter.rest());
+        (String::from_utf8(sent).unwrap(), events)
+    }
+
+    #[test]
+    fn usage_beside_content_is_blanked_and_the_content_kept() {
+        let event = "data: {\"choices\":[{\"text\":\"a\"}],\"usage\":{\"completion_tokens\":1}}\n\n";
+        let expected = "data: {\"choices\":[{\"text\":\"a\"}],\"usage\":null}\n\n";
+        assert_eq!(filter(true, [event.repeat(2).as_bytes()]).0, expected.repeat(2));
+    }
+
+    #[test]
+    fn an_endless_event_is_passed_on_and_not_hoarded() {
+        let mut filter = EventFilter::new(true);
+        let sent: usize =
+            (0..5).map(|_| filter.feed(vec![b'x'; 1 << 20].into(), |_| panic!("no event ended")).len()).sum();
+        assert_eq!(sent, 5 << 20);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn however_a_stream_is_cut_the_bytes_and_counts_are_the_same(
+            hide_usage: bool,
+            lengths in prop::collection::vec(0..40_usize, 0..100),
+        ) {
+            let stream = [CONTENT, USAGE, DONE].concat();
+            let mut rest = stream.as_bytes();
+            let mut pieces: Vec<_> = lengths.iter().filter_map(|&length| rest.split_off(..length)).collect();
+            pieces.push(rest);
+            let (sent, events) = filter(hide_usage, pieces);
+
+            prop_assert_eq!(sent, if hide_usage { [CONTENT, DONE].concat() } else { stream.clone() });
+            let outputs = events.iter().map(|event| if let Event::Data(reading) = event { reading.outputs } else { 9 });
+            prop_assert_eq!(outputs.collect::<Vec<_>>(), [0, 1, 1, 0, 9]);
+            prop_assert_eq!(events, filter(hide_usage, [stream.as_bytes()]).1);
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! The table of requests in flight, and the only authority on slots. Time is passed in.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use weir_protocol::health::CALM_PERIOD;
+use weir_protocol::peak::RecentPeak;
+use weir_protocol::report::Totals;
+
+use super::window::TokenWindow;
+
+pub type TaskId = u64;
+
+pub struct Task {
+    pub caller: Arc<str>,
+    pub arrived: Duration,
+    /// When it got a slot.
+    pub started: Option<Duration>,
+    pub tokens: u64,
+}
+
+/// `Waker` is what tells a waiting request that it has a slot.
+pub struct Ledger<Waker> {
+    slots: u32,
+    max_queue: u32,
+    tasks: BTreeMap<TaskId, Task>,
+    waiting: BTreeMap<TaskId, Waker>,
+    next_id: TaskId,
+    totals: Totals,
+    /// The time up to which `totals` counts the use of slots.
+    counted_until: Duration,
+    peak: RecentPeak,
+    window: TokenWindow,
+    last_arrival: Duration,
+    last_refusal: Option<Duration>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Admission {
+    Running(TaskId),
+    Waiting(TaskId),
+    QueueFull,
+}
+
+#[derive(Debug, Default)]
+pub struct Load {
+    pub slots: u32,
+    pub running: u32,
+    pub queued: u32,
+    pub peak_in_flight: u32,
+    pub refusing: bool,
+    pub tokens_per_second: f64,
+    pub totals: Totals,
+}
+
+impl<Waker> Ledger<Waker> {
+    pub fn new(slots: u32, max_queue: u32) -> Self {
+        Self {
+            slots,
+            max_queue,
+            tasks: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            next_id: 1,
+            totals: Totals::default(),
+            counted_until: Duration::ZERO,
+            peak: RecentPeak::default(),
+            window: TokenWindow::default(),
+            last_arrival: Duration::ZERO,
+            last_refusal: None,
+        }
+    }
+
+    /// `waker` is called only if the request has to wait.
+    pub fn arrive(&mut self, now: Duration, caller: Arc<str>, waker: impl FnOnce() -> Waker) -> Admission {
+        self.last_arrival = now;
+        let waits = self.is_full();
+        if waits && self.queued() >= self.max_queue {
+            self.refuse(now);
+            return Admission::QueueFull;
+        }
+        self.count_slot_time(now);
+        let id = self.next_id;
+        self.next_id += 1;
+        self.tasks.insert(id, Task { caller, arrived: now, started: (!waits).then_some(now), tokens: 0 });
+        self.peak.set(now, self.in_flight());
+        if waits {
+            self.waiting.insert(id, waker());
+            Admission::Waiting(id)
+        } else {
+            Admission::Running(id)
+        }
+    }
+
+    /// Removes a request, whether it runs or waits. Returns the waker of the one that takes its slot.
+    pub fn leave(&mut self, now: Duration, id: TaskId) -> Option<Waker> {
+        self.count_slot_time(now);
+        let task = self.tasks.remove(&id)?;
+        self.peak.set(now, self.in_flight());
+        self.totals.answered += u64::from(task.tokens > 0);
+        if self.waiting.remove(&id).is_some() {
+            return None;
+        }
+        let (next, waker) = self.waiting.pop_first()?;
+        self.tasks.entry(next).and_modify(|task| task.started = Some(now));
+        Some(waker)
+    }
+
+    /// Counts a request that was turned away for lack of room. It is demand all the same.
+    pub fn refuse(&mut self, now: Duration) {
+        self.totals.refused += 1;
+        self.last_refusal = Some(now);
+    }
+
+    pub fn add_generated(&mut self, now: Duration, id: TaskId, tokens: u64) {
+        self.tasks.entry(id).and_modify(|task| task.tokens += tokens);
+        self.window.add(now, tokens);
+        self.totals.generated_tokens += tokens;
+        if self.is_full() {
+            self.totals.full_tokens += tokens;
+        }
+    }
+
+    pub fn add_prompt(&mut self, tokens: u64) {
+        self.totals.prompt_tokens += tokens;
+    }
+
+    pub fn add_first_token(&mut self, since_arrival: Duration) {
+        self.totals.first_tokens += 1;
+        self.totals.first_token_micros += since_arrival.as_micros() as u64;
+    }
+
+    pub fn load(&self, now: Duration) -> Load {
+        Load {
+            slots: self.slots,
+            running: self.running(),
+            queued: self.queued(),
+            peak_in_flight: self.peak.within(now, CALM_PERIOD),
+            refusing: self.last_refusal.is_some_and(|refused| now < refused + CALM_PERIOD),
+            tokens_per_second: self.window.per_second(now),
+            totals: self.totals_at(now),
+        }
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = (TaskId, &Task)> {
+        self.tasks.iter().map(|(&id, task)| (id, task))
+    }
+
+    pub fn last_arrival(&self) -> Duration {
+        self.last_arrival
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.tasks.len() as u32
+    }
+
+    fn queued(&self) -> u32 {
+        self.waiting.len() as u32
+    }
+
+    fn running(&self) -> u32 {
+        self.in_flight() - self.queued()
+    }
+
+    fn is_full(&self) -> bool {
+        self.running() >= self.slots
+    }
+
+    fn totals_at(&self, now: Duration) -> Totals {
+        let micros = now.saturating_sub(self.counted_until).as_micros() as u64;
+        let slot_micros = micros * u64::from(self.running());
+        self.totals.plus(Totals { slot_micros, full_micros: micros * u64::from(self.is_full()), ..Totals::default() })
+    }
+
+    fn count_slot_time(&mut self, now: Duration) {
+        self.totals = self.totals_at(now);
+        self.counted_until = now;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn at(seconds: u64) -> Duration {
+        Duration::from_secs(seconds)
+    }
+
+    #[test]
+    fn requests_run_then_wait_in_order_then_are_refused() {
+        let mut ledger = Ledger::new(1, 2);
+        let admissions = ["a", "b", "c", "d"].map(|name| ledger.arrive(at(0), name.into(), || name));
+        assert_eq!(
+            admissions,
+            [Admission::Running(1), Admission::Waiting(2), Admission::Waiting(3), Admission::QueueFull]
+        );
+        assert_eq!([1, 2, 3].map(|id| ledger.leave(at(1), id)), [Some("b"), Some("c"), None]);
+        assert_eq!([4, 5].map(|time| ledger.load(at(time)).refusing), [true, false]);
+        assert_eq!([5, 6].map(|time| ledger.load(at(time)).peak_in_flight), [3, 0]);
+    }
+
+    #[test]
+    fn slot_time_and_tokens_are_split_by_whether_the_pod_was_full() {
+        let mut ledger = Ledger::new(2, 0);
+        ledger.arrive(at(1), "a".into(), || ());
+        ledger.add_generated(at(2), 1, 10);
+        ledger.arrive(at(3), "b".into(), || ());
+        ledger.add_generated(at(4), 1, 7);
+        ledger.leave(at(6), 1);
+        let expected = Totals {
+            answered: 1,
+            generated_tokens: 17,
+            slot_micros: 12_000_000,
+            full_micros: 3_000_000,
+            full_tokens: 7,
+            ..Totals::default()
+        };
+        assert_eq!(ledger.load(at(10)).totals, expected);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn no_slot_is_lost_or_granted_twice(
+            slots in 1..4_u32,
+            steps in prop::collection::vec(any::<Option<prop::sample::Index>>(), 0..200),
+        ) {
+            let mut ledger = Ledger::new(slots, 3);
+            let (mut present, mut granted) = (Vec::new(), Vec::new());
+            for (time, step) in (0..).zip(steps) {
+                match step {
+                    Some(index) if !present.is_empty() => {
+                        let id = present.swap_remove(index.index(present.len()));
+                        granted.retain(|&other| other != id);
+                        granted.extend(ledger.leave(at(time), id));
+                    }
+                    _ => {
+                        let id = ledger.next_id;
+                        match ledger.arrive(at(time), "a".into(), || id) {
+                            Admission::Running(id) => {
+                                present.push(id);
+                                granted.push(id);
+                            }
+                            Admission::Waiting(id) => present.push(id),
+                            Admission::QueueFull => prop_assert_eq!(present.len(), slots as usize + 3),
+                        }
+                    }
+                }
+                prop_assert_eq!(granted.len(), present.len().min(slots as usize));
+                prop_assert!(granted.iter().all(|id| present.contains(id)));
+                prop_assert_eq!(ledger.running() as usize, granted.len());
+            }
+        }
+    }
+}

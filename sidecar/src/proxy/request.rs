@@ -1,0 +1,134 @@
+//! The little that the proxy needs to know about a request's body.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+use weir_protocol::error::ApiError;
+
+use super::json;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RequestType {
+    Chat,
+    Completion,
+    Embedding,
+}
+
+impl RequestType {
+    pub fn of_route(path: &str) -> Option<Self> {
+        match path {
+            "/v1/chat/completions" => Some(Self::Chat),
+            "/v1/completions" => Some(Self::Completion),
+            "/v1/embeddings" => Some(Self::Embedding),
+            _ => None,
+        }
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Chat => "chat",
+            Self::Completion => "completion",
+            Self::Embedding => "embedding",
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Fields<'a> {
+    #[serde(borrow)]
+    stream: Option<&'a RawValue>,
+    #[serde(borrow, default, deserialize_with = "json::present")]
+    stream_options: Option<&'a RawValue>,
+    #[serde(borrow)]
+    ai_service: Option<&'a RawValue>,
+}
+
+#[derive(Debug)]
+pub struct Inspected {
+    /// What to send to the engine.
+    pub body: Bytes,
+    pub caller: Option<String>,
+    /// The proxy asked for `usage` and the client did not.
+    pub hide_usage: bool,
+}
+
+/// Checks that the body is a JSON object, and makes a stream end with the engine's true token counts.
+pub fn inspect(body: &Bytes) -> Result<Inspected, ApiError> {
+    if !body.trim_ascii_start().starts_with(b"{") {
+        return Err(ApiError::invalid("The request body must be a JSON object."));
+    }
+    let fields: Fields<'_> = serde_json::from_slice(body)
+        .map_err(|error| ApiError::invalid(format!("The request body is not valid JSON: {error}.")))?;
+    let caller = field::<Cow<'_, str>>(fields.ai_service, "ai_service", "a string")?.map(Cow::into_owned);
+    let unchanged = Inspected { body: body.clone(), caller, hide_usage: false };
+    if field(fields.stream, "stream", "true or false")? != Some(true) {
+        return Ok(unchanged);
+    }
+    let mut options: Map<String, Value> =
+        field(fields.stream_options, "stream_options", "an object")?.unwrap_or_default();
+    if options.insert("include_usage".into(), true.into()) == Some(true.into()) {
+        return Ok(unchanged);
+    }
+    let options = Value::Object(options);
+    let edited = match fields.stream_options {
+        Some(old) => json::replace(body, json::span(body, old), &options.to_string()),
+        None => {
+            let closing_brace = body.trim_ascii_end().len() - 1;
+            json::replace(body, closing_brace..closing_brace, &format!(r#","stream_options":{options}"#))
+        }
+    };
+    Ok(Inspected { body: edited.into(), hide_usage: true, ..unchanged })
+}
+
+fn field<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>, name: &str, expected: &str) -> Result<Option<T>, ApiError> {
+    raw.map_or(Ok(None), |raw| serde_json::from_str(raw.get()))
+        .map_err(|_| ApiError::invalid_field(name, format_args!("must be {expected}.")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sent(body: &'static str) -> (String, bool) {
+        let inspected = inspect(&body.into()).unwrap();
+        (String::from_utf8(inspected.body.into()).unwrap(), inspected.hide_usage)
+    }
+
+    #[test]
+    fn only_streams_that_lack_usage_are_edited() {
+        for body in
+            [r#"{"seed": 1e400}"#, r#"{"stream":null}"#, r#"{"stream":true,"stream_options":{"include_usage":true}}"#]
+        {
+            assert_eq!(sent(body), (body.into(), false));
+        }
+        for (body, edited) in [
+            ("{\"stream\": true} \n", "{\"stream\": true,\"stream_options\":{\"include_usage\":true}} \n"),
+            (r#"{"stream_options":null,"stream":true}"#, r#"{"stream_options":{"include_usage":true},"stream":true}"#),
+            (
+                r#"{"stream":true,"stream_options":{"x":1}}"#,
+                r#"{"stream":true,"stream_options":{"include_usage":true,"x":1}}"#,
+            ),
+        ] {
+            assert_eq!(sent(body), (edited.into(), true));
+        }
+    }
+
+    #[test]
+    fn malformed_bodies_are_refused_without_being_quoted() {
+        for (body, param) in [
+            ("", None),
+            ("[true]", None),
+            (r#"{"prompt": "secret"#, None),
+            (r#"{"stream": "secret"}"#, Some("stream")),
+            (r#"{"stream": true, "stream_options": "secret"}"#, Some("stream_options")),
+            (r#"{"ai_service": ["secret"]}"#, Some("ai_service")),
+        ] {
+            let error = inspect(&body.into()).unwrap_err();
+            assert_eq!((error.status, error.param.as_deref()), (400, param), "{body}");
+            assert!(!error.message.contains("secret"));
+        }
+    }
+}

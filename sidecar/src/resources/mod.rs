@@ -1,0 +1,61 @@
+//! Samples the CPU, memory and GPUs of the container that this process runs in.
+
+mod cgroup;
+mod gpu;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use weir_protocol::resources::Resources;
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct SamplerArgs {
+    /// NVIDIA's management library. Where it does not load, no GPU is reported
+    #[arg(long, env = "WEIR_NVML_LIBRARY", value_name = "FILE", default_value = "libnvidia-ml.so.1")]
+    nvml_library: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many samples to print
+    #[arg(long, env = "WEIR_COUNT", default_value_t = 2)]
+    count: usize,
+    #[command(flatten)]
+    sampler: SamplerArgs,
+}
+
+pub fn print(args: &Args) -> anyhow::Result<()> {
+    for sample in samples(&args.sampler).take(args.count) {
+        writeln!(std::io::stdout(), "{}", serde_json::to_string(&sample)?)?;
+    }
+    Ok(())
+}
+
+/// On a thread of its own, because a call to a failing GPU can hang.
+pub fn sample_in_background(args: SamplerArgs, publish: impl FnMut(Resources) + Send + 'static) {
+    std::thread::spawn(move || samples(&args).for_each(publish));
+}
+
+/// One sample at once, then one each [`PERIOD`].
+fn samples(args: &SamplerArgs) -> impl Iterator<Item = Resources> {
+    let cgroup = cgroup::Cgroup::of_this_process();
+    let gpus = gpu::Gpus::open(&args.nvml_library);
+    let cores = rustix::thread::sched_getaffinity(None).ok().map(|set| f64::from(set.count()));
+    let mut previous: Option<(Instant, Option<f64>)> = None;
+    std::iter::repeat_with(move || {
+        if previous.is_some() {
+            std::thread::sleep(PERIOD);
+        }
+        let (now, mut sample) = (Instant::now(), cgroup.read());
+        if let (Some((then, Some(before))), Some(after)) = (previous, sample.cpu_seconds) {
+            sample.cpu_cores = Some((after - before).max(0.0) / (now - then).as_secs_f64());
+        }
+        previous = Some((now, sample.cpu_seconds));
+        sample.cpu_limit_cores = sample.cpu_limit_cores.or(cores);
+        sample.gpus = gpus.as_ref().map(gpu::Gpus::read).unwrap_or_default();
+        sample
+    })
+}
