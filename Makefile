@@ -1,0 +1,36 @@
+.DEFAULT_GOAL := build
+.NOTPARALLEL:
+.PHONY: build images demo demo-down test lint crds demo-images
+
+build:
+	scripts/setup.sh build
+	scripts/build.sh
+
+images: setup-images build
+	images/build.sh weir weir-server
+
+demo: setup-demo demo-images
+	tests/cluster/cluster.sh demo up
+	tests/cluster/cluster.sh demo install
+	scripts/demo.sh demo
+
+demo-down:
+	tests/cluster/cluster.sh demo down
+
+test: lint demo-images
+	images/build.sh weir-bare
+	scripts/test.sh
+
+lint: setup-test build
+	scripts/lint.sh
+
+crds: build
+	target/release/weir-crdgen >crds/inferenceservices.yaml
+	cp crds/inferenceservices.yaml charts/weir/files/
+
+demo-images: images
+	tests/model/make.sh
+	images/build.sh weir-testkit
+
+setup-%:
+	scripts/setup.sh $*

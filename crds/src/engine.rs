@@ -1,0 +1,68 @@
+use k8s_openapi::api::core::v1::EnvVar;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Resources;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum EngineKind {
+    #[default]
+    Weir,
+    Custom,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "self.kind != 'custom' || has(self.image) && has(self.command) && size(self.command) > 0",
+        "message": "a custom engine needs image and command",
+    },
+    {
+        "rule": "self.kind != 'weir' || !has(self.slots) || self.slots <= 256",
+        "message": "the weir engine takes at most 256 slots",
+    },
+]))]
+pub struct Engine {
+    /// `weir` serves a GGUF file. `custom` runs your own OpenAI-compatible server, which must listen on 127.0.0.1:8000 and answer GET /health; its model is at $WEIR_MODEL_PATH.
+    #[serde(default)]
+    pub kind: EngineKind,
+    /// The engine's image. Required for `custom`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub image: Option<String>,
+    /// The program to run. Required for `custom`, since the image's entrypoint is not used.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// Arguments after those that Weir passes. `$(WEIR_MODEL_PATH)` and `$(WEIR_SLOTS)` are expanded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    /// Environment variables for the engine.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<EnvVar>,
+    /// Requests that one pod runs at once. The default is 4 for `weir` and 1 for `custom`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = 4096))]
+    pub slots: Option<u32>,
+    /// Tokens of prompt and answer in one request. For `weir` the default is 4096, or the model's own if less. A custom engine gets it as $WEIR_CONTEXT_LENGTH.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 16, max = 4_194_304))]
+    pub context_length: Option<u32>,
+    /// The engine's CPU, memory and GPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+}
+
+impl Engine {
+    pub fn slots(&self) -> u32 {
+        self.slots.unwrap_or(match self.kind {
+            EngineKind::Weir => 4,
+            EngineKind::Custom => 1,
+        })
+    }
+
+    pub fn asks_for_gpu(&self) -> bool {
+        self.resources.as_ref().is_some_and(Resources::asks_for_gpu)
+    }
+}

@@ -1,0 +1,118 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use weir_protocol::health::Thresholds;
+
+use crate::{Duration, Engine, InferenceServiceStatus, Mode, Model, Pod, Scaling};
+
+/// The model to serve, the engine that serves it, and how it is graded and scaled.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[kube(
+    group = "serving.weir.dev",
+    version = "v1alpha1",
+    kind = "InferenceService",
+    doc = "A model served by pods that Weir measures, grades and scales.",
+    namespaced,
+    shortname = "infer",
+    status = "InferenceServiceStatus",
+    scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.replicas", label_selector_path = ".status.selector"),
+    printcolumn = r#"{"name": "Health", "type": "string", "jsonPath": ".status.health"}"#,
+    printcolumn = r#"{"name": "Ready", "type": "integer", "jsonPath": ".status.readyReplicas"}"#,
+    printcolumn = r#"{"name": "Desired", "type": "integer", "jsonPath": ".status.desiredReplicas"}"#,
+    printcolumn = r#"{"name": "Queue", "type": "integer", "jsonPath": ".status.load.queueDepth"}"#,
+    printcolumn = r#"{"name": "TPS", "type": "number", "jsonPath": ".status.load.tokensPerSecond"}"#,
+    printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.reason"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#,
+    validation = Rule::new("self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')")
+        .message("the name also names a Service: use at most 63 lower-case letters, digits and hyphens, starting with a letter"),
+)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.engine.kind != 'weir' || !self.model.source.matches('^hf://[^/]+/[^/]+/?$')",
+    "message": "the weir engine serves one GGUF file: write model.source as hf://ORG/REPO/FILE.gguf",
+}]))]
+pub struct InferenceServiceSpec {
+    /// Where the model comes from.
+    pub model: Model,
+    /// The server that runs the model.
+    #[serde(default)]
+    pub engine: Engine,
+    /// Labels, scheduling and volumes for the pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Pod>,
+    /// The number of pods, which `kubectl scale` sets. Ignored when `scaling.mode` is `Auto`.
+    #[serde(default = "one")]
+    #[schemars(with = "i32", range(min = 0, max = 10_000))]
+    pub replicas: u32,
+    /// Who sets the number of pods. Without it, `replicas` does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scaling: Option<Scaling>,
+    /// Limits on requests that wait for a slot.
+    #[serde(default)]
+    pub queue: Queue,
+    /// The loads at which the health level changes. Load is requests running or waiting, per slot.
+    #[serde(default)]
+    pub health: Health,
+    /// How long a pod that is going may take to finish its requests.
+    #[serde(default = "five_minutes")]
+    pub drain_timeout: Duration,
+}
+
+impl InferenceServiceSpec {
+    pub fn mode(&self) -> Mode {
+        self.scaling.as_ref().map_or(Mode::Manual, |scaling| scaling.mode)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Queue {
+    /// Requests that may wait in one pod. Past it, the answer is 429.
+    #[schemars(with = "i32", range(min = 0, max = 10_000))]
+    pub max_length: u32,
+    /// How long a request may wait. Past it, the answer is 503.
+    pub max_wait: Duration,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self { max_length: 256, max_wait: five_minutes() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.warningLoadPercent < self.criticalLoadPercent",
+    "message": "warningLoadPercent must be below criticalLoadPercent",
+}]))]
+pub struct Health {
+    /// Warning above this load.
+    #[schemars(with = "i32", range(min = 1, max = 1_000_000))]
+    pub warning_load_percent: u32,
+    /// Critical from this load.
+    #[schemars(with = "i32", range(min = 1, max = 1_000_000))]
+    pub critical_load_percent: u32,
+}
+
+impl Health {
+    pub fn thresholds(&self) -> Thresholds {
+        Thresholds { warning_percent: self.warning_load_percent, critical_percent: self.critical_load_percent }
+    }
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        let Thresholds { warning_percent, critical_percent } = Thresholds::DEFAULT;
+        Self { warning_load_percent: warning_percent, critical_load_percent: critical_percent }
+    }
+}
+
+pub(crate) fn one() -> u32 {
+    1
+}
+
+fn five_minutes() -> Duration {
+    Duration::minutes(5)
+}

@@ -1,0 +1,140 @@
+//! What the operator reports. A figure that is not known is absent, never zero.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use weir_protocol::health::Level;
+
+/// What Weir has measured and decided. Written at once for a change of level or count, and otherwise at most every 10 s.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct InferenceServiceStatus {
+    /// OK, Warning or Critical.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub health: Option<Level>,
+    /// The level's cause, in one word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The level's cause, and what to do about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The base URL for OpenAI clients in the cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// Pods that exist and are not going.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<i32>,
+    /// Pods that take requests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_replicas: Option<i32>,
+    /// Pods that there should be.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub desired_replicas: Option<i32>,
+    /// The label selector of the pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
+    /// The generation of the spec that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The load on all pods. Absent while a ready pod is not reporting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load: Option<Load>,
+    /// At most 16 pods, worst first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<PodStatus>,
+    /// The last 8 changes of count, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub decisions: Vec<Decision>,
+    /// Ready, Healthy, ScalingActive and ScalingLimited.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Load {
+    /// Requests running or waiting.
+    pub in_flight: i64,
+    /// Requests waiting for a slot.
+    pub queue_depth: i64,
+    /// Requests that can run at once.
+    pub slots: i64,
+    /// Tokens generated in the last 10 s, per second.
+    pub tokens_per_second: f64,
+    /// What the ready pods would generate with every slot taken. Known once a pod has been that busy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity_tokens_per_second: Option<f64>,
+    /// The recent mean for streamed requests, queue included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_to_first_token_seconds: Option<f64>,
+    /// The recent mean length of an answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean_output_tokens: Option<f64>,
+    /// How long the queue takes to clear.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_wait_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodStatus {
+    /// The pod's name.
+    pub name: String,
+    /// OK, Warning or Critical.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub health: Option<Level>,
+    /// The level's cause, in one word.
+    pub reason: String,
+    /// Whether it takes requests.
+    pub ready: bool,
+    /// Requests running or waiting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_flight: Option<i64>,
+    /// Requests waiting for a slot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_depth: Option<i64>,
+    /// Tokens generated in the last 10 s, per second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens_per_second: Option<f64>,
+    /// The engine's CPU use when status was last written, in percent of its limit, or of the node's cores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_percent: Option<i64>,
+    /// The engine's working set when status was last written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_bytes: Option<i64>,
+    /// The engine's GPUs when status was last written.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<GpuStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GpuStatus {
+    /// The product's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The share of recent time in which a kernel ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub utilization_percent: Option<i64>,
+    /// GPU memory in use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_used_bytes: Option<i64>,
+    /// GPU memory not in use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_free_bytes: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Decision {
+    /// When the count changed.
+    pub time: Time,
+    /// The count before.
+    pub from: i32,
+    /// The count after.
+    pub to: i32,
+    /// The cause, with its numbers.
+    pub why: String,
+}

@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Packs the programs in target/release as image archives, with no registry and no container engine.
+# Usage: build.sh NAME...    weir and weir-server go to target/images, the others to target/test-images.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/../scripts/common.sh"
+cd "$ROOT"
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+for name in "$@"; do
+  root=$work/$name folder=target/images entrypoint=()
+  case $name in
+    weir)
+      images/assemble.sh "$root" target/release/weir-{operator,sidecar}
+      entrypoint=(weir-operator)
+      ;;
+    weir-server)
+      images/assemble.sh "$root" target/release/weir-server
+      entrypoint=(weir-server)
+      ;;
+    weir-testkit)
+      folder=target/test-images
+      images/assemble.sh "$root" target/release/weir-testkit
+      install -D -m 644 "$WEIR_TEST_MODEL" "$root/models/smollm2.gguf"
+      echo 'This is no model.' | install -m 644 /dev/stdin "$root/models/notes.txt"
+      head -c 100000 "$WEIR_TEST_MODEL" | install -m 644 /dev/stdin "$root/models/truncated.gguf"
+      ;;
+    weir-bare) # no glibc to be found: the launcher must bring its own
+      folder=target/test-images
+      install -D "$(command -v busybox)" "$root/bin/busybox"
+      echo ok | install -D -m 644 /dev/stdin "$root/www/health"
+      ;;
+    *) die "no image is named $name" ;;
+  esac
+  mkdir -p "$folder"
+  images/archive.sh "localhost/$name:dev" "$root" "${entrypoint[@]}" >"$folder/$name.tar"
+done

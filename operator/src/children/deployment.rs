@@ -1,0 +1,149 @@
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment};
+use k8s_openapi::api::core::v1::{
+    EmptyDirVolumeSource, PersistentVolumeClaimVolumeSource, PodSecurityContext, PodSpec, PodTemplateSpec,
+    SeccompProfile, Volume,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::api::ObjectMeta;
+use weir_crds::InferenceService;
+use weir_protocol::source::{ModelSource, SourceError};
+
+use super::Settings;
+use super::containers::{Containers, ENGINE, MODEL_VOLUME, RUN_VOLUME, TOOLS_VOLUME};
+
+const DEFAULT_USER: i64 = 65532;
+/// For endpoints to drop the pod and for the engine to exit, on top of the drain.
+const GRACE_MARGIN_SECONDS: u64 = 10;
+
+/// It has no `replicas`: the count is written through `/scale` alone, so an apply never resets it.
+pub fn deployment(resource: &InferenceService, settings: &Settings) -> Result<Deployment, SourceError> {
+    // With no spare GPU, a new pod cannot start until an old one has gone.
+    let rolling_update = RollingUpdateDeployment {
+        max_surge: Some(IntOrString::String("25%".into())),
+        max_unavailable: Some(IntOrString::Int(resource.spec.engine.asks_for_gpu().into())),
+    };
+    let spec = DeploymentSpec {
+        selector: LabelSelector { match_labels: Some(super::selector(resource)), ..LabelSelector::default() },
+        strategy: Some(DeploymentStrategy {
+            type_: Some("RollingUpdate".into()),
+            rolling_update: Some(rolling_update),
+        }),
+        template: pod_template(resource, settings)?,
+        ..DeploymentSpec::default()
+    };
+    Ok(Deployment { metadata: super::metadata(resource), spec: Some(spec), status: None })
+}
+
+fn pod_template(resource: &InferenceService, settings: &Settings) -> Result<PodTemplateSpec, SourceError> {
+    let source: ModelSource = resource.spec.model.source.parse()?;
+    let containers = Containers { resource, source: &source, settings };
+    let mut pod = resource.spec.pod.clone().unwrap_or_default();
+    pod.labels.extend(super::labels(resource));
+    pod.annotations.entry("kubectl.kubernetes.io/default-container".into()).or_insert(ENGINE.into());
+    let user = pod.run_as_user.unwrap_or(DEFAULT_USER);
+    let spec = PodSpec {
+        init_containers: Some(vec![containers.install(), containers.fetch(), containers.sidecar()]),
+        containers: vec![containers.engine()],
+        volumes: Some(own_volumes(&source).chain(pod.volumes.into_iter().map(Volume::from)).collect()),
+        security_context: Some(PodSecurityContext {
+            run_as_non_root: Some(true),
+            run_as_user: Some(user),
+            run_as_group: Some(user),
+            seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+            ..PodSecurityContext::default()
+        }),
+        automount_service_account_token: Some(false),
+        // A Service named `weir-…` would otherwise set WEIR_… variables.
+        enable_service_links: Some(false),
+        termination_grace_period_seconds: (resource.spec.drain_timeout.get().as_secs() + GRACE_MARGIN_SECONDS)
+            .try_into()
+            .ok(),
+        node_selector: pod.node_selector,
+        tolerations: pod.tolerations,
+        affinity: pod.affinity,
+        topology_spread_constraints: pod.topology_spread_constraints,
+        priority_class_name: pod.priority_class_name,
+        runtime_class_name: pod.runtime_class_name,
+        image_pull_secrets: pod.image_pull_secrets,
+        service_account_name: pod.service_account_name,
+        ..PodSpec::default()
+    };
+    let metadata = ObjectMeta { labels: Some(pod.labels), annotations: Some(pod.annotations), ..ObjectMeta::default() };
+    Ok(PodTemplateSpec { metadata: Some(metadata), spec: Some(spec) })
+}
+
+fn own_volumes(source: &ModelSource) -> impl Iterator<Item = Volume> {
+    let scratch = |name: &str, medium: Option<&str>| Volume {
+        name: name.into(),
+        empty_dir: Some(EmptyDirVolumeSource { medium: medium.map(Into::into), size_limit: None }),
+        ..Volume::default()
+    };
+    let model = match source {
+        ModelSource::Claim { claim, .. } => Volume {
+            name: MODEL_VOLUME.into(),
+            persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource {
+                claim_name: claim.clone(),
+                read_only: Some(true),
+            }),
+            ..Volume::default()
+        },
+        _ => scratch(MODEL_VOLUME, None),
+    };
+    [scratch(TOOLS_VOLUME, None), scratch(RUN_VOLUME, Some("Memory")), model].into_iter()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::testing::{resource, settings};
+
+    fn built(spec: &str) -> Value {
+        serde_json::to_value(deployment(&resource(spec), &settings()).unwrap()).unwrap()
+    }
+
+    fn variable<'a>(container: &'a Value, name: &str) -> &'a Value {
+        container["env"].as_array().unwrap().iter().find(|variable| variable["name"] == name).unwrap_or(&Value::Null)
+    }
+
+    #[test]
+    fn the_count_and_the_scaling_settings_never_touch_the_deployment() {
+        let plain = built("{model: {source: 'hf://o/r/m.gguf'}}");
+        assert_eq!(plain["spec"]["replicas"], Value::Null);
+        assert_eq!(built("{model: {source: 'hf://o/r/m.gguf'}, replicas: 5, scaling: {maxReplicas: 9}}"), plain);
+    }
+
+    #[test]
+    fn a_user_cannot_replace_the_service_label_or_the_model_path() {
+        let deployment = built(
+            "{model: {source: 'hf://o/r/$(HOME).gguf'}, pod: {labels: {serving.weir.dev/service: other, team: a}},
+              engine: {env: [{name: WEIR_MODEL_PATH, value: /etc}]}}",
+        );
+        let template = &deployment["spec"]["template"];
+        assert_eq!(template["metadata"]["labels"]["serving.weir.dev/service"], "chat");
+        assert_eq!(template["metadata"]["labels"]["team"], "a");
+        assert_eq!(
+            variable(&template["spec"]["containers"][0], "WEIR_MODEL_PATH")["value"],
+            "/weir/model/$$(HOME).gguf"
+        );
+    }
+
+    #[test]
+    fn only_the_fetch_gets_the_token_and_only_the_engine_the_gpu() {
+        let deployment = built(
+            "{model: {source: 'hf://o/r/m.gguf', secretName: hub}, engine: {resources: {limits: {nvidia.com/gpu: 1}}}}",
+        );
+        let pod = &deployment["spec"]["template"]["spec"];
+        let all = [0, 1, 2].map(|index| &pod["initContainers"][index]).into_iter().chain([&pod["containers"][0]]);
+        let grants: Vec<_> = all
+            .map(|container| {
+                (container.to_string().contains("secretKeyRef"), container.to_string().contains("nvidia.com/gpu"))
+            })
+            .collect();
+        assert_eq!(grants, [(false, false), (true, false), (false, false), (false, true)]);
+        assert_eq!(variable(&pod["containers"][0], "WEIR_REQUIRE_GPU")["value"], "true");
+        assert_eq!(deployment["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"], 1);
+    }
+}

@@ -1,0 +1,128 @@
+//! A service's level, from its total load and its pods' faults.
+
+use std::time::Duration;
+
+use weir_protocol::failure::Failure;
+use weir_protocol::health::{CALM_PERIOD, Level, Reason, Thresholds, Verdict};
+use weir_protocol::peak::RecentPeak;
+use weir_protocol::report::LoadReport;
+use weir_protocol::text::count;
+
+use crate::pods::{PodState, Replica};
+
+pub struct Facts<'a> {
+    pub replicas: &'a [Replica<'a>],
+    pub desired: u32,
+    pub thresholds: Thresholds,
+    /// Why the children or their pods cannot be made.
+    pub blocked: Option<&'a Failure>,
+}
+
+/// The fresh reports of the replicas that take requests.
+pub fn serving_reports<'a>(replicas: &'a [Replica<'a>]) -> impl Iterator<Item = &'a LoadReport> {
+    replicas.iter().filter(|replica| replica.is_serving()).filter_map(|replica| replica.report)
+}
+
+pub fn total<'a>(reports: impl Iterator<Item = &'a LoadReport>, figure: impl Fn(&LoadReport) -> u32) -> u32 {
+    reports.map(figure).fold(0, u32::saturating_add)
+}
+
+/// `peak` remembers the total in flight, so that the level falls only after a calm period.
+pub fn grade(facts: &Facts<'_>, peak: &mut RecentPeak, now: Duration) -> Verdict {
+    let Facts { replicas, .. } = *facts;
+    peak.set(now, total(serving_reports(replicas), LoadReport::in_flight));
+    let faulty = replicas.iter().find(|replica| matches!(replica.state, PodState::Faulty(_)));
+    let fault = facts.blocked.map(|failure| Verdict::new(Level::Critical, failure.reason, &failure.message));
+    let fault = fault.or(faulty.map(attributed));
+
+    if !replicas.iter().any(Replica::is_serving) {
+        // A pod on its way makes it a Warning, unless its twin has already failed on the same way.
+        return fault.unwrap_or_else(|| match facts.desired {
+            0 => Verdict::new(Level::Ok, Reason::ScaledToZero, "No replicas are wanted."),
+            desired => {
+                Verdict::new(Level::Warning, Reason::Starting, format!("Starting {}.", count(desired, "replica")))
+            }
+        });
+    }
+
+    let pod_findings = replicas.iter().filter(|replica| replica.is_serving()).map(attributed).filter(|verdict| {
+        // One busy pod among idle ones is not a busy service.
+        verdict.level > Level::Ok && !matches!(verdict.reason, Reason::HighLoad | Reason::Overloaded)
+    });
+    // A pod's own peak shows a spike that fell between two polls.
+    let peak =
+        serving_reports(replicas).map(|report| report.peak_in_flight).fold(peak.within(now, CALM_PERIOD), u32::max);
+    let load = facts.thresholds.grade(peak, total(serving_reports(replicas), |report| report.slots));
+    let others_serve = fault.map(|fault| Verdict { level: Level::Warning, ..fault });
+    match others_serve.into_iter().chain(pod_findings).reduce(Verdict::or_worse) {
+        Some(finding) if serving_reports(replicas).next().is_none() => finding,
+        Some(finding) => finding.or_worse(load),
+        None => load,
+    }
+}
+
+fn attributed(replica: &Replica<'_>) -> Verdict {
+    let verdict = replica.verdict();
+    Verdict { message: format!("Pod {}: {}", replica.name, verdict.message), ..verdict }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{replica, report};
+
+    fn graded_at(replicas: &[Replica<'_>], peak: &mut RecentPeak, second: u64) -> (Level, Reason) {
+        let facts = Facts { replicas, desired: replicas.len() as u32, thresholds: Thresholds::DEFAULT, blocked: None };
+        let verdict = grade(&facts, peak, Duration::from_secs(second));
+        (verdict.level, verdict.reason)
+    }
+
+    fn graded(replicas: &[Replica<'_>]) -> (Level, Reason) {
+        graded_at(replicas, &mut RecentPeak::default(), 0)
+    }
+
+    fn serving(report: &LoadReport) -> Replica<'_> {
+        replica(PodState::Serving, Some(report))
+    }
+
+    #[test]
+    fn load_is_judged_over_all_the_slots() {
+        assert_eq!(graded(&[serving(&report(2)), serving(&report(0))]), (Level::Ok, Reason::Serving));
+        assert_eq!(graded(&[serving(&report(13)), serving(&report(0))]), (Level::Warning, Reason::HighLoad));
+        assert_eq!(graded(&[serving(&report(7)), serving(&report(7))]), (Level::Critical, Reason::Overloaded));
+    }
+
+    #[test]
+    fn the_level_falls_after_five_calm_seconds() {
+        let mut peak = RecentPeak::default();
+        let levels = [(0, 7), (1, 0), (5, 0), (6, 0)].map(|(second, in_flight)| {
+            graded_at(&[serving(&report(in_flight)), serving(&report(in_flight))], &mut peak, second).0
+        });
+        assert_eq!(levels, [Level::Critical, Level::Critical, Level::Critical, Level::Ok]);
+    }
+
+    #[test]
+    fn a_spike_between_two_polls_counts() {
+        assert_eq!(graded(&[serving(&LoadReport { peak_in_flight: 7, ..report(0) })]).0, Level::Critical);
+    }
+
+    #[test]
+    fn a_fault_is_critical_only_when_nothing_serves() {
+        let broken = || replica(PodState::Faulty(Failure::new(Reason::OutOfMemory, "")), None);
+        assert_eq!(graded(&[broken()]), (Level::Critical, Reason::OutOfMemory));
+        assert_eq!(graded(&[broken(), serving(&report(0))]), (Level::Warning, Reason::OutOfMemory));
+        assert_eq!(graded(&[broken(), serving(&report(7))]), (Level::Critical, Reason::Overloaded));
+    }
+
+    #[test]
+    fn starting_matters_only_with_none_ready_and_silence_is_never_ok() {
+        let starting = || replica(PodState::Starting, None);
+        assert_eq!(graded(&[]), (Level::Ok, Reason::ScaledToZero));
+        assert_eq!(graded(&[starting()]), (Level::Warning, Reason::Starting));
+        assert_eq!(graded(&[starting(), serving(&report(1))]), (Level::Ok, Reason::Serving));
+        assert_eq!(
+            graded(&[replica(PodState::Serving, None), serving(&report(0))]),
+            (Level::Warning, Reason::StaleData)
+        );
+    }
+}

@@ -1,0 +1,152 @@
+//! Keeps a resource's Deployment and Service as they should be, and calls the API only when something has changed.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Service;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use weir_crds::InferenceService;
+use weir_protocol::failure::Failure;
+use weir_protocol::health::Reason;
+
+use crate::cache::Objects;
+use crate::children::{self, Settings};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+
+/// The versions of the resource and its children. A Deployment's status changes all the time, and does not count.
+#[derive(PartialEq)]
+struct Versions {
+    resource: Option<i64>,
+    deployment: Option<(Option<String>, Option<i64>)>,
+    service: Option<String>,
+}
+
+impl Versions {
+    fn of(resource: &InferenceService, deployment: Option<&Deployment>, service: Option<&Service>) -> Self {
+        Self {
+            resource: resource.metadata.generation,
+            deployment: deployment.map(|deployment| (deployment.uid(), deployment.metadata.generation)),
+            service: service.and_then(ResourceExt::resource_version),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Reconciler {
+    tried: Option<Versions>,
+    /// Why the last try failed.
+    pub failure: Option<Failure>,
+    retry_at: Option<Duration>,
+    retry_pause: Duration,
+}
+
+impl Reconciler {
+    /// Returns the resource's own Deployment, if it has one.
+    pub async fn reconcile(
+        &mut self,
+        client: &Client,
+        settings: &Settings,
+        resource: &InferenceService,
+        objects: &Objects,
+        now: Duration,
+    ) -> Option<Arc<Deployment>> {
+        let deployment = own_deployment(resource, objects);
+        let service = objects.services.get(&resource.name_any());
+        let versions = Versions::of(resource, deployment.as_deref(), service.map(Arc::as_ref));
+        if self.tried.as_ref() == Some(&versions) && self.retry_at.is_none_or(|retry_at| now < retry_at) {
+            return deployment;
+        }
+        match apply_children(client, settings, resource).await {
+            Ok((deployment, service)) => {
+                *self =
+                    Self { tried: Some(Versions::of(resource, Some(&deployment), Some(&service))), ..Self::default() };
+                Some(Arc::new(deployment))
+            }
+            Err(failure) => {
+                tracing::warn!("{failure}");
+                self.retry_pause = (self.retry_pause * 2).clamp(FIRST_RETRY, LONGEST_RETRY);
+                // Only an edit can mend an invalid spec.
+                self.retry_at = (failure.reason != Reason::InvalidSpec).then_some(now + self.retry_pause);
+                (self.tried, self.failure) = (Some(versions), Some(failure));
+                deployment
+            }
+        }
+    }
+}
+
+pub fn own_deployment(resource: &InferenceService, objects: &Objects) -> Option<Arc<Deployment>> {
+    objects.deployments.get(&resource.name_any()).filter(|deployment| is_owned(deployment.as_ref(), resource)).cloned()
+}
+
+/// Fails with a conflict if `deployment` is out of date, and so was the decision.
+pub async fn scale(client: &Client, deployment: &Deployment, replicas: u32) -> kube::Result<()> {
+    let patch = json!({"metadata": {"resourceVersion": deployment.resource_version()}, "spec": {"replicas": replicas}});
+    let options = PatchParams { field_manager: Some(format!("{}-scale", crate::NAME)), ..PatchParams::default() };
+    api_of(client, deployment).patch_scale(&deployment.name_any(), &options, &Patch::Merge(patch)).await.map(drop)
+}
+
+async fn apply_children(
+    client: &Client,
+    settings: &Settings,
+    resource: &InferenceService,
+) -> Result<(Deployment, Service), Failure> {
+    let deployment = children::deployment(resource, settings)
+        .map_err(|error| Failure::new(Reason::InvalidSpec, format!("Correct model.source: {error}.")))?;
+    let service = children::service(resource);
+    check_name_is_free(client, &deployment, resource).await?;
+    check_name_is_free(client, &service, resource).await?;
+    Ok((apply(client, &deployment).await?, apply(client, &service).await?))
+}
+
+trait Child:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Serialize + DeserializeOwned
+{
+}
+impl Child for Deployment {}
+impl Child for Service {}
+
+/// Adopting a stranger's object would let whoever may create a resource take over any Deployment or Service.
+async fn check_name_is_free<K: Child>(client: &Client, child: &K, resource: &InferenceService) -> Result<(), Failure> {
+    let name = child.name_any();
+    match api_of(client, child).get_metadata_opt(&name).await.map_err(refusal::<K>)? {
+        Some(existing) if !is_owned(&existing, resource) => {
+            let kind = K::kind(&());
+            Err(Failure::new(
+                Reason::NameTaken,
+                format!("Another {kind} is named {name}. Delete it, or rename this resource."),
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn apply<K: Child>(client: &Client, child: &K) -> Result<K, Failure> {
+    let options = PatchParams::apply(crate::NAME).force();
+    api_of(client, child).patch(&child.name_any(), &options, &Patch::Apply(child)).await.map_err(refusal::<K>)
+}
+
+fn refusal<K: Child>(error: kube::Error) -> Failure {
+    let (reason, cause) = match error {
+        kube::Error::Api(status) if status.is_invalid() => (Reason::InvalidSpec, status.message),
+        kube::Error::Api(status) => (Reason::ApplyFailed, status.message),
+        error => (Reason::ApplyFailed, error.to_string()),
+    };
+    Failure::new(reason, format!("Cannot apply the {}: {cause}", K::kind(&())))
+}
+
+fn api_of<K: Child>(client: &Client, child: &K) -> Api<K> {
+    Api::namespaced(client.clone(), &child.namespace().unwrap_or_default())
+}
+
+fn is_owned(child: &impl Resource, resource: &InferenceService) -> bool {
+    child.owner_references().iter().any(|owner| Some(&owner.uid) == resource.metadata.uid.as_ref())
+}

@@ -1,0 +1,99 @@
+//! The numbers in status, rounded so that noise is no change.
+
+use std::cmp::Reverse;
+
+use weir_crds::{GpuStatus, Load, PodStatus};
+use weir_protocol::report::LoadReport;
+use weir_protocol::resources::Gpu;
+use weir_protocol::text::one_line;
+use weir_scaler::Demand;
+
+use crate::grade::{serving_reports, total};
+use crate::pods::Replica;
+
+const MAX_PODS: usize = 16;
+const MAX_GPUS_PER_POD: usize = 16;
+
+fn rounded(value: f64, decimals: i32) -> f64 {
+    (value * 10_f64.powi(decimals)).round() / 10_f64.powi(decimals)
+}
+
+/// Draining pods' requests count, and their slots do not.
+pub fn load(replicas: &[Replica<'_>], demand: &Demand) -> Option<Load> {
+    if replicas.iter().any(|replica| replica.is_serving() && replica.report.is_none()) {
+        return None;
+    }
+    let reports = || replicas.iter().filter_map(|replica| replica.report);
+    let serving = Some(serving_reports(replicas).count() as f64).filter(|&serving| serving > 0.0);
+    let queued = total(reports(), |report| report.queued);
+    let expected_wait =
+        if queued == 0 { Some(0.0) } else { demand.request_cost().map(|cost| cost * f64::from(queued)) };
+    Some(Load {
+        in_flight: total(reports(), LoadReport::in_flight).into(),
+        queue_depth: queued.into(),
+        slots: total(serving_reports(replicas), |report| report.slots).into(),
+        tokens_per_second: rounded(reports().fold(0.0, |sum, report| sum + report.tokens_per_second), 1),
+        capacity_tokens_per_second: demand.capacity().zip(serving).map(|(each, serving)| rounded(each * serving, 1)),
+        time_to_first_token_seconds: demand.mean_first_token_seconds().map(|seconds| rounded(seconds, 3)),
+        mean_output_tokens: demand.mean_output_tokens().map(|tokens| rounded(tokens, 0)),
+        expected_wait_seconds: expected_wait.zip(serving).map(|(seconds, serving)| rounded(seconds / serving, 1)),
+    })
+}
+
+pub fn pods(replicas: &[Replica<'_>]) -> Vec<PodStatus> {
+    let mut pods: Vec<_> = replicas.iter().map(pod).collect();
+    pods.sort_by_key(|pod| Reverse((pod.health, pod.in_flight)));
+    pods.truncate(MAX_PODS);
+    pods
+}
+
+fn pod(replica: &Replica<'_>) -> PodStatus {
+    let (verdict, report) = (replica.verdict(), replica.report);
+    let resources = report.and_then(|report| report.resources.as_ref());
+    PodStatus {
+        name: replica.name.clone(),
+        health: Some(verdict.level),
+        reason: verdict.reason.to_string(),
+        ready: replica.is_serving(),
+        in_flight: report.map(|report| report.in_flight().into()),
+        queue_depth: report.map(|report| report.queued.into()),
+        tokens_per_second: report.map(|report| rounded(report.tokens_per_second, 1)),
+        cpu_percent: resources.and_then(|resources| Some((resources.cpu_utilization()? * 100.0).round() as i64)),
+        memory_bytes: resources.and_then(|resources| resources.memory_bytes?.try_into().ok()),
+        gpus: resources.iter().flat_map(|resources| &resources.gpus).take(MAX_GPUS_PER_POD).map(gpu).collect(),
+    }
+}
+
+fn gpu(gpu: &Gpu) -> GpuStatus {
+    GpuStatus {
+        name: gpu.name.as_ref().map(|name| one_line(name, 96)),
+        utilization_percent: gpu.utilization_percent.map(Into::into),
+        memory_used_bytes: gpu.memory_used_bytes.and_then(|bytes| bytes.try_into().ok()),
+        memory_free_bytes: gpu.memory_free_bytes.and_then(|bytes| bytes.try_into().ok()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pods::PodState;
+    use crate::testing::{replica, report};
+
+    #[test]
+    fn at_most_sixteen_pods_are_listed_worst_first() {
+        let reports: Vec<_> = (0..20).map(report).collect();
+        let replicas: Vec<_> = reports.iter().map(|report| replica(PodState::Serving, Some(report))).collect();
+        let listed: Vec<_> = pods(&replicas).iter().map(|pod| pod.in_flight.unwrap()).collect();
+        assert_eq!(listed, (4..20).rev().collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_silent_pod_makes_the_load_unknown_not_lower() {
+        let busy = report(3);
+        let mut replicas = vec![replica(PodState::Serving, Some(&busy)), replica(PodState::Draining, Some(&busy))];
+        let expected = Load { in_flight: 6, queue_depth: 4, slots: 1, ..Load::default() };
+        assert_eq!(load(&replicas, &Demand::default()), Some(expected));
+        replicas.push(replica(PodState::Serving, None));
+        assert_eq!(load(&replicas, &Demand::default()), None);
+    }
+}

@@ -1,0 +1,61 @@
+//! Builds a resource's status, decides whether it is worth a write, and writes it with its Events.
+
+mod conditions;
+mod figures;
+mod publish;
+mod throttle;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use weir_crds::{InferenceService, InferenceServiceStatus, SERVICE_LABEL};
+use weir_protocol::health::Verdict;
+use weir_protocol::text::one_line;
+use weir_scaler::{Demand, Limit};
+
+use crate::pods::{PodState, Replica};
+pub use publish::Publisher;
+
+const MAX_MESSAGE_CHARACTERS: usize = 600;
+
+/// What one round found.
+pub struct Findings<'a> {
+    pub resource: &'a InferenceService,
+    pub replicas: &'a [Replica<'a>],
+    pub desired: u32,
+    pub verdict: Verdict,
+    pub demand: &'a Demand,
+    pub limit: Option<Limit>,
+}
+
+/// Without `decisions`, which the [`Publisher`] keeps. Every condition is dated `now`.
+pub fn build(findings: &Findings<'_>, now: &Time) -> InferenceServiceStatus {
+    let Findings { resource, replicas, .. } = *findings;
+    let (name, namespace) = (resource.name_any(), resource.namespace().unwrap_or_default());
+    let how_many =
+        |counts: fn(&Replica<'_>) -> bool| replicas.iter().filter(|replica| counts(replica)).count().try_into().ok();
+    let mut status = InferenceServiceStatus {
+        url: Some(format!("http://{name}.{namespace}.svc/v1")),
+        replicas: how_many(|replica| replica.state != PodState::Draining),
+        ready_replicas: how_many(|replica| replica.is_serving()),
+        desired_replicas: findings.desired.try_into().ok(),
+        selector: Some(format!("{SERVICE_LABEL}={name}")),
+        load: figures::load(replicas, findings.demand),
+        pods: figures::pods(replicas),
+        ..of_verdict(&findings.verdict, replicas.iter().any(Replica::is_serving), resource.metadata.generation, now)
+    };
+    status.conditions.extend(conditions::scaling(findings, now));
+    status
+}
+
+/// All that can be said of a resource whose spec cannot be read.
+pub fn of_verdict(verdict: &Verdict, serving: bool, generation: Option<i64>, now: &Time) -> InferenceServiceStatus {
+    let verdict = Verdict { message: one_line(&verdict.message, MAX_MESSAGE_CHARACTERS), ..verdict.clone() };
+    InferenceServiceStatus {
+        conditions: conditions::health(&verdict, serving, generation, now).into(),
+        health: Some(verdict.level),
+        reason: Some(verdict.reason.to_string()),
+        message: Some(verdict.message),
+        observed_generation: generation,
+        ..InferenceServiceStatus::default()
+    }
+}

@@ -1,0 +1,39 @@
+# shellcheck shell=bash
+# Paths and helpers that the scripts share.
+
+ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+# Tools, the test model and clusters outlive a checkout.
+CACHE=${WEIR_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/weir}
+TOOLS=$CACHE/tools
+VENV=$CACHE/venv
+export WEIR_TEST_MODEL=$CACHE/model/smollm2-135m-instruct-q8_0.gguf
+export PATH=$TOOLS/bin:$PATH:/usr/sbin:/sbin
+export ROOT VENV
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
+
+has() { command -v "$1" >/dev/null; }
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    has sudo || die "needs root or sudo to run: $*"
+    sudo "$@"
+  fi
+}
+
+# Prints "kind" or "builtin". WEIR_CLUSTER overrides the choice.
+cluster_backend() {
+  if [[ -n ${WEIR_CLUSTER:-} ]]; then
+    [[ $WEIR_CLUSTER == kind || $WEIR_CLUSTER == builtin ]] || die "WEIR_CLUSTER must be kind or builtin"
+    echo "$WEIR_CLUSTER"
+  elif timeout 10 docker info &>/dev/null; then
+    echo kind
+  else
+    echo builtin
+  fi
+}

@@ -1,0 +1,92 @@
+#!/usr/bin/env bash
+# Installs what a make target needs and the machine lacks, or stops at once and names it.
+# Usage: setup.sh build | images | demo | test    Each includes the ones before it.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+readonly KUBERNETES=1.34.3 HELM=4.2.0 COREDNS=1.8.4 KIND=0.31.0
+debian=() conda=() python=()
+
+need() { # COMMAND DEBIAN_PACKAGE
+  has "$1" || debian+=("$2")
+}
+
+need_file() { # GLOB DEBIAN_PACKAGE
+  compgen -G "$1" >/dev/null || debian+=("$2")
+}
+
+for_build() {
+  [[ $(uname) == Linux ]] || die "needs Linux; elsewhere, build the images with the Dockerfile"
+  has cargo || die "needs Rust 1.95 or later: see https://rustup.rs"
+  need cmake cmake
+  need g++ g++
+  [[ -n ${LIBCLANG_PATH:-} ]] || [[ $(ldconfig -p) == *libclang[-.]* ]] || debian+=(libclang-dev)
+}
+
+for_images() {
+  for_build
+  need jq jq
+  need_file /etc/ssl/certs/ca-certificates.crt ca-certificates
+}
+
+for_demo() {
+  for_images
+  python3 -c 'import ensurepip' 2>/dev/null || debian+=(python3-venv)
+  python+=(gguf==0.19.0)
+  local backend
+  backend=$(cluster_backend)
+  if [[ $backend == kind ]]; then
+    has kind || conda+=("kubernetes-kind=$KIND")
+    has kubectl || conda+=("kubernetes-client=$KUBERNETES")
+    has helm || conda+=("kubernetes-helm=$HELM")
+    return
+  fi
+  [[ -d /sys/fs/cgroup/memory ]] || die "needs a running Docker engine (for kind), or cgroup v1 (for the built-in cluster)"
+  as_root true
+  [[ -x $TOOLS/bin/kubelet ]] ||
+    conda+=("kubernetes-server=$KUBERNETES" "kubernetes-client=$KUBERNETES" "kubernetes-helm=$HELM" "coredns=$COREDNS")
+  need busybox busybox-static
+  need catatonit catatonit
+  need containerd containerd
+  need etcd etcd-server
+  need ip iproute2
+  need iptables iptables
+  need openssl openssl
+  need runc runc
+  need_file /usr/lib/cni/bridge containernetworking-plugins
+}
+
+for_test() {
+  for_demo
+  cargo clippy --version &>/dev/null || die "needs clippy: rustup component add clippy"
+  cargo fmt --version &>/dev/null || die "needs rustfmt: rustup component add rustfmt"
+  need shellcheck shellcheck
+  need busybox busybox-static
+  python+=(mypy==2.5.0 ruff==0.17.8)
+}
+
+install_all() {
+  ((${#conda[@]} == 0)) || has micromamba || die "needs micromamba (https://mamba.readthedocs.io) to install: ${conda[*]}"
+  if ((${#debian[@]})); then
+    has apt-get || die "needs what these Debian packages hold: ${debian[*]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends --no-remove \
+      -o DPkg::Lock::Timeout=300 "${debian[@]}"
+  fi
+  if ((${#conda[@]})); then
+    local verb=create
+    [[ ! -d $TOOLS/conda-meta ]] || verb=install
+    micromamba "$verb" -qy -p "$TOOLS" --override-channels -c conda-forge "${conda[@]}"
+  fi
+  if ((${#python[@]})); then
+    [[ -x $VENV/bin/pip ]] || python3 -m venv "$VENV"
+    "$VENV/bin/pip" install -q "${python[@]}"
+  fi
+}
+
+case ${1:-} in
+  build | images | demo | test) "for_$1" ;;
+  *) die "usage: setup.sh build | images | demo | test" ;;
+esac
+install_all

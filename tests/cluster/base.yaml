@@ -1,0 +1,37 @@
+# What the demo and the tests need beside Weir. Pods reach no hub, so one pod stands in for it, and sends the load too.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: weir-system
+  labels: {pod-security.kubernetes.io/enforce: restricted}
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: weir-test
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: testkit, namespace: weir-test}
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: testkit
+  namespace: weir-test
+  labels: {app: testkit}
+spec:
+  serviceAccountName: testkit
+  terminationGracePeriodSeconds: 0
+  containers:
+    - name: testkit
+      image: localhost/weir-testkit:dev
+      command: [weir-testkit, mirror, --listen, "0.0.0.0:8000", --folder, /models]
+      readinessProbe: {tcpSocket: {port: 8000}, periodSeconds: 1}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: mirror, namespace: weir-test}
+spec:
+  selector: {app: testkit}
+  ports: [{port: 80, targetPort: 8000}]

@@ -1,0 +1,105 @@
+# shellcheck shell=bash
+# Starts Kubernetes' programs inside the namespaces, and waits for each.
+
+declare -A COMPONENTS=()
+
+spawn() {
+  "$@" >"$LOG/$1.log" 2>&1 &
+  COMPONENTS[$1]=$!
+}
+
+check_components() {
+  local name
+  for name in "${!COMPONENTS[@]}"; do
+    kill -0 "${COMPONENTS[$name]}" 2>/dev/null || die "$name exited: $(tail -n 3 "$LOG/$name.log")"
+  done
+}
+
+await() { # DESCRIPTION CMD...
+  local what=$1 deadline=$((SECONDS + 120))
+  shift
+  until "$@" &>/dev/null; do
+    check_components
+    ((SECONDS < deadline)) || die "timed out waiting for $what"
+    sleep 0.3
+  done
+  echo "${SECONDS}s: $what"
+}
+
+http_ok() { busybox wget -qO- "http://127.0.0.1:$1"; }
+node_schedulable() {
+  kubectl get node "$NODE" -o json | jq -e '.spec.taints == null and
+    any(.status.conditions[]; .type == "Ready" and .status == "True")'
+}
+
+start_control_plane() {
+  # No fsync, because the data is thrown away. Debian 12's etcd (3.4.23) is too old
+  # for streaming lists (sendInitialEvents): clients must list, then watch.
+  spawn etcd --data-dir /var/lib/etcd --unsafe-no-fsync --logger zap \
+    --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
+  spawn kube-apiserver --etcd-servers http://127.0.0.1:2379 \
+    --advertise-address "$NODE_IP" --service-cluster-ip-range "$SERVICE_CIDR" \
+    --tls-cert-file "$PKI/apiserver.crt" --tls-private-key-file "$PKI/apiserver.key" \
+    --client-ca-file "$PKI/ca.crt" --authorization-mode Node,RBAC --allow-privileged \
+    --enable-admission-plugins NodeRestriction,OwnerReferencesPermissionEnforcement \
+    --service-account-issuer https://kubernetes.default.svc.cluster.local \
+    --service-account-key-file "$PKI/service-account.pub" \
+    --service-account-signing-key-file "$PKI/service-account.key" \
+    --kubelet-client-certificate "$PKI/admin.crt" --kubelet-client-key "$PKI/admin.key" \
+    --kubelet-certificate-authority "$PKI/ca.crt" --kubelet-preferred-address-types InternalIP \
+    --proxy-client-cert-file "$PKI/front-proxy.crt" --proxy-client-key-file "$PKI/front-proxy.key" \
+    --requestheader-client-ca-file "$PKI/front-proxy-ca.crt" \
+    --requestheader-allowed-names front-proxy-client \
+    --requestheader-username-headers X-Remote-User --requestheader-group-headers X-Remote-Group \
+    --requestheader-extra-headers-prefix X-Remote-Extra-
+  await "API server" kubectl get --raw /readyz
+  # One instance of each, so no leader election: a starved CPU would lose the lease and exit.
+  # The plugin directory's default is under /usr and would be created on the host.
+  spawn kube-controller-manager --kubeconfig "$CONF/controller-manager.kubeconfig" \
+    --leader-elect=false --secure-port 0 --use-service-account-credentials \
+    --root-ca-file "$PKI/ca.crt" --service-account-private-key-file "$PKI/service-account.key" \
+    --flex-volume-plugin-dir /var/lib/kubelet/volume-plugins \
+    --horizontal-pod-autoscaler-sync-period 2s
+  spawn kube-scheduler --kubeconfig "$CONF/scheduler.kubeconfig" --leader-elect=false --secure-port 0
+}
+
+start_node() {
+  await containerd ctr version
+  # catatonit -P does what the usual pause image does: sleep and reap zombies.
+  install -D "$(command -v catatonit)" "$DATA/pause/pause"
+  "$HERE/../../../images/archive.sh" "$PAUSE_IMAGE" "$DATA/pause" /pause -P | ctr -n k8s.io images import -
+  spawn kubelet --config "$CONF/kubelet.yaml" --kubeconfig "$CONF/kubelet.kubeconfig" --node-ip "$NODE_IP"
+  spawn coredns -conf "$CONF/Corefile"
+  # kube-proxy reads the node's address from its Node.
+  await "node registered" kubectl get node "$NODE"
+  spawn kube-proxy --config "$CONF/proxy.yaml"
+}
+
+cmd_init() {
+  # /proc is still the host's, so this is our PID as the host knows it.
+  local stat
+  read -ra stat </proc/self/stat
+  echo "${stat[0]} ${stat[21]}" >"$DATA/init"
+  set_up_mounts
+  set_up_network
+  spawn containerd --config "$CONF/containerd.toml"
+  start_control_plane
+  start_node
+  await "controllers" kubectl get serviceaccount/default configmap/kube-root-ca.crt
+  await "kube-proxy" http_ok 10256/healthz
+  await "DNS" http_ok 8181/ready
+  await "node schedulable" node_schedulable
+  touch "$DATA/ready"
+  # As PID 1 this shell reaps orphans, and its exit ends every process in the cluster.
+  wait -n || true
+  check_components
+}
+
+# Stays outside the namespaces, because cgroups do not vanish with their processes.
+cmd_supervise() {
+  trap 'await "cgroups removed" remove_cgroups' EXIT
+  (
+    enter_new_cgroups
+    exec unshare --net --mount --pid --cgroup --ipc --uts --kill-child bash "$SELF" _init 9<&-
+  )
+}

@@ -1,0 +1,253 @@
+//! A fake engine with adjustable slots, token rates, start-up time and faults.
+//!
+//! A request's `fault` field breaks that request or the process; `PUT /faults` breaks the other routes;
+//! `GET /seen` tells what has reached the engine. Each word of the request's body is one prompt token.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post, put};
+use axum::serve::ListenerExt;
+use axum::{Json, Router};
+use futures::stream;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep, sleep_until};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, default_value = "127.0.0.1:8000")]
+    listen: SocketAddr,
+    #[arg(long, env = "WEIR_SLOTS", default_value_t = 4)]
+    slots: usize,
+    /// For each request
+    #[arg(long, default_value_t = 100.0)]
+    tokens_per_second: f64,
+    #[arg(long, default_value_t = 10_000.0)]
+    prefill_tokens_per_second: f64,
+    #[arg(long, default_value_t = 1)]
+    tokens_per_event: u32,
+    /// How long /health answers 503
+    #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]
+    startup: Duration,
+    /// A file or folder that must exist, as a real engine's model must
+    #[arg(long, env = "WEIR_MODEL_PATH")]
+    model: Option<std::path::PathBuf>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Faults {
+    /// No request makes progress.
+    pub frozen: bool,
+    pub health_delay: Duration,
+    pub metrics_delay: Duration,
+    /// The body of /metrics. Without it, that route is a 404.
+    pub metrics: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Seen {
+    pub started: u32,
+    pub in_flight: u32,
+    pub most_in_flight: u32,
+    /// The `user` field of each request that had one, in order of arrival.
+    pub users: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Fault {
+    /// A 500 and no answer.
+    Fail,
+    /// These three strike after the second token.
+    Cut,
+    Exit,
+    Freeze,
+}
+
+#[derive(Deserialize)]
+struct Request {
+    max_tokens: Option<u32>,
+    #[serde(default)]
+    stream: bool,
+    #[serde(default)]
+    stream_options: Value,
+    user: Option<String>,
+    fault: Option<Fault>,
+}
+
+struct Engine {
+    args: Args,
+    ready_at: Instant,
+    slots: Arc<Semaphore>,
+    faults: Mutex<Faults>,
+    seen: Mutex<Seen>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    anyhow::ensure!(args.model.as_ref().is_none_or(|model| model.exists()), "there is no model at {:?}", args.model);
+    let listener =
+        weir_runtime::listen("inference", args.listen).await?.tap_io(|socket| drop(socket.set_nodelay(true)));
+    let (ready_at, slots) = (Instant::now() + args.startup, Arc::new(Semaphore::new(args.slots)));
+    let engine = Arc::new(Engine { args, ready_at, slots, faults: Mutex::default(), seen: Mutex::default() });
+    let router = Router::new()
+        .route("/health", get(health))
+        .route("/metrics", get(metrics))
+        .route("/v1/models", get(async || Json(json!({"object": "list", "data": [{"id": "fake", "object": "model"}]}))))
+        .route("/v1/chat/completions", post(complete))
+        .route("/v1/completions", post(complete))
+        .route("/v1/embeddings", post(embed))
+        .route("/seen", get(async |State(engine): State<Arc<Engine>>| Json(engine.seen.lock().clone())))
+        .route(
+            "/faults",
+            put(async |State(engine): State<Arc<Engine>>, Json(faults): Json<Faults>| *engine.faults.lock() = faults),
+        )
+        .layer(DefaultBodyLimit::disable())
+        .with_state(engine);
+    Ok(axum::serve(listener, router).await?)
+}
+
+async fn health(State(engine): State<Arc<Engine>>) -> StatusCode {
+    let delay = engine.faults.lock().health_delay;
+    sleep(delay).await;
+    if Instant::now() < engine.ready_at { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
+}
+
+async fn metrics(State(engine): State<Arc<Engine>>) -> Result<String, StatusCode> {
+    let faults = engine.faults.lock().clone();
+    sleep(faults.metrics_delay).await;
+    faults.metrics.ok_or(StatusCode::NOT_FOUND)
+}
+
+async fn embed(body: String) -> Json<Value> {
+    let tokens = body.split_whitespace().count();
+    Json(
+        json!({"data": [{"index": 0, "embedding": [0.5, 0.25]}], "usage": {"prompt_tokens": tokens, "total_tokens": tokens}}),
+    )
+}
+
+async fn complete(State(engine): State<Arc<Engine>>, body: String) -> Result<Response, StatusCode> {
+    let request: Request = serde_json::from_str(&body).map_err(|_| StatusCode::BAD_REQUEST)?;
+    if request.fault == Some(Fault::Fail) {
+        return Err(StatusCode::INTERNAL_SERVER_ERROR);
+    }
+    let mut answer = Answer::begin(engine, request, body.split_whitespace().count() as u32).await;
+    if answer.request.stream {
+        let events = stream::unfold(answer, async |mut answer| Some((answer.next_event().await?, answer)));
+        return Ok(([(CONTENT_TYPE, "text/event-stream")], Body::from_stream(events)).into_response());
+    }
+    let mut content = String::new();
+    while let Some(text) = answer.next_text().await {
+        content += &text;
+    }
+    let choice = json!({"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": "length"});
+    Ok(Json(json!({"choices": [choice], "usage": answer.usage()})).into_response())
+}
+
+struct Answer {
+    engine: Arc<Engine>,
+    request: Request,
+    prompt_tokens: u32,
+    generated: u32,
+    /// When the text generated so far was due.
+    due: Instant,
+    events: u32,
+    ended: bool,
+    _slot: Option<OwnedSemaphorePermit>,
+}
+
+impl Answer {
+    async fn begin(engine: Arc<Engine>, request: Request, prompt_tokens: u32) -> Self {
+        {
+            let mut seen = engine.seen.lock();
+            seen.started += 1;
+            seen.in_flight += 1;
+            seen.most_in_flight = seen.most_in_flight.max(seen.in_flight);
+            seen.users.extend(request.user.clone());
+        }
+        let prefill = Duration::from_secs_f64(f64::from(prompt_tokens) / engine.args.prefill_tokens_per_second);
+        let mut answer = Self {
+            engine,
+            request,
+            prompt_tokens,
+            generated: 0,
+            due: Instant::now(),
+            events: 0,
+            ended: false,
+            _slot: None,
+        };
+        answer._slot = answer.engine.slots.clone().acquire_owned().await.ok();
+        answer.due = Instant::now() + prefill;
+        answer
+    }
+
+    async fn next_text(&mut self) -> Option<String> {
+        let tokens = self.engine.args.tokens_per_event.min(self.request.max_tokens.unwrap_or(16) - self.generated);
+        if tokens == 0 {
+            return None;
+        }
+        match self.request.fault.filter(|_| self.generated >= 2) {
+            Some(Fault::Exit) => std::process::exit(3),
+            Some(Fault::Freeze) => self.engine.faults.lock().frozen = true,
+            _ => {}
+        }
+        self.due += Duration::from_secs_f64(f64::from(tokens) / self.engine.args.tokens_per_second);
+        // A timer would round an unlimited rate up to a millisecond.
+        if self.due > Instant::now() {
+            sleep_until(self.due).await;
+        }
+        while self.engine.faults.lock().frozen {
+            sleep(Duration::from_millis(50)).await;
+        }
+        self.generated += tokens;
+        Some(" wé".repeat(tokens as usize))
+    }
+
+    async fn next_event(&mut self) -> Option<std::io::Result<String>> {
+        let event = |delta: &str, finish_reason: &str| {
+            let head =
+                r#""id":"chatcmpl-0123456789abcdef","object":"chat.completion.chunk","created":1,"model":"fake""#;
+            format!(
+                "data: {{{head},\"choices\":[{{\"index\":0,\"delta\":{delta},\"finish_reason\":{finish_reason}}}]}}\n\n"
+            )
+        };
+        self.events += 1;
+        if self.ended {
+            return None;
+        } else if self.events == 1 {
+            return Some(Ok(event(r#"{"role":"assistant"}"#, "null") + ": keep-alive\n\n"));
+        }
+        Some(match self.next_text().await {
+            Some(_) if self.request.fault == Some(Fault::Cut) && self.generated > 2 => {
+                Err(std::io::Error::other("cut"))
+            }
+            Some(text) => Ok(event(&format!(r#"{{"content":"{text}"}}"#), "null")),
+            None => {
+                self.ended = true;
+                let usage = (self.request.stream_options["include_usage"] == true)
+                    .then(|| format!("data: {}\n\n", json!({"choices": [], "usage": self.usage()})));
+                Ok(event("{}", r#""length""#) + &usage.unwrap_or_default() + "data: [DONE]\n\n")
+            }
+        })
+    }
+
+    fn usage(&self) -> Value {
+        let (prompt, generated) = (self.prompt_tokens, self.generated);
+        json!({"prompt_tokens": prompt, "completion_tokens": generated, "total_tokens": prompt + generated})
+    }
+}
+
+impl Drop for Answer {
+    fn drop(&mut self) {
+        self.engine.seen.lock().in_flight -= 1;
+    }
+}
