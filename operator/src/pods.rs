@@ -111,7 +111,7 @@ fn container_fault(container: &ContainerStatus) -> Option<Failure> {
             Some(Failure::new(Reason::PodRejected, format!("Cannot start {}: {}", container.name, waiting.message?)))
         }
         _ => {
-            let ended = state.terminated.as_ref().or(container.last_state.as_ref()?.terminated.as_ref())?;
+            let ended = state.terminated.as_ref().or_else(|| container.last_state.as_ref()?.terminated.as_ref())?;
             (ended.exit_code != 0 || container.name == ENGINE).then(|| exit_fault(&container.name, ended))
         }
     }

@@ -130,7 +130,7 @@ impl Demand {
         let by_slots = self.rate(WINDOW, |flow| seconds(flow.slot_micros)) / slots;
         let by_tokens = self.capacity().map_or(0.0, |capacity| tokens_per_second / capacity);
         let queue_depth = self.standing_queue();
-        let saturated = queue_depth > 0 && queue_depth >= latest.serving.saturating_mul(latest.slots_per_replica);
+        let stuck = self.queue_growth() >= 0.0 && f64::from(queue_depth) >= (serving * slots).max(1.0);
         let running = by_slots.max(by_tokens).min(serving);
 
         // More replicas than give every waiting request a slot would stand idle.
@@ -138,9 +138,9 @@ impl Demand {
         let (queued, refused) = match self.request_cost() {
             Some(cost) => {
                 let horizon = latest.startup.unwrap_or(BACKLOG_HORIZON.1).clamp(BACKLOG_HORIZON.0, BACKLOG_HORIZON.1);
-                let backlog = cost * (self.queue_growth() + f64::from(queue_depth) / horizon.as_secs_f64());
-                // However cheap its requests, a queue as long as the slots earns one more replica.
-                let least = if saturated { serving + 0.5 - running } else { 0.0 };
+                let backlog = cost * (self.queue_growth().max(0.0) + f64::from(queue_depth) / horizon.as_secs_f64());
+                // However cheap its requests, a queue as long as the slots that is not shrinking earns one more replica.
+                let least = if stuck { serving + 0.5 - running } else { 0.0 };
                 (backlog.max(least).min(slot_each), cost * refusals_per_second)
             }
             None => (slot_each, refusals_per_second * RECENT.as_secs_f64() / slots),
@@ -170,6 +170,6 @@ impl Demand {
     /// Requests per second that arrive beyond what is served.
     fn queue_growth(&self) -> f64 {
         let before = self.window.front().map_or(0, |first| first.queued);
-        self.per_second(self.latest().queued.saturating_sub(before).into(), WINDOW)
+        self.per_second(f64::from(self.latest().queued) - f64::from(before), WINDOW)
     }
 }

@@ -45,15 +45,33 @@ def check_serving() -> list[bool]:
     return [
         check(f"the answer names Paris: {answer!r}", "Paris" in answer),
         check(f"eight requests at once each get 2000 tokens: {lengths}", lengths == [2000] * 8),
-        check(f"the GPU works and holds the model: {gpu}", gpu["utilizationPercent"] > 0 and gpu["processMemoryBytes"] > 1e8),
+        check(
+            f"the GPU works and holds the model: {gpu}",
+            gpu["utilizationPercent"] > 0 and gpu["processMemoryBytes"] > 1e8,
+        ),
     ]
 
 
 def main(server: str, sidecar: str, model: str) -> int:
     serve = [server, "--model", model, "--listen", ENGINE, "--slots", "8", "--require-gpu"]
-    proxy = [sidecar, "proxy", "--upstream", f"http://{ENGINE}", "--listen", PROXY, "--admin-listen", ADMIN, "--slots", "8"]
-    hidden = subprocess.run(serve, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, timeout=60, check=False)
-    results = [check("with no GPU it fails as GpuUnavailable", hidden.returncode == 1 and b"GpuUnavailable" in hidden.stderr)]
+    proxy = [
+        sidecar,
+        "proxy",
+        "--upstream",
+        f"http://{ENGINE}",
+        "--listen",
+        PROXY,
+        "--admin-listen",
+        ADMIN,
+        "--slots",
+        "8",
+    ]
+    hidden = subprocess.run(
+        serve, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, timeout=60, check=False
+    )
+    results = [
+        check("with no GPU it fails as GpuUnavailable", hidden.returncode == 1 and b"GpuUnavailable" in hidden.stderr)
+    ]
     programs = [subprocess.Popen(serve), subprocess.Popen(proxy)]
     try:
         results += check_serving()

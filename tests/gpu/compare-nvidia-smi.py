@@ -51,7 +51,9 @@ def main() -> int:
         uuid = gpu["uuid"]
         print(f"{gpu['name']}: throttled {gpu['throttled']}, lost {gpu['lost']}")
         for position, (ours, theirs, unit, tolerance) in enumerate(FIGURES):
-            results.append(compare(theirs, gpu[ours] / unit, [before[uuid][position], after[uuid][position]], tolerance))
+            results.append(
+                compare(theirs, gpu[ours] / unit, [before[uuid][position], after[uuid][position]], tolerance)
+            )
         held = [float(memory) for owner, memory in processes if owner == uuid]
         results.append(compare("process memory", (gpu["processMemoryBytes"] or 0) / MIB, [sum(held)], len(held)))
     return 0 if all(results) else 1

@@ -1,0 +1,69 @@
+//! What `kubectl apply` refuses, and what it fills in.
+
+use serde_json::{Value, json};
+
+use crate::harness::{Namespace, fake, resource, run};
+
+async fn dry_run(namespace: &Namespace, object: &Value) -> Result<Value, String> {
+    let applied = run(&mut namespace.command("apply --dry-run=server -o json -f -"), &object.to_string()).await?;
+    Ok(serde_json::from_str(&applied).unwrap())
+}
+
+fn source(source: &str) -> Value {
+    resource("a", json!({"model": {"source": source}}))
+}
+
+#[tokio::test]
+async fn mistakes_are_refused_with_what_to_write() {
+    let namespace = Namespace::new("mistakes").await;
+    let with = |changes| fake("a", changes);
+    for (object, advice) in [
+        (with(json!({"scaling": {"maxReplica": 3}})), r#"unknown field "spec.scaling.maxReplica""#),
+        (with(json!({"scaling": {"minReplicas": 4, "maxReplicas": 3}})), "minReplicas must not be above maxReplicas"),
+        (with(json!({"scaling": {"minReplicas": 2}})), "set maxReplicas"),
+        (with(json!({"drainTimeout": "5 minutes"})), "write a duration such as"),
+        (with(json!({"queue": {"maxWait": "30"}})), "write a duration such as"),
+        (with(json!({"scaling": {"maxReplicas": 2, "scaleDownDelay": "-1s"}})), "write a duration such as"),
+        (with(json!({"health": {"warningLoadPercent": 800}})), "must be below criticalLoadPercent"),
+        (with(json!({"model": {"sha256": "abc"}})), "64 hexadecimal digits"),
+        (with(json!({"engine": {"command": []}})), "a custom engine needs image and command"),
+        (with(json!({"engine": {"slots": 0}})), "spec.engine.slots"),
+        (with(json!({"engine": {"resources": {"limits": {"memory": "4GB"}}}})), "spec.engine.resources.limits.memory"),
+        (with(json!({"pod": {"hostNetwork": true}})), r#"unknown field "spec.pod.hostNetwork""#),
+        (with(json!({"pod": {"volumes": [{"name": "v", "hostPath": {"path": "/"}}]}})), "unknown field"),
+        (with(json!({"pod": {"runAsUser": 0}})), "spec.pod.runAsUser"),
+        (source("s3://bucket/model.gguf"), "start with hf://"),
+        (source("hf://org"), "write hf://ORG/REPO/FILE"),
+        (source("hf://org/repo"), "serves one GGUF file"),
+        (source("https://"), "write a URL"),
+        (source("pvc://claim"), "write pvc://CLAIM/PATH"),
+        (source("pvc://claim/../model.gguf"), "remove any . or .. part"),
+        (source("file://model.gguf"), "with three slashes"),
+        (resource("a", json!({})), "spec.model: Required value"),
+        (fake("llama-3.1", json!({})), "the name also names a Service"),
+        (fake("7b", json!({})), "the name also names a Service"),
+    ] {
+        let refusal = dry_run(&namespace, &object).await.expect_err(advice);
+        assert!(refusal.contains(advice), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_source_is_enough_and_the_examples_are_accepted() {
+    let namespace = Namespace::new("defaults").await;
+    let spec = dry_run(&namespace, &source("hf://org/repo@v1.0/q4/model.gguf")).await.unwrap()["spec"].take();
+    for (field, expected) in [
+        ("/replicas", json!(1)),
+        ("/engine/kind", json!("weir")),
+        ("/queue/maxLength", json!(256)),
+        ("/queue/maxWait", json!("5m")),
+        ("/health/criticalLoadPercent", json!(700)),
+        ("/drainTimeout", json!("5m")),
+    ] {
+        assert_eq!(spec.pointer(field), Some(&expected), "{field}");
+    }
+    let typed = json!({"drainTimeout": "1m30s", "queue": {"maxWait": "1.5s"}, "engine": {"resources": {"limits": {"cpu": 0.5}}}});
+    dry_run(&namespace, &fake("a", typed)).await.unwrap();
+    namespace.kubectl("apply --dry-run=server -f examples").await;
+    assert!(namespace.kubectl("explain infer.spec.scaling.maxReplicas").await.contains("The most replicas"));
+}

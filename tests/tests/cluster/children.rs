@@ -1,0 +1,79 @@
+//! The objects that a resource owns, and the operator's own rights and restarts.
+
+use serde_json::json;
+
+use crate::harness::{Namespace, PATIENCE, fake, run};
+use crate::support::eventually;
+
+#[tokio::test]
+async fn children_are_restored_and_go_with_their_resource() {
+    let namespace = Namespace::new("children").await;
+    let pod = json!({
+        "labels": {"team": "search"}, "runAsUser": 1234,
+        "volumes": [{"name": "scratch", "emptyDir": {}}], "volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}],
+    });
+    namespace.apply(&fake("chat", json!({"pod": pod, "model": {"source": "file:///scratch"}}))).await;
+    namespace.until_serving("chat", 1).await;
+    let pod = &namespace.list("pods -l team=search,serving.weir.dev/service=chat").await[0];
+    assert_eq!(pod["spec"]["securityContext"]["runAsUser"], 1234);
+    assert!(!pod["spec"]["volumes"].to_string().contains("serviceAccountToken"));
+
+    namespace.kubectl("delete service chat").await;
+    namespace
+        .kubectl(r#"patch deployment chat -p {"spec":{"replicas":0,"strategy":{"rollingUpdate":{"maxSurge":9}}}}"#)
+        .await;
+    eventually(
+        PATIENCE,
+        async || namespace.get("service chat").await,
+        |service| service["spec"]["ports"][0]["port"] == 80,
+    )
+    .await;
+    let restored =
+        |spec: &serde_json::Value| spec["replicas"] == 1 && spec["strategy"]["rollingUpdate"]["maxSurge"] == "25%";
+    eventually(PATIENCE, async || namespace.get("deployment chat").await["spec"].take(), restored).await;
+
+    namespace.kubectl("delete infer chat").await;
+    eventually(PATIENCE, async || namespace.list("deployments,services,pods").await.len(), |&left| left == 0).await;
+}
+
+#[tokio::test]
+async fn the_operator_may_do_its_job_and_no_more() {
+    let namespace = Namespace::new("rights").await;
+    for (action, allowed) in [
+        ("patch deployments", true),
+        ("patch infer --subresource status", true),
+        ("patch infer", false),
+        ("get secrets", false),
+        ("list configmaps", false),
+        ("create pods", false),
+        ("delete deployments", false),
+        ("create leases", false),
+    ] {
+        let question = format!("auth can-i {action} --as system:serviceaccount:weir-system:weir-operator");
+        assert_eq!(run(&mut namespace.command(&question), "").await.is_ok(), allowed, "{action}");
+    }
+}
+
+#[tokio::test]
+async fn a_new_operator_takes_over_without_touching_the_pods_or_forgetting_decisions() {
+    let namespace = Namespace::alone("takeover").await;
+    namespace.apply(&fake("chat", json!({"replicas": 2}))).await;
+    let before = namespace.until_serving("chat", 2).await;
+    let (pods, events) = (namespace.kubectl("get pods -o name").await, namespace.events().await.len());
+    let load = namespace.load("chat", "--clients 1 --duration 10s");
+
+    namespace.kubectl("-n weir-system rollout restart deployment/weir-operator").await;
+    namespace.kubectl("-n weir-system rollout status deployment/weir-operator --timeout 2m").await;
+    eventually(
+        PATIENCE,
+        async || namespace.list("-n weir-system pods -l app.kubernetes.io/component=operator").await.len(),
+        |&pods| pods == 1,
+    )
+    .await;
+    namespace.apply(&fake("chat", json!({"replicas": 1, "scaling": {"maxReplicas": 5, "scaleDownDelay": "1h"}}))).await;
+    let after = namespace.until("chat", |status| status["observedGeneration"] == 2).await;
+    load.await.unwrap();
+
+    assert_eq!((&after["desiredReplicas"], &after["decisions"]), (&json!(2), &before["decisions"]));
+    assert_eq!((namespace.kubectl("get pods -o name").await, namespace.events().await.len()), (pods, events));
+}

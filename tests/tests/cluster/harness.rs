@@ -1,0 +1,211 @@
+//! Drives the test cluster through kubectl, as a user would.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::Command;
+use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use crate::support::{eventually, repository};
+
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A test that needs the machine's cores, or disturbs the operator, holds this alone.
+static CLUSTER: RwLock<()> = RwLock::const_new(());
+
+pub fn in_cluster(program: &str) -> Command {
+    let mut command = Command::new(repository().join("tests/cluster/cluster.sh"));
+    command.current_dir(repository()).args(["test", "exec", program]);
+    command
+}
+
+/// Standard output, or standard error if it failed.
+pub async fn run(command: &mut Command, input: &str) -> Result<String, String> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();
+    let output = child.wait_with_output().await.unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stdout) + &text(output.stderr)) }
+}
+
+/// Runs `weir-testkit` in a pod, so that its requests go through the Service.
+pub async fn testkit(arguments: &[&str]) -> Result<String, String> {
+    run(in_cluster("kubectl").args(["exec", "-n", "weir-test", "testkit", "--", "weir-testkit"]).args(arguments), "")
+        .await
+}
+
+pub struct Namespace {
+    pub name: String,
+    _hold: (Option<RwLockReadGuard<'static, ()>>, Option<RwLockWriteGuard<'static, ()>>),
+}
+
+impl Namespace {
+    pub async fn new(purpose: &str) -> Self {
+        Self { name: unique(purpose), _hold: (Some(CLUSTER.read().await), None) }.created().await
+    }
+
+    pub async fn alone(purpose: &str) -> Self {
+        Self { name: unique(purpose), _hold: (None, Some(CLUSTER.write().await)) }.created().await
+    }
+
+    /// Every pod of every test must pass the `restricted` level.
+    async fn created(self) -> Self {
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        self.apply(
+            &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.name, "labels": labels}}),
+        )
+        .await;
+        self
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = in_cluster("kubectl");
+        command.args(["-n", &self.name]).args(arguments.split_whitespace());
+        command
+    }
+
+    pub async fn kubectl(&self, arguments: &str) -> String {
+        run(&mut self.command(arguments), "").await.unwrap()
+    }
+
+    pub async fn apply(&self, object: &Value) {
+        run(&mut self.command("apply -f -"), &object.to_string()).await.unwrap();
+    }
+
+    /// `null` if it does not exist.
+    pub async fn get(&self, object: &str) -> Value {
+        serde_json::from_str(&self.kubectl(&format!("get {object} -o json --ignore-not-found")).await)
+            .unwrap_or_default()
+    }
+
+    pub async fn list(&self, objects: &str) -> Vec<Value> {
+        serde_json::from_value(self.get(objects).await["items"].take()).unwrap_or_default()
+    }
+
+    pub async fn status(&self, name: &str) -> Value {
+        self.get(&format!("infer {name}")).await["status"].clone()
+    }
+
+    pub async fn until(&self, name: &str, passes: impl Fn(&Value) -> bool) -> Value {
+        eventually(PATIENCE, async || self.status(name).await, passes).await
+    }
+
+    pub async fn until_serving(&self, name: &str, replicas: u32) -> Value {
+        self.until(name, |status| {
+            status["reason"] == "Serving" && status["readyReplicas"] == replicas && status["replicas"] == replicas
+        })
+        .await
+    }
+
+    pub async fn events(&self) -> Vec<(String, String)> {
+        let events = self
+            .list("events --field-selector involvedObject.kind=InferenceService --sort-by .metadata.resourceVersion")
+            .await;
+        events
+            .iter()
+            .map(|event| (event["reason"].as_str().unwrap().into(), event["message"].as_str().unwrap().into()))
+            .collect()
+    }
+
+    pub fn url(&self, name: &str) -> String {
+        format!("http://{name}.{}.svc/v1", self.name)
+    }
+
+    /// Sends load in the background. The task fails if any request does.
+    pub fn load(&self, name: &str, flags: &str) -> JoinHandle<String> {
+        let arguments = format!("load --url {} {flags}", self.url(name));
+        tokio::spawn(async move { testkit(&arguments.split_whitespace().collect::<Vec<_>>()).await.unwrap() })
+    }
+
+    /// Records every status that the namespace's resources take from now on.
+    pub fn watch(&self) -> History {
+        let mut watch = self.command("get infer --watch --request-timeout 10m -o");
+        let mut child = watch
+            .arg(r#"jsonpath={.status}{"\n"}"#)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let history = History::default();
+        let recorded = history.clone();
+        tokio::spawn(async move {
+            let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+            while let Ok(Some(line)) = lines.next_line().await {
+                recorded.0.lock().extend(serde_json::from_str(&line).map(|status| (Instant::now(), status)));
+            }
+        });
+        history
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for report in ["get infer,pods -o wide", "get events", "logs -n weir-system deploy/weir-operator --tail 40"]
+            {
+                let output = self.command(report).into_std().output().unwrap();
+                println!("{}", String::from_utf8_lossy(&output.stdout));
+            }
+        }
+        self.command(&format!("delete namespace {} --wait=false", self.name)).into_std().output().unwrap();
+    }
+}
+
+fn unique(purpose: &str) -> String {
+    format!("{purpose}-{}", std::process::id())
+}
+
+#[derive(Clone, Default)]
+pub struct History(Arc<Mutex<Vec<(Instant, Value)>>>);
+
+impl History {
+    /// The values that a field of status has taken, without repeats.
+    pub fn changes(&self, field: &str) -> Vec<Value> {
+        let mut values: Vec<_> = self.0.lock().iter().map(|(_, status)| status[field].clone()).collect();
+        values.dedup();
+        values
+    }
+
+    /// When status first passed, at or after `since`.
+    pub async fn first(&self, since: Instant, passes: impl Fn(&Value) -> bool) -> Instant {
+        let find = async || self.0.lock().iter().find(|(at, status)| *at >= since && passes(status)).map(|&(at, _)| at);
+        eventually(PATIENCE, find, Option::is_some).await.unwrap()
+    }
+}
+
+pub fn resource(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "serving.weir.dev/v1alpha1", "kind": "InferenceService", "metadata": {"name": name}, "spec": spec})
+}
+
+/// A resource that runs the fake engine with one slot at 100 tokens a second, with `changes` merged into its spec.
+pub fn fake(name: &str, changes: Value) -> Value {
+    fn merge(base: &mut Value, changes: Value) {
+        match changes {
+            Value::Object(fields) => fields.into_iter().for_each(|(name, value)| merge(&mut base[name], value)),
+            value => *base = value,
+        }
+    }
+    let mut spec = json!({
+        "model": {"source": "file:///models/notes.txt"},
+        "engine": {"kind": "custom", "image": "localhost/weir-testkit:dev", "command": ["weir-testkit", "engine"]},
+        "pod": {"sidecarResources": {"limits": {"memory": "128Mi"}}},
+    });
+    merge(&mut spec, changes);
+    resource(name, spec)
+}
+
+pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
+    status["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|condition| condition["type"] == kind)
+        .unwrap_or(&Value::Null)
+}

@@ -1,0 +1,14 @@
+//! Weir on a real cluster, as `scripts/test.sh` sets it up. Each test has a namespace of its own.
+#![allow(clippy::unwrap_used, reason = "a test's helper fails by panicking")]
+
+mod admission;
+mod children;
+mod demo;
+mod faults;
+mod harness;
+mod scaling;
+mod sources;
+mod status;
+#[path = "../support/mod.rs"]
+#[allow(dead_code, reason = "the process tests use the rest")]
+mod support;

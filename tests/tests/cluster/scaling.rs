@@ -1,0 +1,79 @@
+//! Who sets the count, and how pods go.
+
+use serde_json::json;
+
+use crate::harness::{Namespace, PATIENCE, condition, fake};
+use crate::support::eventually;
+
+#[tokio::test]
+async fn kubectl_scale_sets_the_count_down_to_zero() {
+    let namespace = Namespace::new("manual").await;
+    namespace.apply(&fake("chat", json!({}))).await;
+    assert_eq!(condition(&namespace.until_serving("chat", 1).await, "ScalingActive")["reason"], "Manual");
+    namespace.kubectl("scale infer chat --replicas 3").await;
+    let status = namespace.until_serving("chat", 3).await;
+    assert_eq!((status["pods"].as_array().unwrap().len(), &status["load"]["slots"]), (3, &json!(3)));
+    let scale = namespace.get("infer chat --subresource scale").await;
+    assert_eq!(scale["status"], json!({"replicas": 3, "selector": "serving.weir.dev/service=chat"}));
+
+    namespace.kubectl("scale infer chat --replicas 0").await;
+    assert_eq!(namespace.until("chat", |status| status["reason"] == "ScaledToZero").await["health"], "OK");
+    let changes: Vec<_> = namespace
+        .events()
+        .await
+        .into_iter()
+        .filter(|(reason, _)| reason == "ScaledUp" || reason == "ScaledDown")
+        .collect();
+    let expected =
+        [("ScaledUp", "From 1 to 3. spec.replicas is 3."), ("ScaledDown", "From 3 to 0. spec.replicas is 0.")];
+    assert_eq!(changes, expected.map(|(reason, message)| (reason.into(), message.into())));
+}
+
+#[tokio::test]
+async fn scale_down_and_rollout_cut_no_stream_though_the_engine_dies_on_sigterm() {
+    let namespace = Namespace::new("drain").await;
+    let spec =
+        |context_length| fake("chat", json!({"replicas": 3, "engine": {"slots": 32, "contextLength": context_length}}));
+    namespace.apply(&spec(100)).await;
+    namespace.until_serving("chat", 3).await;
+    // The long streams outlast the time for which a draining pod listens.
+    let loads = [
+        namespace.load("chat", "--clients 24 --duration 0s --tokens 3000"),
+        namespace.load("chat", "--clients 3 --duration 45s"),
+        namespace.load("chat", "--clients 6 --duration 45s --keep-alive"),
+    ];
+    namespace.until("chat", |status| status["load"]["inFlight"].as_u64() >= Some(24)).await;
+    namespace.kubectl("scale infer chat --replicas 1").await;
+    let is_draining = |pod: &serde_json::Value| pod["reason"] == "Draining" && pod["inFlight"].as_u64() > Some(0);
+    namespace.until("chat", |status| status["pods"].as_array().unwrap().iter().any(is_draining)).await;
+    namespace.kubectl(r#"patch infer chat --type merge -p {"spec":{"engine":{"contextLength":200}}}"#).await;
+
+    for load in loads {
+        load.await.unwrap();
+    }
+    let pods = eventually(PATIENCE, async || namespace.list("pods").await, |pods| pods.len() == 1).await;
+    assert!(pods[0].to_string().contains(r#"{"name":"WEIR_CONTEXT_LENGTH","value":"200"}"#));
+}
+
+#[tokio::test]
+async fn auto_follows_the_load_ignores_the_manifest_and_never_writes_the_spec() {
+    let namespace = Namespace::new("auto").await;
+    let manifest = fake("chat", json!({"replicas": 1, "scaling": {"maxReplicas": 3, "scaleDownDelay": "5s"}}));
+    namespace.apply(&manifest).await;
+    namespace.until_serving("chat", 1).await;
+    let history = namespace.watch();
+    let load = namespace.load("chat", "--clients 16 --duration 30s --tokens 50");
+    let status = namespace
+        .until("chat", |status| status["readyReplicas"] == 3 && condition(status, "ScalingLimited")["status"] == "True")
+        .await;
+    assert!(condition(&status, "ScalingActive")["message"].as_str().unwrap().contains("spec.replicas is ignored"));
+    namespace.apply(&manifest).await;
+    load.await.unwrap();
+    let counts = history.changes("desiredReplicas");
+    assert!(counts.is_sorted_by_key(|count| count.as_u64()), "{counts:?}");
+
+    let status = namespace.until_serving("chat", 1).await;
+    let capacity = status["load"]["capacityTokensPerSecond"].as_f64().unwrap();
+    assert!((50.0..=101.0).contains(&capacity), "the engine makes 100 tokens/s, and status says {capacity}");
+    assert_eq!(namespace.get("infer chat").await["metadata"]["generation"], 1);
+}

@@ -1,0 +1,64 @@
+//! When status is written, and when nothing is.
+
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use crate::harness::{Namespace, fake, testkit};
+use crate::support::metric;
+
+#[tokio::test]
+async fn a_change_of_level_reaches_status_within_three_seconds() {
+    let namespace = Namespace::alone("level").await;
+    let history = namespace.watch();
+    namespace.apply(&fake("chat", json!({}))).await;
+    namespace.until_serving("chat", 1).await;
+    namespace.load("chat", "--clients 1 --duration 0s --tokens 1").await.unwrap();
+
+    // The clock starts before kubectl does, and the first burst is over between two polls.
+    for (clients, level) in [(2, "Warning"), (7, "Critical")] {
+        let began = Instant::now();
+        namespace.load("chat", &format!("--clients {clients} --duration 0s --tokens 10")).await.unwrap();
+        let ended = Instant::now();
+        let rose = history.first(began, |status| status["health"] == level).await;
+        let fell = history.first(rose, |status| status["health"] == "OK").await;
+        println!("{level} after {:?}, and OK {:?} after the load", rose - began, fell - ended);
+        assert!(rose - began < Duration::from_secs(3));
+        assert!(fell - began > Duration::from_secs(5) && fell - ended < Duration::from_secs(5 + 3));
+    }
+}
+
+#[tokio::test]
+async fn a_service_at_rest_causes_no_write_and_steady_load_one_in_ten_seconds() {
+    let namespace = Namespace::new("rest").await;
+    // The API server then counts the operator's writes to this namespace, those that change nothing too.
+    let rule = json!({
+        "subjects": [{"kind": "ServiceAccount", "serviceAccount": {"name": "weir-operator", "namespace": "weir-system"}}],
+        "resourceRules": [{"verbs": ["create", "update", "patch", "delete"], "apiGroups": ["*"], "resources": ["*"], "namespaces": [namespace.name]}],
+    });
+    let schema =
+        json!({"matchingPrecedence": 500, "priorityLevelConfiguration": {"name": "workload-low"}, "rules": [rule]});
+    let kind = "FlowSchema";
+    namespace.apply(&json!({"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": kind, "metadata": {"name": namespace.name}, "spec": schema})).await;
+    let writes = async || {
+        let metrics = namespace.kubectl("get --raw /metrics").await;
+        metric(&metrics, "apiserver_flowcontrol_dispatched_requests_total", &format!("\"{}\"", namespace.name)).unwrap()
+    };
+
+    namespace.apply(&fake("chat", json!({"engine": {"slots": 4}, "scaling": {"maxReplicas": 3}}))).await;
+    namespace.until_serving("chat", 1).await;
+    let (began, before) = (Instant::now(), writes().await);
+    namespace.load("chat", "--clients 2 --duration 21s").await.unwrap();
+    let under_load = writes().await - before;
+    assert!((1.0..=began.elapsed().as_secs_f64() / 10.0 + 1.0).contains(&under_load), "{under_load} writes");
+
+    let status = namespace
+        .until("chat", |status| status["load"]["tokensPerSecond"] == 0.0 && status["load"]["inFlight"] == 0)
+        .await;
+    assert_eq!(status["load"]["meanOutputTokens"], 24.0);
+    let before = writes().await;
+    assert!(testkit(&["send", &format!("{}/health", namespace.url("chat"))]).await.unwrap().starts_with("200 "));
+    sleep(Duration::from_secs(45)).await;
+    assert_eq!(writes().await, before);
+}

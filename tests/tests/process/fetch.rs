@@ -1,0 +1,128 @@
+//! `weir-sidecar fetch` against the mirror.
+
+use std::fs;
+use std::path::PathBuf;
+
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+use weir_protocol::failure::Failure;
+use weir_protocol::health::Reason;
+
+use crate::harness::{Process, command};
+
+struct Hub {
+    mirror: Process,
+    served: TempDir,
+    model: Vec<u8>,
+}
+
+struct Fetched {
+    folder: TempDir,
+    failure: Option<Failure>,
+}
+
+impl Hub {
+    async fn start() -> Self {
+        let served = tempfile::tempdir().unwrap();
+        let model: Vec<u8> =
+            b"GGUF".iter().copied().chain((0..300_000_u32).map(|number| (number % 251) as u8)).collect();
+        fs::write(served.path().join("model.gguf"), &model).unwrap();
+        fs::write(served.path().join("a page#1.html"), "<html>").unwrap();
+        let mirror =
+            Process::start(command("weir-testkit", "mirror --listen 127.0.0.1:0 --folder").arg(served.path()), 1).await;
+        Self { mirror, served, model }
+    }
+
+    async fn fetch(&self, source: &str, flags: &[&str]) -> Fetched {
+        let (folder, log) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        let volume = if source.starts_with("pvc") { self.served.path() } else { folder.path() };
+        let mut fetch = command("weir-sidecar", &format!("fetch --hub-url {}/", self.mirror.url("mirror")));
+        fetch
+            .args(["--source", source])
+            .args(flags)
+            .arg("--model-dir")
+            .arg(volume)
+            .arg("--termination-log")
+            .arg(log.path());
+        let succeeded = fetch.env("NO_PROXY", "*").output().await.unwrap().status.success();
+        let failure = Failure::parse(&fs::read_to_string(log.path()).unwrap());
+        assert_eq!(succeeded, failure.is_none());
+        Fetched { folder, failure }
+    }
+
+    fn web(&self, path: &str) -> String {
+        format!("{}/{path}", self.mirror.url("mirror"))
+    }
+}
+
+impl Fetched {
+    fn path(&self, name: &str) -> PathBuf {
+        assert_eq!(self.failure, None);
+        self.folder.path().join(name)
+    }
+}
+
+#[tokio::test]
+async fn a_download_arrives_whole_from_the_hub_or_a_url_even_when_it_breaks() {
+    let hub = Hub::start().await;
+    let sha256 = hex::encode_upper(Sha256::digest(&hub.model));
+    for (source, flags) in [
+        ("hf://org/repo/model.gguf", &["--require-gguf"][..]),
+        ("hf://org/repo@refs%2Fpr%2F1/model.gguf", &[]),
+        ("hf://private/repo/model.gguf", &["--token", "secret\n"]),
+        ("hf://flaky/repo/model.gguf", &[]),
+        (&hub.web("org/repo/resolve/main/model.gguf?download=true"), &["--sha256", &sha256]),
+    ] {
+        assert!(fs::read(hub.fetch(source, flags).await.path("model.gguf")).unwrap() == hub.model, "{source}");
+    }
+}
+
+#[tokio::test]
+async fn a_whole_repository_becomes_a_folder() {
+    let hub = Hub::start().await;
+    let fetched = hub.fetch("hf://org/repo", &[]).await;
+    assert_eq!(fs::read_to_string(fetched.path("repository/a page#1.html")).unwrap(), "<html>");
+    assert!(fs::read(fetched.path("repository/model.gguf")).unwrap() == hub.model);
+}
+
+#[tokio::test]
+async fn a_local_model_is_checked_in_place() {
+    let hub = Hub::start().await;
+    let sha256 = hex::encode(Sha256::digest(&hub.model));
+    for source in ["pvc://claim/model.gguf", &format!("file://{}/model.gguf", hub.served.path().display())] {
+        assert_eq!(hub.fetch(source, &["--sha256", &sha256, "--require-gguf"]).await.failure, None);
+    }
+}
+
+#[tokio::test]
+async fn each_failure_has_its_reason_and_leaves_no_model_behind() {
+    let hub = Hub::start().await;
+    let wrong = "1".repeat(64);
+    for (source, flags, reason) in [
+        ("hf://org/repo/absent.gguf", &[][..], Reason::ModelNotFound),
+        ("hf://org/repo@absent/model.gguf", &[], Reason::ModelNotFound),
+        (&hub.web("absent.gguf?signature=hush"), &[], Reason::ModelNotFound),
+        ("pvc://claim/absent.gguf", &[], Reason::ModelNotFound),
+        ("file:///absent/model.gguf", &[], Reason::ModelNotFound),
+        ("hf://private/repo/model.gguf", &["--token", "hush"], Reason::ModelAccessDenied),
+        ("hf://org/repo/model.gguf", &["--sha256", &wrong], Reason::ChecksumMismatch),
+        ("hf://corrupt/repo/model.gguf", &[], Reason::ChecksumMismatch),
+        ("pvc://claim/model.gguf", &["--sha256", &wrong], Reason::ChecksumMismatch),
+        ("pvc://claim/a page#1.html", &["--require-gguf"], Reason::InvalidModel),
+    ] {
+        let Fetched { folder, failure } = hub.fetch(source, flags).await;
+        let failure = failure.unwrap_or_else(|| panic!("{source} was accepted"));
+        assert_eq!((failure.reason, fs::read_dir(&folder).unwrap().count()), (reason, 0), "{source}");
+        assert!(!failure.message.contains("hush"), "{failure}");
+    }
+}
+
+#[tokio::test]
+async fn the_hub_cannot_write_outside_the_folder_and_a_dead_hub_is_a_failed_download() {
+    let mut hub = Hub::start().await;
+    let Fetched { folder, failure } = hub.fetch("hf://hostile/repo", &[]).await;
+    assert_eq!((failure.unwrap().reason, folder.path().join("escaped").exists()), (Reason::InvalidModel, false));
+    hub.mirror.terminate();
+    hub.mirror.exit().await;
+    assert_eq!(hub.fetch("hf://org/repo/model.gguf", &[]).await.failure.unwrap().reason, Reason::DownloadFailed);
+}

@@ -1,0 +1,106 @@
+//! What the sidecar passes on, and what it counts.
+
+use serde_json::{Value, json};
+use weir_tests::client::events;
+
+use crate::harness::{Pod, chat_body, refusal, text};
+use crate::support::metric;
+
+#[tokio::test]
+async fn the_client_gets_the_bytes_that_the_engine_would_have_sent_it() {
+    let pod = Pod::start("", "--slots 1").await;
+    for fields in
+        [json!({}), json!({"stream": true}), json!({"stream": true, "stream_options": {"include_usage": true}})]
+    {
+        let direct = text(pod.engine.post("/v1/chat/completions").json(&chat_body(fields.clone()))).await;
+        assert_eq!(text(pod.chat(fields)).await, direct);
+    }
+    assert_eq!(text(pod.sidecar.get("/v1/models")).await, text(pod.engine.get("/v1/models")).await);
+}
+
+#[tokio::test]
+async fn counts_end_equal_to_the_usage_whatever_the_route_and_however_many_tokens_an_event_holds() {
+    let pod = Pod::start("--tokens-per-event 3", "--slots 1").await;
+    text(pod.chat(json!({"stream": true, "max_tokens": 10, "ai_service": "search \"β\"\n"}))).await;
+    text(
+        pod.sidecar
+            .post("/v1/completions")
+            .header("Weir-Caller", "batch")
+            .json(&json!({"prompt": "a b", "max_tokens": 7})),
+    )
+    .await;
+    text(pod.sidecar.post("/v1/embeddings").json(&json!({"input": "a b c"}))).await;
+
+    let metrics = pod.metrics().await;
+    let search = r#"ai_service="search \"β\"",request_type="chat""#;
+    for (name, labels, expected) in [
+        ("weir_generated_tokens_total", search, 10.0),
+        ("weir_prompt_tokens_total", search, 7.0),
+        ("weir_request_generated_tokens_sum", search, 10.0),
+        ("weir_time_to_first_token_seconds_count", "", 1.0),
+        ("weir_inter_token_seconds_count", "", 3.0),
+        ("weir_generated_tokens_total", r#"ai_service="batch",request_type="completion""#, 7.0),
+        ("weir_prompt_tokens_total", r#"ai_service="not-specified",request_type="embedding""#, 3.0),
+        ("weir_requests_total", "length", 2.0),
+        ("weir_queue_wait_seconds_count", "", 3.0),
+        ("weir_tokens_per_second", "", 1.7),
+        ("weir_in_flight", "", 0.0),
+    ] {
+        assert_eq!(metric(&metrics, name, labels), Some(expected), "{name} {labels}");
+    }
+}
+
+#[tokio::test]
+async fn tokens_reach_the_client_and_the_meters_while_the_answer_is_unfinished() {
+    let pod = Pod::start("", "--slots 1").await;
+    let mut response = pod.chat(json!({"stream": true, "fault": "freeze"})).send().await.unwrap();
+    assert_eq!(response.headers()["x-accel-buffering"], "no");
+    let mut received = Vec::new();
+    while String::from_utf8_lossy(&received).matches("wé").count() < 2 {
+        received.extend(response.chunk().await.unwrap().unwrap());
+    }
+    assert_eq!(metric(&pod.metrics().await, "weir_generated_tokens_total", ""), Some(2.0));
+    assert_eq!(pod.health().await["task_queue_status"]["running_tasks"]["1"]["tokens"], 2);
+}
+
+#[tokio::test]
+async fn the_first_token_is_timed_from_arrival_and_the_role_chunk_is_none() {
+    let pod = Pod::start("--prefill-tokens-per-second 12 --tokens-per-second 20", "--slots 1").await;
+    text(pod.chat(json!({"stream": true, "max_tokens": 11}))).await;
+    let metrics = pod.metrics().await;
+    let [first, between, whole] = ["time_to_first_token", "inter_token", "request_duration"]
+        .map(|name| metric(&metrics, &format!("weir_{name}_seconds_sum"), "").unwrap());
+    assert!(first >= 0.55 && first + between >= 1.05 && first + between <= whole, "{first} {between} {whole}");
+}
+
+#[tokio::test]
+async fn a_failing_engine_is_an_error_to_the_client_and_in_the_metrics() {
+    let pod = Pod::start("", "--slots 1").await;
+    assert_eq!(pod.chat(json!({"fault": "fail"})).send().await.unwrap().status(), 500);
+    let cut = text(pod.chat(json!({"stream": true, "fault": "cut"}))).await;
+    let last: Value = events(&(cut + "data: [DONE]\n\n")).unwrap().pop().unwrap();
+    assert_eq!(last["error"]["code"], "engine_failed");
+    assert_eq!(metric(&pod.metrics().await, "weir_requests_total", "error"), Some(2.0));
+    assert_eq!(pod.report().await.in_flight(), 0);
+}
+
+#[tokio::test]
+async fn malformed_requests_and_other_routes_never_reach_the_engine() {
+    let pod = Pod::start("", "--slots 1").await;
+    for body in ["", "{\"messages\": ", "[]", "{\"stream\": 1}"] {
+        assert_eq!(refusal(pod.sidecar.post("/v1/chat/completions").body(body)).await, (400, "invalid_request".into()));
+    }
+    assert_eq!(refusal(pod.sidecar.get("/seen")).await, (404, "unknown_route".into()));
+    assert_eq!(refusal(pod.sidecar.get("/v1/completions")).await, (405, "method_not_allowed".into()));
+    assert_eq!(pod.seen().await.started, 0);
+}
+
+#[tokio::test]
+async fn prompts_and_answers_are_kept_nowhere() {
+    let pod = Pod::start("", "--slots 1 --log-level trace").await;
+    text(pod.chat(json!({}))).await;
+    let _held = pod.hold_endless().await;
+    let report = pod.admin("/report").await.text().await.unwrap();
+    let kept = [pod.metrics().await, pod.health().await.to_string(), report, pod.sidecar.log()].concat();
+    assert!(!kept.contains("France") && !kept.contains("wé"));
+}
