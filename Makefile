@@ -1,6 +1,6 @@
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: build images demo demo-down test lint crds demo-images
+.PHONY: build images demo demo-down test bench lint crds demo-images
 
 build:
 	scripts/setup.sh build
@@ -18,8 +18,11 @@ demo-down:
 	tests/cluster/cluster.sh demo down
 
 test: lint demo-images
-	images/build.sh weir-bare
+	images/build.sh weir-bare weir-llamacpp
 	scripts/test.sh
+
+bench: setup-bench build
+	PATH=$$PATH:/usr/sbin target/release/weir-bench sidecar
 
 lint: setup-test build
 	scripts/lint.sh

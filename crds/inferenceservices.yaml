@@ -47,6 +47,12 @@ spec:
           spec:
             description: The model to serve, the engine that serves it, and how it is graded and scaled.
             properties:
+              apiKeySecret:
+                description: A Secret in which each value is a valid bearer token. Changes to it take effect with no restart. Without it, no key is needed.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
               drainTimeout:
                 default: 5m
                 description: How long a pod that is going may take to finish its requests.
@@ -66,12 +72,12 @@ spec:
                       type: string
                     type: array
                   command:
-                    description: The program to run. Required for `custom`, since the image's entrypoint is not used.
+                    description: The program to run, in place of its kind's own. Required for `custom`, since the image's entrypoint is not used.
                     items:
                       type: string
                     type: array
                   contextLength:
-                    description: Tokens of prompt and answer in one request. For `weir` the default is 4096, or the model's own if less. A custom engine gets it as $WEIR_CONTEXT_LENGTH.
+                    description: Tokens of prompt and answer in one request. The default is 4096 for `weir` (or the model's own if less) and `llamacpp`, and the model's own for `vllm` and `sglang`. A custom engine gets it as $WEIR_CONTEXT_LENGTH.
                     format: int32
                     maximum: 4194304.0
                     minimum: 16.0
@@ -157,16 +163,19 @@ spec:
                       type: object
                     type: array
                   image:
-                    description: The engine's image. Required for `custom`.
+                    description: The engine's image, in place of its kind's own. Required for `custom`.
                     maxLength: 1024
                     minLength: 1
                     nullable: true
                     type: string
                   kind:
                     default: weir
-                    description: '`weir` serves a GGUF file. `custom` runs your own OpenAI-compatible server, which must listen on 127.0.0.1:8000 and answer GET /health; its model is at $WEIR_MODEL_PATH.'
+                    description: '`weir` and `llamacpp` serve a GGUF file; `vllm` and `sglang` a repository or folder. `custom` runs your own OpenAI-compatible server, which must listen on 127.0.0.1:8000 and answer GET /health; its model is at $WEIR_MODEL_PATH.'
                     enum:
                     - weir
+                    - llamacpp
+                    - vllm
+                    - sglang
                     - custom
                     type: string
                   resources:
@@ -189,7 +198,7 @@ spec:
                         type: object
                     type: object
                   slots:
-                    description: Requests that one pod runs at once. The default is 4 for `weir` and 1 for `custom`.
+                    description: Requests that one pod runs at once. The default is 4 for `weir` and `llamacpp`, 64 for `vllm` and `sglang`, and 1 for `custom`.
                     format: int32
                     maximum: 4096.0
                     minimum: 1.0
@@ -204,6 +213,7 @@ spec:
               health:
                 default:
                   criticalLoadPercent: 700
+                  stallTimeout: 60s
                   warningLoadPercent: 100
                 description: The loads at which the health level changes. Load is requests running or waiting, per slot.
                 properties:
@@ -214,6 +224,22 @@ spec:
                     maximum: 1000000.0
                     minimum: 1.0
                     type: integer
+                  probeCallers:
+                    description: Callers (`ai_service` or `Weir-Caller`) that are your own probes. Their answers are left out of the means.
+                    items:
+                      maxLength: 128
+                      pattern: ^[^,\s]+( [^,\s]+)*$
+                      type: string
+                    maxItems: 16
+                    type: array
+                  stallTimeout:
+                    default: 60s
+                    description: How long the engine may make no progress on its requests before it is Critical and is restarted.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration such as 500ms, 90s, 1m30s or 2h, of at most 168h
+                      rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m|h)){1,4}$') && duration(self) <= duration('168h')
                   warningLoadPercent:
                     default: 100
                     description: Warning above this load.
@@ -225,6 +251,8 @@ spec:
                 x-kubernetes-validations:
                 - message: warningLoadPercent must be below criticalLoadPercent
                   rule: self.warningLoadPercent < self.criticalLoadPercent
+                - message: stallTimeout must be at least 1s
+                  rule: duration(self.stallTimeout) >= duration('1s')
               model:
                 description: Where the model comes from.
                 properties:
@@ -775,7 +803,11 @@ spec:
                     additionalProperties:
                       type: string
                     description: Annotations for the pods.
+                    maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: 'remove the AppArmor annotation: the pods keep the runtime''s default profile'
+                      rule: self.all(key, !key.startsWith('container.apparmor.security.beta.kubernetes.io/'))
                   imagePullSecrets:
                     description: Secrets for pulling the engine's image and Weir's own.
                     items:
@@ -1132,6 +1164,7 @@ spec:
               queue:
                 default:
                   maxLength: 256
+                  maxPriority: high
                   maxWait: 5m
                 description: Limits on requests that wait for a slot.
                 properties:
@@ -1142,6 +1175,14 @@ spec:
                     maximum: 10000.0
                     minimum: 0.0
                     type: integer
+                  maxPriority:
+                    default: high
+                    description: The highest `Weir-Priority` that is honoured. A request that asks for more gets this.
+                    enum:
+                    - low
+                    - normal
+                    - high
+                    type: string
                   maxWait:
                     default: 5m
                     description: How long a request may wait. Past it, the answer is 503.
@@ -1201,8 +1242,8 @@ spec:
             - model
             type: object
             x-kubernetes-validations:
-            - message: 'the weir engine serves one GGUF file: write model.source as hf://ORG/REPO/FILE.gguf'
-              rule: self.engine.kind != 'weir' || !self.model.source.matches('^hf://[^/]+/[^/]+/?$')
+            - message: 'this engine serves one GGUF file: write model.source as hf://ORG/REPO/FILE.gguf'
+              rule: '!(self.engine.kind in [''weir'', ''llamacpp'']) || !self.model.source.matches(''^hf://[^/]+/[^/]+/?$'')'
           status:
             description: What Weir has measured and decided. Written at once for a change of level or count, and otherwise at most every 10 s.
             nullable: true
@@ -1293,6 +1334,11 @@ spec:
                     description: Requests running or waiting.
                     format: int64
                     type: integer
+                  meanGenerationSeconds:
+                    description: The recent mean time for which a request holds its slot.
+                    format: double
+                    nullable: true
+                    type: number
                   meanOutputTokens:
                     description: The recent mean length of an answer.
                     format: double
@@ -1339,6 +1385,11 @@ spec:
                       format: int64
                       nullable: true
                       type: integer
+                    expectedWaitSeconds:
+                      description: How long a new request would wait for a slot.
+                      format: double
+                      nullable: true
+                      type: number
                     gpus:
                       description: The engine's GPUs when status was last written.
                       items:
@@ -1373,6 +1424,16 @@ spec:
                       format: int64
                       nullable: true
                       type: integer
+                    meanGenerationSeconds:
+                      description: The recent mean time for which a request holds its slot.
+                      format: double
+                      nullable: true
+                      type: number
+                    meanOutputTokens:
+                      description: The recent mean length of an answer.
+                      format: double
+                      nullable: true
+                      type: number
                     memoryBytes:
                       description: The engine's working set when status was last written.
                       format: int64
@@ -1381,6 +1442,11 @@ spec:
                     name:
                       description: The pod's name.
                       type: string
+                    prefillTokensPerSecond:
+                      description: The recent pace of reading prompts.
+                      format: double
+                      nullable: true
+                      type: number
                     queueDepth:
                       description: Requests waiting for a slot.
                       format: int64
@@ -1392,6 +1458,11 @@ spec:
                     reason:
                       description: The level's cause, in one word.
                       type: string
+                    requestTokensPerSecond:
+                      description: The recent pace of one answer.
+                      format: double
+                      nullable: true
+                      type: number
                     tokensPerSecond:
                       description: Tokens generated in the last 10 s, per second.
                       format: double

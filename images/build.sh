@@ -29,8 +29,17 @@ for name in "$@"; do
       ;;
     weir-bare) # no glibc to be found: the launcher must bring its own
       folder=target/test-images
-      install -D "$(command -v busybox)" "$root/bin/busybox"
-      echo ok | install -D -m 644 /dev/stdin "$root/www/health"
+      mkdir -p "$root/bin"
+      cc -static -Wall -Werror -o "$root/bin/bare-engine" tests/cluster/bare-engine.c
+      chmod -R a+rX "$root"
+      ;;
+    weir-llamacpp) # the real llama-server, where its own image has it
+      folder=target/test-images
+      server=$(realpath "$(command -v llama-server)")
+      install -D "$server" "$root/app/llama-server"
+      ldd "$server" | grep -oE '/[^ ]+' | while read -r library; do
+        if [[ $library == */ld-linux* ]]; then install -D "$library" "$root$library"; else install -D -t "$root/lib" "$library"; fi
+      done
       ;;
     *) die "no image is named $name" ;;
   esac

@@ -8,7 +8,7 @@ TOOLS=$CACHE/tools
 VENV=$CACHE/venv
 export WEIR_TEST_MODEL=$CACHE/model/smollm2-135m-instruct-q8_0.gguf
 export PATH=$TOOLS/bin:$PATH:/usr/sbin:/sbin
-export ROOT VENV
+export ROOT VENV WEIR_TEST_PYTHON=$VENV/bin/python
 
 die() {
   echo "${0##*/}: $*" >&2

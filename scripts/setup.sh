@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Installs what a make target needs and the machine lacks, or stops at once and names it.
-# Usage: setup.sh build | images | demo | test    Each includes the ones before it.
+# Usage: setup.sh build | images | demo | test | bench
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-readonly KUBERNETES=1.34.3 HELM=4.2.0 COREDNS=1.8.4 KIND=0.31.0
+readonly KUBERNETES=1.34.3 HELM=4.2.0 COREDNS=1.8.4 KIND=0.31.0 GRPCURL=1.9.3 LLAMA_CPP=9222
 debian=() conda=() python=()
 
 need() { # COMMAND DEBIAN_PACKAGE
@@ -16,9 +16,14 @@ need_file() { # GLOB DEBIAN_PACKAGE
   compgen -G "$1" >/dev/null || debian+=("$2")
 }
 
+is_at_least() { # VERSION COMMAND...
+  local found
+  found=$("${@:2}" 2>/dev/null | grep -oEm 1 '[0-9]+\.[0-9]+[.0-9]*') && printf '%s\n' "$1" "${found%%$'\n'*}" | sort -CV
+}
+
 for_build() {
   [[ $(uname) == Linux ]] || die "needs Linux; elsewhere, build the images with the Dockerfile"
-  has cargo || die "needs Rust 1.95 or later: see https://rustup.rs"
+  is_at_least 1.95 cargo --version || die "needs Rust 1.95 or later: see https://rustup.rs"
   need cmake cmake
   need g++ g++
   [[ -n ${LIBCLANG_PATH:-} ]] || [[ $(ldconfig -p) == *libclang[-.]* ]] || debian+=(libclang-dev)
@@ -37,7 +42,7 @@ for_demo() {
   local backend
   backend=$(cluster_backend)
   if [[ $backend == kind ]]; then
-    has kind || conda+=("kubernetes-kind=$KIND")
+    is_at_least 0.22 kind version || conda+=("kubernetes-kind=$KIND")
     has kubectl || conda+=("kubernetes-client=$KUBERNETES")
     has helm || conda+=("kubernetes-helm=$HELM")
     return
@@ -46,7 +51,7 @@ for_demo() {
   as_root true
   [[ -x $TOOLS/bin/kubelet ]] ||
     conda+=("kubernetes-server=$KUBERNETES" "kubernetes-client=$KUBERNETES" "kubernetes-helm=$HELM" "coredns=$COREDNS")
-  need busybox busybox-static
+  need curl curl
   need catatonit catatonit
   need containerd containerd
   need etcd etcd-server
@@ -62,8 +67,27 @@ for_test() {
   cargo clippy --version &>/dev/null || die "needs clippy: rustup component add clippy"
   cargo fmt --version &>/dev/null || die "needs rustfmt: rustup component add rustfmt"
   need shellcheck shellcheck
-  need busybox busybox-static
-  python+=(mypy==2.5.0 ruff==0.17.8)
+  need promtool prometheus
+  has grpcurl || conda+=("grpcurl=$GRPCURL")
+  has llama-server || conda+=("llama.cpp=$LLAMA_CPP=cpu_*")
+  python+=(mypy==2.5.0 openai==3.76.1 ruff==0.17.8)
+}
+
+for_bench() {
+  for_build
+  need haproxy haproxy
+  need nginx nginx-light
+}
+
+# Debian starts a package's service when it installs it. Weir runs these programs itself.
+stop_new_services() {
+  local package
+  [[ -d /run/systemd/system ]] || return 0
+  for package in "${debian[@]}"; do
+    case $package in
+      containerd | etcd-server | haproxy | nginx-light | prometheus) as_root systemctl disable --now "${package%-*}" ;;
+    esac
+  done
 }
 
 install_all() {
@@ -73,6 +97,7 @@ install_all() {
     as_root apt-get update -qq
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends --no-remove \
       -o DPkg::Lock::Timeout=300 "${debian[@]}"
+    stop_new_services
   fi
   if ((${#conda[@]})); then
     local verb=create
@@ -86,7 +111,7 @@ install_all() {
 }
 
 case ${1:-} in
-  build | images | demo | test) "for_$1" ;;
-  *) die "usage: setup.sh build | images | demo | test" ;;
+  build | images | demo | test | bench) "for_$1" ;;
+  *) die "usage: setup.sh build | images | demo | test | bench" ;;
 esac
 install_all

@@ -9,7 +9,22 @@ use crate::Resources;
 pub enum EngineKind {
     #[default]
     Weir,
+    Llamacpp,
+    Vllm,
+    Sglang,
     Custom,
+}
+
+impl EngineKind {
+    pub fn reads_only_gguf(self) -> bool {
+        matches!(self, Self::Weir | Self::Llamacpp)
+    }
+}
+
+impl std::fmt::Display for EngineKind {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(formatter)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -25,14 +40,14 @@ pub enum EngineKind {
     },
 ]))]
 pub struct Engine {
-    /// `weir` serves a GGUF file. `custom` runs your own OpenAI-compatible server, which must listen on 127.0.0.1:8000 and answer GET /health; its model is at $WEIR_MODEL_PATH.
+    /// `weir` and `llamacpp` serve a GGUF file; `vllm` and `sglang` a repository or folder. `custom` runs your own OpenAI-compatible server, which must listen on 127.0.0.1:8000 and answer GET /health; its model is at $WEIR_MODEL_PATH.
     #[serde(default)]
     pub kind: EngineKind,
-    /// The engine's image. Required for `custom`.
+    /// The engine's image, in place of its kind's own. Required for `custom`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub image: Option<String>,
-    /// The program to run. Required for `custom`, since the image's entrypoint is not used.
+    /// The program to run, in place of its kind's own. Required for `custom`, since the image's entrypoint is not used.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
     /// Arguments after those that Weir passes. `$(WEIR_MODEL_PATH)` and `$(WEIR_SLOTS)` are expanded.
@@ -41,11 +56,11 @@ pub struct Engine {
     /// Environment variables for the engine.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<EnvVar>,
-    /// Requests that one pod runs at once. The default is 4 for `weir` and 1 for `custom`.
+    /// Requests that one pod runs at once. The default is 4 for `weir` and `llamacpp`, 64 for `vllm` and `sglang`, and 1 for `custom`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = 4096))]
     pub slots: Option<u32>,
-    /// Tokens of prompt and answer in one request. For `weir` the default is 4096, or the model's own if less. A custom engine gets it as $WEIR_CONTEXT_LENGTH.
+    /// Tokens of prompt and answer in one request. The default is 4096 for `weir` (or the model's own if less) and `llamacpp`, and the model's own for `vllm` and `sglang`. A custom engine gets it as $WEIR_CONTEXT_LENGTH.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 16, max = 4_194_304))]
     pub context_length: Option<u32>,
@@ -57,12 +72,13 @@ pub struct Engine {
 impl Engine {
     pub fn slots(&self) -> u32 {
         self.slots.unwrap_or(match self.kind {
-            EngineKind::Weir => 4,
+            EngineKind::Weir | EngineKind::Llamacpp => 4,
+            EngineKind::Vllm | EngineKind::Sglang => 64,
             EngineKind::Custom => 1,
         })
     }
 
-    pub fn asks_for_gpu(&self) -> bool {
-        self.resources.as_ref().is_some_and(Resources::asks_for_gpu)
+    pub fn gpus(&self) -> u32 {
+        self.resources.as_ref().map_or(0, Resources::gpus)
     }
 }

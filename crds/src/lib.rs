@@ -16,7 +16,7 @@ pub use engine::{Engine, EngineKind};
 pub use model::Model;
 pub use pod::{Pod, Volume};
 pub use scaling::{Mode, Scaling};
-pub use spec::{Health, InferenceService, InferenceServiceSpec, Queue};
+pub use spec::{Health, InferenceService, InferenceServiceSpec, Priority, Queue};
 pub use status::{Decision, GpuStatus, InferenceServiceStatus, Load, PodStatus};
 pub use units::{Duration, Quantity, Resources};
 

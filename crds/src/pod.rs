@@ -16,6 +16,10 @@ pub struct Pod {
     pub labels: BTreeMap<String, String>,
     /// Annotations for the pods.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 256, "x-kubernetes-validations" = [{
+        "rule": "self.all(key, !key.startsWith('container.apparmor.security.beta.kubernetes.io/'))",
+        "message": "remove the AppArmor annotation: the pods keep the runtime's default profile",
+    }]))]
     pub annotations: BTreeMap<String, String>,
     /// Labels that the node must have.
     #[serde(skip_serializing_if = "Option::is_none")]

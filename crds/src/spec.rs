@@ -29,8 +29,8 @@ use crate::{Duration, Engine, InferenceServiceStatus, Mode, Model, Pod, Scaling}
         .message("the name also names a Service: use at most 63 lower-case letters, digits and hyphens, starting with a letter"),
 )]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "self.engine.kind != 'weir' || !self.model.source.matches('^hf://[^/]+/[^/]+/?$')",
-    "message": "the weir engine serves one GGUF file: write model.source as hf://ORG/REPO/FILE.gguf",
+    "rule": "!(self.engine.kind in ['weir', 'llamacpp']) || !self.model.source.matches('^hf://[^/]+/[^/]+/?$')",
+    "message": "this engine serves one GGUF file: write model.source as hf://ORG/REPO/FILE.gguf",
 }]))]
 pub struct InferenceServiceSpec {
     /// Where the model comes from.
@@ -57,6 +57,10 @@ pub struct InferenceServiceSpec {
     /// How long a pod that is going may take to finish its requests.
     #[serde(default = "five_minutes")]
     pub drain_timeout: Duration,
+    /// A Secret in which each value is a valid bearer token. Changes to it take effect with no restart. Without it, no key is needed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub api_key_secret: Option<String>,
 }
 
 impl InferenceServiceSpec {
@@ -73,11 +77,27 @@ pub struct Queue {
     pub max_length: u32,
     /// How long a request may wait. Past it, the answer is 503.
     pub max_wait: Duration,
+    /// The highest `Weir-Priority` that is honoured. A request that asks for more gets this.
+    pub max_priority: Priority,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Priority {
+    Low,
+    Normal,
+    High,
+}
+
+impl std::fmt::Display for Priority {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(formatter)
+    }
 }
 
 impl Default for Queue {
     fn default() -> Self {
-        Self { max_length: 256, max_wait: five_minutes() }
+        Self { max_length: 256, max_wait: five_minutes(), max_priority: Priority::High }
     }
 }
 
@@ -86,6 +106,9 @@ impl Default for Queue {
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "self.warningLoadPercent < self.criticalLoadPercent",
     "message": "warningLoadPercent must be below criticalLoadPercent",
+}, {
+    "rule": "duration(self.stallTimeout) >= duration('1s')",
+    "message": "stallTimeout must be at least 1s",
 }]))]
 pub struct Health {
     /// Warning above this load.
@@ -94,6 +117,12 @@ pub struct Health {
     /// Critical from this load.
     #[schemars(with = "i32", range(min = 1, max = 1_000_000))]
     pub critical_load_percent: u32,
+    /// How long the engine may make no progress on its requests before it is Critical and is restarted.
+    pub stall_timeout: Duration,
+    /// Callers (`ai_service` or `Weir-Caller`) that are your own probes. Their answers are left out of the means.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), inner(length(max = 128), regex(pattern = r"^[^,\s]+( [^,\s]+)*$")))]
+    pub probe_callers: Vec<String>,
 }
 
 impl Health {
@@ -105,7 +134,12 @@ impl Health {
 impl Default for Health {
     fn default() -> Self {
         let Thresholds { warning_percent, critical_percent } = Thresholds::DEFAULT;
-        Self { warning_load_percent: warning_percent, critical_load_percent: critical_percent }
+        Self {
+            warning_load_percent: warning_percent,
+            critical_load_percent: critical_percent,
+            stall_timeout: Duration::seconds(60),
+            probe_callers: Vec::new(),
+        }
     }
 }
 

@@ -71,6 +71,9 @@ pub struct Load {
     /// The recent mean length of an answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mean_output_tokens: Option<f64>,
+    /// The recent mean time for which a request holds its slot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean_generation_seconds: Option<f64>,
     /// How long the queue takes to clear.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected_wait_seconds: Option<f64>,
@@ -98,6 +101,21 @@ pub struct PodStatus {
     /// Tokens generated in the last 10 s, per second.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens_per_second: Option<f64>,
+    /// The recent mean time for which a request holds its slot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean_generation_seconds: Option<f64>,
+    /// The recent mean length of an answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean_output_tokens: Option<f64>,
+    /// The recent pace of one answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_tokens_per_second: Option<f64>,
+    /// The recent pace of reading prompts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefill_tokens_per_second: Option<f64>,
+    /// How long a new request would wait for a slot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_wait_seconds: Option<f64>,
     /// The engine's CPU use when status was last written, in percent of its limit, or of the node's cores.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_percent: Option<i64>,

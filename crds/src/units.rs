@@ -25,6 +25,10 @@ impl Duration {
     pub(crate) fn minutes(count: u64) -> Self {
         Self { text: format!("{count}m"), value: std::time::Duration::from_mins(count) }
     }
+
+    pub(crate) fn seconds(count: u64) -> Self {
+        Self { text: format!("{count}s"), value: std::time::Duration::from_secs(count) }
+    }
 }
 
 impl TryFrom<String> for Duration {
@@ -101,9 +105,21 @@ pub struct Resources {
 }
 
 impl Resources {
-    pub fn asks_for_gpu(&self) -> bool {
-        let is_gpu = |name: &str| name.starts_with("nvidia.com/") || name.ends_with("/gpu");
-        self.limits.iter().any(|(name, amount)| is_gpu(name) && amount.text() != "0")
+    /// Whole GPUs and MIG slices, of any vendor.
+    pub fn gpus(&self) -> u32 {
+        let is_gpu = |name: &str| {
+            name.ends_with("/gpu") || name == "nvidia.com/gpu.shared" || name.starts_with("nvidia.com/mig-")
+        };
+        let counts =
+            self.limits.iter().filter(|(name, _)| is_gpu(name)).filter_map(|(_, count)| count.text().parse().ok());
+        counts.fold(0, u32::saturating_add)
+    }
+
+    /// The CPU limit, rounded down but at least 1.
+    pub fn whole_cores(&self) -> Option<u32> {
+        let text = self.limits.get("cpu")?.text();
+        let (number, per_core) = text.strip_suffix('m').map_or((text.as_str(), 1.0), |millis| (millis, 1000.0));
+        Some(((number.parse::<f64>().ok()? / per_core) as u32).max(1))
     }
 }
 

@@ -55,6 +55,7 @@ async fn main() -> ExitCode {
 
 async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
     let mut termination = std::pin::pin!(weir_runtime::termination()?);
+    weir_runtime::raise_open_file_limit()?;
     let client = kube::Client::try_default().await?;
     let (cache, mut new_services) = Cache::watch(&client);
     let listener = weir_runtime::listen("probes", args.listen).await?;

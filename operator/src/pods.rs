@@ -4,12 +4,17 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::{Level, Reason, Verdict};
 use weir_protocol::report::LoadReport;
 
 use crate::children::{ENGINE, FETCH, SIDECAR};
+
+/// Attaching a disk can take a minute or two.
+const LONGEST_PREPARATION: SignedDuration = SignedDuration::from_mins(3);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodState {
@@ -33,20 +38,27 @@ pub struct Replica<'a> {
 
 impl<'a> Replica<'a> {
     /// `None` for a pod that has ended for good, such as an evicted one.
-    pub fn of(pod: &Pod, report: Option<&'a LoadReport>) -> Option<Self> {
+    pub fn of(pod: &Pod, report: Option<&'a LoadReport>, now: &Time) -> Option<Self> {
         if matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Failed" | "Succeeded")) {
             return None;
         }
         let ready = condition(pod, "Ready").filter(|ready| ready.status == "True");
         // The sidecar knows before the kubelet does.
-        let engine_down = report.map(|report| &report.verdict).filter(|verdict| verdict.reason == Reason::EngineDown);
+        let engine_down = report
+            .map(|report| &report.verdict)
+            .filter(|verdict| matches!(verdict.reason, Reason::EngineDown | Reason::EngineStalled));
         let state = if pod.metadata.deletion_timestamp.is_some() {
             PodState::Draining
         } else if ready.is_some() && engine_down.is_none() {
             PodState::Serving
         } else {
             let reported = engine_down.map(|verdict| Failure::new(verdict.reason, &verdict.message));
-            fault(pod).or(reported).map_or(PodState::Starting, PodState::Faulty)
+            let fault = match reported {
+                // An earlier crash is not why it is stuck now.
+                Some(stall) if stall.reason == Reason::EngineStalled => Some(stall),
+                reported => fault(pod, now).or(reported),
+            };
+            fault.map_or(PodState::Starting, PodState::Faulty)
         };
         let startup = ready.and_then(|ready| {
             ready.last_transition_time.as_ref()?.0.duration_since(pod.creation_timestamp()?.0).try_into().ok()
@@ -88,11 +100,18 @@ fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
         .flat_map(|status| status.init_container_statuses.iter().chain(&status.container_statuses).flatten())
 }
 
-fn fault(pod: &Pod) -> Option<Failure> {
+fn fault(pod: &Pod, now: &Time) -> Option<Failure> {
     let unscheduled =
         condition(pod, "PodScheduled").filter(|scheduled| scheduled.reason.as_deref() == Some("Unschedulable"));
     if let Some(unscheduled) = unscheduled {
         return Some(Failure::new(Reason::Unschedulable, unscheduled.message.clone().unwrap_or_default()));
+    }
+    // The kubelet tells of a missing volume only in Events.
+    let unprepared = condition(pod, "PodReadyToStartContainers").filter(|prepared| prepared.status == "False");
+    let since = unprepared.and_then(|unprepared| unprepared.last_transition_time.as_ref());
+    if since.is_some_and(|since| now.0.duration_since(since.0) > LONGEST_PREPARATION) {
+        let message = "Its volumes or network are not ready. Check that the Secrets and ConfigMaps it mounts exist; see its Events.";
+        return Some(Failure::new(Reason::PodRejected, message));
     }
     containers(pod).filter(|container| !container.ready).find_map(container_fault)
 }
@@ -139,7 +158,7 @@ mod tests {
 
     fn state(status: &str) -> Option<PodState> {
         let pod = serde_yaml::from_str(&format!("{{metadata: {{name: p}}, status: {status}}}")).unwrap();
-        Replica::of(&pod, None).map(|replica| replica.state)
+        Replica::of(&pod, None, &Time("2030-01-01T00:04:00Z".parse().unwrap())).map(|replica| replica.state)
     }
 
     fn reason(container: &str) -> Option<Reason> {
@@ -163,6 +182,17 @@ mod tests {
         ] {
             assert_eq!(reason(&container), expected, "{container}");
         }
+    }
+
+    #[test]
+    fn a_pod_whose_volumes_never_come_is_a_fault_in_the_end() {
+        let unprepared_since = |time| {
+            let condition = format!(
+                "{{type: PodReadyToStartContainers, status: 'False', lastTransitionTime: '2030-01-01T{time}Z'}}"
+            );
+            state(&format!("{{conditions: [{condition}]}}")) == Some(PodState::Starting)
+        };
+        assert_eq!(["00:03:00", "00:00:00"].map(unprepared_since), [true, false]);
     }
 
     #[test]

@@ -21,6 +21,7 @@ use crate::children::{self, Settings};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
+const INVALID_RETRY: Duration = Duration::from_secs(60);
 
 /// The versions of the resource and its children. A Deployment's status changes all the time, and does not count.
 #[derive(PartialEq)]
@@ -74,8 +75,9 @@ impl Reconciler {
             Err(failure) => {
                 tracing::warn!("{failure}");
                 self.retry_pause = (self.retry_pause * 2).clamp(FIRST_RETRY, LONGEST_RETRY);
-                // Only an edit can mend an invalid spec.
-                self.retry_at = (failure.reason != Reason::InvalidSpec).then_some(now + self.retry_pause);
+                // Mostly only an edit mends an invalid spec, but an admission policy refuses with the same code.
+                self.retry_at =
+                    Some(now + if failure.reason == Reason::InvalidSpec { INVALID_RETRY } else { self.retry_pause });
                 (self.tried, self.failure) = (Some(versions), Some(failure));
                 deployment
             }
@@ -88,7 +90,7 @@ pub fn own_deployment(resource: &InferenceService, objects: &Objects) -> Option<
 }
 
 /// Fails with a conflict if `deployment` is out of date, and so was the decision.
-pub async fn scale(client: &Client, deployment: &Deployment, replicas: u32) -> kube::Result<()> {
+pub async fn scale(client: &Client, deployment: &Deployment, replicas: i32) -> kube::Result<()> {
     let patch = json!({"metadata": {"resourceVersion": deployment.resource_version()}, "spec": {"replicas": replicas}});
     let options = PatchParams { field_manager: Some(format!("{}-scale", crate::NAME)), ..PatchParams::default() };
     api_of(client, deployment).patch_scale(&deployment.name_any(), &options, &Patch::Merge(patch)).await.map(drop)

@@ -87,6 +87,29 @@ struct Writer {
     replaced_version: Option<String>,
 }
 
+impl Writer {
+    /// Returns the API server's refusal, such as an admission policy's, which must not keep status from being written.
+    async fn scale(
+        &mut self,
+        client: &kube::Client,
+        deployment: &Deployment,
+        change: weir_crds::Decision,
+    ) -> kube::Result<Option<Failure>> {
+        match reconcile::scale(client, deployment, change.to).await {
+            Err(kube::Error::Api(status)) if status.is_forbidden() || status.is_invalid() || status.code == 400 => {
+                return Ok(Some(Failure::new(
+                    Reason::ApplyFailed,
+                    format!("Cannot scale the Deployment: {}", status.message),
+                )));
+            }
+            result => result?,
+        }
+        self.replaced_version = deployment.resource_version();
+        self.publisher.scaled(change).await;
+        Ok(None)
+    }
+}
+
 impl Supervisor {
     fn new(uid: Option<String>) -> Self {
         Self {
@@ -112,7 +135,7 @@ impl Supervisor {
         };
 
         let replicas: Vec<_> =
-            objects.pods.iter().filter_map(|(name, pod)| Replica::of(pod, self.reports.get(name))).collect();
+            objects.pods.iter().filter_map(|(name, pod)| Replica::of(pod, self.reports.get(name), &time)).collect();
         self.demand = std::mem::take(&mut self.demand).observe(observation(resource, &replicas, flow, now));
         let deployment = match &mut self.writer {
             Some(writer) => {
@@ -126,20 +149,21 @@ impl Supervisor {
         (self.history, decision) =
             decide(std::mem::take(&mut self.history), &self.demand, resource, current.unsigned_abs());
         let Some(writer) = &mut self.writer else { return Ok(()) };
+        let (mut desired, mut blocked) = (decision.replicas, writer.reconciler.failure.clone());
         if let Some(deployment) = &deployment {
             if deployment.resource_version() == writer.replaced_version {
                 return Ok(());
             }
             if let Some(why) = decision.why {
-                reconcile::scale(&context.client, deployment, decision.replicas).await?;
-                writer.replaced_version = deployment.resource_version();
-                let to = decision.replicas.cast_signed();
-                writer.publisher.scaled(weir_crds::Decision { time: time.clone(), from: current, to, why }).await;
+                let change = weir_crds::Decision { time: time.clone(), from: current, to: desired.cast_signed(), why };
+                if let Some(refusal) = writer.scale(&context.client, deployment, change).await? {
+                    (desired, blocked) = (current.unsigned_abs(), Some(refusal));
+                }
             }
+            blocked = blocked.or_else(|| pod_rejection(deployment));
         }
 
-        let blocked = writer.reconciler.failure.clone().or_else(|| pod_rejection(deployment.as_deref()?));
-        let (desired, thresholds) = (decision.replicas, resource.spec.health.thresholds());
+        let thresholds = resource.spec.health.thresholds();
         let facts = Facts { replicas: &replicas, desired, thresholds, blocked: blocked.as_ref() };
         let verdict = grade::grade(&facts, &mut self.in_flight, now);
         let findings =

@@ -33,6 +33,7 @@ pub fn report(in_flight: u32) -> LoadReport {
         peak_in_flight: in_flight,
         tokens_per_second: 0.0,
         totals: Totals::default(),
+        statistics: Default::default(),
         resources: None,
     }
 }

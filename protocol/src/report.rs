@@ -25,6 +25,8 @@ pub struct LoadReport {
     /// Tokens generated in the last 10 s, per second.
     pub tokens_per_second: f64,
     pub totals: Totals,
+    #[serde(default)]
+    pub statistics: Statistics,
     /// Absent when there is no recent sample.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
@@ -51,13 +53,41 @@ impl LoadReport {
         let counts = [report.slots, report.running, report.queued, report.peak_in_flight];
         let possible = report.slots > 0
             && counts.iter().all(|&count| count <= MAX_REQUESTS)
-            && (0.0..1e9).contains(&report.tokens_per_second)
+            && report
+                .statistics
+                .figures()
+                .chain([report.tokens_per_second])
+                .all(|figure| (0.0..1e18).contains(&figure))
             && report.resources.as_ref().is_none_or(Resources::is_possible);
         if possible { Ok(report) } else { Err(ReportError::Impossible) }
     }
 
     pub fn in_flight(&self) -> u32 {
         self.running + self.queued
+    }
+}
+
+/// Means over recent answers, leaving out failed and empty ones and those of probes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Statistics {
+    /// How long a request holds its slot.
+    pub mean_generation_seconds: Option<f64>,
+    pub mean_output_tokens: Option<f64>,
+    /// The pace of one answer after its first token.
+    pub request_tokens_per_second: Option<f64>,
+    pub prefill_tokens_per_second: Option<f64>,
+    /// How long a request that came now would wait for a slot.
+    pub expected_wait_seconds: Option<f64>,
+}
+
+impl Statistics {
+    fn figures(self) -> impl Iterator<Item = f64> {
+        let rates = [self.request_tokens_per_second, self.prefill_tokens_per_second];
+        [self.mean_generation_seconds, self.mean_output_tokens, self.expected_wait_seconds]
+            .into_iter()
+            .chain(rates)
+            .flatten()
     }
 }
 
@@ -73,7 +103,7 @@ pub struct Totals {
     pub generated_tokens: u64,
     /// Time that requests have held slots, added over the slots.
     pub slot_micros: u64,
-    /// Time with every slot taken.
+    /// Time with every slot taken, up to the latest token.
     pub full_micros: u64,
     /// Tokens generated with every slot taken.
     pub full_tokens: u64,
@@ -142,6 +172,7 @@ mod tests {
             ("running", json!(-1)),
             ("tokensPerSecond", json!(-0.5)),
             ("tokensPerSecond", json!(1e300)),
+            ("statistics", json!({"meanOutputTokens": -1})),
             ("resources", json!({"cpuCores": -1.0})),
         ] {
             assert!(parse_with(field, value).is_err(), "{field}");

@@ -103,7 +103,7 @@ impl Demand {
         self.capacity.value(MIN_FULL_SECONDS)
     }
 
-    pub fn mean_output_tokens(&self) -> Option<f64> {
+    fn mean_output_tokens(&self) -> Option<f64> {
         self.output.value(0.5)
     }
 

@@ -1,5 +1,7 @@
 //! What the API hands to the scheduler, and what comes back.
 
+use std::time::Duration;
+
 use tokio::sync::mpsc::UnboundedSender;
 
 pub type Token = i32;
@@ -40,6 +42,9 @@ pub struct Finish {
     pub reason: FinishReason,
     pub prompt_tokens: u32,
     pub completion_tokens: u32,
+    /// From getting a slot to the first token, and from there to the last.
+    pub prefill: Duration,
+    pub generation: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]

@@ -1,6 +1,7 @@
 //! Continuous batching: each step takes one token from every running answer, and fills up with prompt.
 
 use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
 
 use crate::job::{Finish, FinishReason, Job, Sampling, Token, Update};
 use crate::metrics::Metrics;
@@ -36,6 +37,8 @@ struct Sequence {
     decoded: usize,
     generated: u32,
     output: Output,
+    began: Instant,
+    prefill: Duration,
 }
 
 pub struct Scheduler<'a, B> {
@@ -76,7 +79,16 @@ impl<'a, B: Backend> Scheduler<'a, B> {
     fn begin(&mut self, slot: usize, mut job: Job) {
         self.backend.begin(slot, &job.sampling);
         let (tokens, output) = (job.prompt.clone(), Output::new(std::mem::take(&mut job.stop)));
-        self.running.push(Sequence { slot, job, tokens, decoded: 0, generated: 0, output });
+        self.running.push(Sequence {
+            slot,
+            job,
+            tokens,
+            decoded: 0,
+            generated: 0,
+            output,
+            began: Instant::now(),
+            prefill: Duration::ZERO,
+        });
     }
 
     fn drop_abandoned(&mut self) -> anyhow::Result<()> {
@@ -134,6 +146,9 @@ impl<'a, B: Backend> Scheduler<'a, B> {
 impl Sequence {
     /// Adds a sampled token. Returns why the answer ends, if it does.
     fn extend(&mut self, next: Option<(Token, Vec<u8>)>) -> Option<FinishReason> {
+        if self.generated == 0 {
+            self.prefill = self.began.elapsed();
+        }
         self.generated += 1;
         let Some((token, bytes)) = next else { return Some(FinishReason::Stop) };
         self.tokens.push(token);
@@ -149,7 +164,13 @@ impl Sequence {
     fn finish(mut self, reason: FinishReason) {
         let rest = self.output.finish();
         self.send_text(rest);
-        let finish = Finish { reason, prompt_tokens: self.job.prompt.len() as u32, completion_tokens: self.generated };
+        let finish = Finish {
+            reason,
+            prompt_tokens: self.job.prompt.len() as u32,
+            completion_tokens: self.generated,
+            prefill: self.prefill,
+            generation: self.began.elapsed() - self.prefill,
+        };
         let _ = self.job.updates.send(Update::Finished(finish));
     }
 

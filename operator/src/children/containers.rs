@@ -2,18 +2,18 @@
 
 use std::path::Path;
 
-use k8s_openapi::api::core::v1::{
-    Capabilities, Container, ContainerPort, EnvVar, EnvVarSource, ExecAction, HTTPGetAction, Lifecycle,
-    LifecycleHandler, Probe, ResourceRequirements, SecretKeySelector, SecurityContext, VolumeMount,
-};
+use k8s_openapi::api::core::v1::{Container, EnvVar, Probe, ResourceRequirements, VolumeMount};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use weir_crds::{EngineKind, InferenceService};
 use weir_protocol::pod::{ADMIN_PORT, ENGINE_PORT, MODEL_DIR, PROXY_PORT};
 use weir_protocol::source::ModelSource;
 
 use super::Settings;
+use super::parts::{
+    before_stop, command, mount, pod_name, port, probe, restricted, secret_variable, termination_log, variable,
+};
+use super::presets::Preset;
 
 pub const FETCH: &str = "fetch";
 pub const SIDECAR: &str = "sidecar";
@@ -21,7 +21,13 @@ pub const ENGINE: &str = "engine";
 pub const TOOLS_VOLUME: &str = "weir-tools";
 pub const RUN_VOLUME: &str = "weir-run";
 pub const MODEL_VOLUME: &str = "weir-model";
+pub const KEYS_VOLUME: &str = "weir-keys";
+pub const SHARED_MEMORY_VOLUME: &str = "weir-shm";
 
+const KEYS_DIR: &str = "/weir/keys";
+const SHARED_MEMORY_DIR: &str = "/dev/shm";
+/// A stalled engine may not heed SIGTERM, and has nothing to finish.
+const STALLED_GRACE_SECONDS: i64 = 10;
 const TOOLS_DIR: &str = "/weir/tools";
 const RUN_DIR: &str = "/weir/run";
 const CONTROL_SOCKET: &str = "--control-socket=/weir/run/control.sock";
@@ -35,6 +41,7 @@ pub struct Containers<'a> {
     pub resource: &'a InferenceService,
     pub source: &'a ModelSource,
     pub settings: &'a Settings,
+    pub preset: Preset,
 }
 
 impl Containers<'_> {
@@ -52,7 +59,9 @@ impl Containers<'_> {
             variable("WEIR_SOURCE", &spec.model.source),
             variable("WEIR_MODEL_DIR", MODEL_DIR),
             variable("WEIR_HUB_URL", &self.settings.hub_url),
-            variable("WEIR_REQUIRE_GGUF", spec.engine.kind == EngineKind::Weir),
+            variable("WEIR_REQUIRE_GGUF", spec.engine.kind.reads_only_gguf()),
+            // With a file:// source this runs in the engine's image, whose preloads are not meant for it.
+            variable("LD_PRELOAD", ""),
         ];
         env.extend(spec.model.sha256.iter().map(|sha256| variable("WEIR_SHA256", sha256)));
         env.extend(spec.model.secret_name.iter().map(|secret| secret_variable("WEIR_TOKEN", secret, "token")));
@@ -80,7 +89,7 @@ impl Containers<'_> {
     /// A native sidecar: it gets SIGTERM only after the engine has exited.
     pub fn sidecar(&self) -> Container {
         let spec = &self.resource.spec;
-        let env = vec![
+        let mut env = vec![
             variable("WEIR_UPSTREAM", format!("http://127.0.0.1:{ENGINE_PORT}")),
             variable("WEIR_LISTEN", format!("0.0.0.0:{PROXY_PORT}")),
             variable("WEIR_ADMIN_LISTEN", format!("0.0.0.0:{ADMIN_PORT}")),
@@ -89,12 +98,24 @@ impl Containers<'_> {
             variable("WEIR_MAX_WAIT", format!("{}ms", spec.queue.max_wait.get().as_millis())),
             variable("WEIR_WARNING_LOAD_PERCENT", spec.health.warning_load_percent),
             variable("WEIR_CRITICAL_LOAD_PERCENT", spec.health.critical_load_percent),
+            variable("WEIR_ENGINE", spec.engine.kind),
+            variable("WEIR_MAX_PRIORITY", spec.queue.max_priority),
+            variable("WEIR_STALL_TIMEOUT", format!("{}ms", spec.health.stall_timeout.get().as_millis())),
+            pod_name(),
         ];
+        let mut mounts = vec![mount(RUN_VOLUME, RUN_DIR, false)];
+        if !spec.health.probe_callers.is_empty() {
+            env.push(variable("WEIR_PROBE_CALLERS", spec.health.probe_callers.join(",")));
+        }
+        if spec.api_key_secret.is_some() {
+            env.push(variable("WEIR_API_KEYS_DIR", KEYS_DIR));
+            mounts.push(mount(KEYS_VOLUME, KEYS_DIR, true));
+        }
         Container {
             command: command(OWN_PROGRAM, &["proxy", CONTROL_SOCKET, RESOURCES_FILE]),
             restart_policy: Some("Always".into()),
             ports: Some(vec![port("http", PROXY_PORT), port("admin", ADMIN_PORT)]),
-            volume_mounts: Some(vec![mount(RUN_VOLUME, RUN_DIR, false)]),
+            volume_mounts: Some(mounts),
             lifecycle: before_stop(command(OWN_PROGRAM, &["drain", CONTROL_SOCKET])),
             ..self.helper(SIDECAR, env)
         }
@@ -103,28 +124,45 @@ impl Containers<'_> {
     pub fn engine(&self) -> Container {
         let engine = &self.resource.spec.engine;
         let mut launch = command(INSTALLED_PROGRAM, &["launch", RESOURCES_FILE, "--"]).unwrap_or_default();
-        launch.extend(if engine.command.is_empty() { vec!["weir-server".into()] } else { engine.command.clone() });
+        launch.extend(self.preset.program.iter().filter(|_| engine.command.is_empty()).map(|&word| word.into()));
+        launch.extend(engine.command.clone());
+        let image = engine.image.as_deref().or(self.preset.image);
         let mut mounts = vec![
             mount(TOOLS_VOLUME, TOOLS_DIR, true),
             mount(RUN_VOLUME, RUN_DIR, false),
             mount(MODEL_VOLUME, MODEL_DIR, true),
         ];
-        mounts.extend(self.resource.spec.pod.iter().flat_map(|pod| pod.volume_mounts.clone()));
+        mounts.extend(self.mounts_shared_memory().then(|| mount(SHARED_MEMORY_VOLUME, SHARED_MEMORY_DIR, false)));
+        mounts.extend(self.user_mounts().cloned());
         Container {
             name: ENGINE.into(),
-            image: Some(engine.image.clone().unwrap_or(self.settings.server_image.clone())),
-            image_pull_policy: self.settings.image_pull_policy.clone().filter(|_| engine.image.is_none()),
+            image: Some(image.unwrap_or(&self.settings.server_image).into()),
+            image_pull_policy: self.settings.image_pull_policy.clone().filter(|_| image.is_none()),
             command: Some(launch),
-            args: Some(engine.args.clone()),
+            args: Some([self.preset.args.as_slice(), &engine.args].concat()),
             env: Some(self.engine_env()),
             resources: engine.resources.as_ref().map(Into::into),
             volume_mounts: Some(mounts),
             // The kubelet cannot reach the engine on loopback, so the sidecar answers for it.
             readiness_probe: Some(probe("/readyz", 1, 2)),
+            // Long enough for the sidecar to restart without taking the engine with it.
+            liveness_probe: Some(Probe {
+                termination_grace_period_seconds: Some(STALLED_GRACE_SECONDS),
+                ..probe("/livez", 5, 4)
+            }),
             lifecycle: before_stop(command(INSTALLED_PROGRAM, &["await-drain", CONTROL_SOCKET])),
             security_context: restricted(engine.kind == EngineKind::Weir),
             ..Container::default()
         }
+    }
+
+    pub fn mounts_shared_memory(&self) -> bool {
+        self.preset.needs_shared_memory
+            && self.user_mounts().all(|mount| Path::new(&mount.mount_path) != SHARED_MEMORY_DIR)
+    }
+
+    fn user_mounts(&self) -> impl Iterator<Item = &VolumeMount> {
+        self.resource.spec.pod.iter().flat_map(|pod| &pod.volume_mounts)
     }
 
     fn engine_env(&self) -> Vec<EnvVar> {
@@ -141,13 +179,13 @@ impl Containers<'_> {
                 variable("WEIR_MODEL", path.display()),
                 variable("WEIR_MODEL_NAME", self.resource.name_any()),
                 variable("WEIR_LISTEN", format!("127.0.0.1:{ENGINE_PORT}")),
-                variable("WEIR_REQUIRE_GPU", engine.asks_for_gpu()),
+                variable("WEIR_REQUIRE_GPU", engine.gpus() > 0),
             ]);
         }
         // The pod's user has no home in most images. Spinning threads collapse beside a busy neighbour.
-        let defaults = [variable("HOME", "/tmp"), variable("OMP_WAIT_POLICY", "passive")];
+        let defaults = [("HOME", "/tmp"), ("OMP_WAIT_POLICY", "passive")].iter().chain(self.preset.env);
         let mut env = fixed;
-        for candidate in engine.env.iter().cloned().chain(defaults) {
+        for candidate in engine.env.iter().cloned().chain(defaults.map(|(name, value)| variable(name, value))) {
             if env.iter().all(|existing| existing.name != candidate.name) {
                 env.push(candidate);
             }
@@ -175,65 +213,4 @@ impl Containers<'_> {
             ..Container::default()
         }
     }
-}
-
-fn command(program: &[&str], arguments: &[&str]) -> Option<Vec<String>> {
-    Some(program.iter().chain(arguments).map(|&word| word.into()).collect())
-}
-
-/// The kubelet expands `$(NAME)` in a value, so `$` is escaped.
-fn variable(name: &str, value: impl ToString) -> EnvVar {
-    EnvVar { name: name.into(), value: Some(value.to_string().replace('$', "$$")), value_from: None }
-}
-
-fn secret_variable(name: &str, secret: &str, key: &str) -> EnvVar {
-    let selector = SecretKeySelector { name: secret.into(), key: key.into(), optional: None };
-    EnvVar {
-        name: name.into(),
-        value: None,
-        value_from: Some(EnvVarSource { secret_key_ref: Some(selector), ..Default::default() }),
-    }
-}
-
-fn termination_log() -> EnvVar {
-    variable("WEIR_TERMINATION_LOG", "/dev/termination-log")
-}
-
-fn mount(volume: &str, path: &str, read_only: bool) -> VolumeMount {
-    VolumeMount {
-        name: volume.into(),
-        mount_path: path.into(),
-        read_only: read_only.then_some(true),
-        ..VolumeMount::default()
-    }
-}
-
-fn port(name: &str, number: u16) -> ContainerPort {
-    ContainerPort { name: Some(name.into()), container_port: number.into(), ..ContainerPort::default() }
-}
-
-fn probe(path: &str, period_seconds: i32, failure_threshold: i32) -> Probe {
-    let request =
-        HTTPGetAction { path: Some(path.into()), port: IntOrString::Int(ADMIN_PORT.into()), ..Default::default() };
-    Probe {
-        http_get: Some(request),
-        period_seconds: Some(period_seconds),
-        failure_threshold: Some(failure_threshold),
-        timeout_seconds: Some(5),
-        ..Probe::default()
-    }
-}
-
-fn before_stop(command: Option<Vec<String>>) -> Option<Lifecycle> {
-    let hook = LifecycleHandler { exec: Some(ExecAction { command }), ..LifecycleHandler::default() };
-    Some(Lifecycle { pre_stop: Some(hook), ..Lifecycle::default() })
-}
-
-fn restricted(read_only_root: bool) -> Option<SecurityContext> {
-    Some(SecurityContext {
-        allow_privilege_escalation: Some(false),
-        capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
-        read_only_root_filesystem: Some(read_only_root),
-        ..SecurityContext::default()
-    })
 }

@@ -1,7 +1,7 @@
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment};
 use k8s_openapi::api::core::v1::{
     EmptyDirVolumeSource, PersistentVolumeClaimVolumeSource, PodSecurityContext, PodSpec, PodTemplateSpec,
-    SeccompProfile, Volume,
+    SeccompProfile, SecretVolumeSource, Volume,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -9,8 +9,10 @@ use kube::api::ObjectMeta;
 use weir_crds::InferenceService;
 use weir_protocol::source::{ModelSource, SourceError};
 
-use super::Settings;
-use super::containers::{Containers, ENGINE, MODEL_VOLUME, RUN_VOLUME, TOOLS_VOLUME};
+use super::containers::{
+    Containers, ENGINE, KEYS_VOLUME, MODEL_VOLUME, RUN_VOLUME, SHARED_MEMORY_VOLUME, TOOLS_VOLUME,
+};
+use super::{Settings, presets};
 
 const DEFAULT_USER: i64 = 65532;
 /// For endpoints to drop the pod and for the engine to exit, on top of the drain.
@@ -21,7 +23,7 @@ pub fn deployment(resource: &InferenceService, settings: &Settings) -> Result<De
     // With no spare GPU, a new pod cannot start until an old one has gone.
     let rolling_update = RollingUpdateDeployment {
         max_surge: Some(IntOrString::String("25%".into())),
-        max_unavailable: Some(IntOrString::Int(resource.spec.engine.asks_for_gpu().into())),
+        max_unavailable: Some(IntOrString::Int((resource.spec.engine.gpus() > 0).into())),
     };
     let spec = DeploymentSpec {
         selector: LabelSelector { match_labels: Some(super::selector(resource)), ..LabelSelector::default() },
@@ -37,7 +39,7 @@ pub fn deployment(resource: &InferenceService, settings: &Settings) -> Result<De
 
 fn pod_template(resource: &InferenceService, settings: &Settings) -> Result<PodTemplateSpec, SourceError> {
     let source: ModelSource = resource.spec.model.source.parse()?;
-    let containers = Containers { resource, source: &source, settings };
+    let containers = Containers { resource, source: &source, settings, preset: presets::preset(resource) };
     let mut pod = resource.spec.pod.clone().unwrap_or_default();
     pod.labels.extend(super::labels(resource));
     pod.annotations.entry("kubectl.kubernetes.io/default-container".into()).or_insert(ENGINE.into());
@@ -45,7 +47,7 @@ fn pod_template(resource: &InferenceService, settings: &Settings) -> Result<PodT
     let spec = PodSpec {
         init_containers: Some(vec![containers.install(), containers.fetch(), containers.sidecar()]),
         containers: vec![containers.engine()],
-        volumes: Some(own_volumes(&source).chain(pod.volumes.into_iter().map(Volume::from)).collect()),
+        volumes: Some(own_volumes(&containers).chain(pod.volumes.into_iter().map(Volume::from)).collect()),
         security_context: Some(PodSecurityContext {
             run_as_non_root: Some(true),
             run_as_user: Some(user),
@@ -73,13 +75,13 @@ fn pod_template(resource: &InferenceService, settings: &Settings) -> Result<PodT
     Ok(PodTemplateSpec { metadata: Some(metadata), spec: Some(spec) })
 }
 
-fn own_volumes(source: &ModelSource) -> impl Iterator<Item = Volume> {
+fn own_volumes(containers: &Containers<'_>) -> impl Iterator<Item = Volume> {
     let scratch = |name: &str, medium: Option<&str>| Volume {
         name: name.into(),
         empty_dir: Some(EmptyDirVolumeSource { medium: medium.map(Into::into), size_limit: None }),
         ..Volume::default()
     };
-    let model = match source {
+    let model = match containers.source {
         ModelSource::Claim { claim, .. } => Volume {
             name: MODEL_VOLUME.into(),
             persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource {
@@ -90,7 +92,16 @@ fn own_volumes(source: &ModelSource) -> impl Iterator<Item = Volume> {
         },
         _ => scratch(MODEL_VOLUME, None),
     };
-    [scratch(TOOLS_VOLUME, None), scratch(RUN_VOLUME, Some("Memory")), model].into_iter()
+    let keys = containers.resource.spec.api_key_secret.clone().map(|secret| Volume {
+        name: KEYS_VOLUME.into(),
+        secret: Some(SecretVolumeSource { secret_name: Some(secret), ..SecretVolumeSource::default() }),
+        ..Volume::default()
+    });
+    let shared_memory = containers.mounts_shared_memory().then(|| scratch(SHARED_MEMORY_VOLUME, Some("Memory")));
+    [scratch(TOOLS_VOLUME, None), scratch(RUN_VOLUME, Some("Memory")), model]
+        .into_iter()
+        .chain(keys)
+        .chain(shared_memory)
 }
 
 #[cfg(test)]
@@ -131,12 +142,29 @@ mod tests {
     }
 
     #[test]
+    fn vllm_gets_shared_memory_unless_the_user_mounts_some() {
+        let shared_memory = |pod: &str| {
+            let deployment =
+                built(&format!("{{model: {{source: 'hf://o/r'}}, engine: {{kind: vllm}}, pod: {{{pod}}}}}"));
+            let mounts =
+                deployment["spec"]["template"]["spec"]["containers"][0]["volumeMounts"].as_array().unwrap().iter();
+            mounts
+                .filter(|mount| mount.to_string().contains("/dev/shm"))
+                .map(|mount| mount["name"].clone())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(shared_memory(""), ["weir-shm"]);
+        assert_eq!(shared_memory("volumeMounts: [{name: mine, mountPath: /dev/shm/}]"), ["mine"]);
+    }
+
+    #[test]
     fn only_the_fetch_gets_the_token_and_only_the_engine_the_gpu() {
         let deployment = built(
             "{model: {source: 'hf://o/r/m.gguf', secretName: hub}, engine: {resources: {limits: {nvidia.com/gpu: 1}}}}",
         );
         let pod = &deployment["spec"]["template"]["spec"];
         let all = [0, 1, 2].map(|index| &pod["initContainers"][index]).into_iter().chain([&pod["containers"][0]]);
+        assert!(!deployment.to_string().contains("NVIDIA_VISIBLE_DEVICES"));
         let grants: Vec<_> = all
             .map(|container| {
                 (container.to_string().contains("secretKeyRef"), container.to_string().contains("nvidia.com/gpu"))

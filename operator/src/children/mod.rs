@@ -2,6 +2,8 @@
 
 mod containers;
 mod deployment;
+mod parts;
+mod presets;
 mod service;
 
 use std::collections::BTreeMap;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use weir_crds::{GpuStatus, Load, PodStatus};
-use weir_protocol::report::LoadReport;
+use weir_protocol::report::{LoadReport, Statistics};
 use weir_protocol::resources::Gpu;
 use weir_protocol::text::one_line;
 use weir_scaler::Demand;
@@ -28,6 +28,10 @@ pub fn load(replicas: &[Replica<'_>], demand: &Demand) -> Option<Load> {
     let queued = total(reports(), |report| report.queued);
     let expected_wait =
         if queued == 0 { Some(0.0) } else { demand.request_cost().map(|cost| cost * f64::from(queued)) };
+    let mean = |figure: fn(&Statistics) -> Option<f64>| {
+        let known: Vec<_> = reports().filter_map(|report| figure(&report.statistics)).collect();
+        (!known.is_empty()).then(|| known.iter().sum::<f64>() / known.len() as f64)
+    };
     Some(Load {
         in_flight: total(reports(), LoadReport::in_flight).into(),
         queue_depth: queued.into(),
@@ -35,7 +39,8 @@ pub fn load(replicas: &[Replica<'_>], demand: &Demand) -> Option<Load> {
         tokens_per_second: rounded(reports().fold(0.0, |sum, report| sum + report.tokens_per_second), 1),
         capacity_tokens_per_second: demand.capacity().zip(serving).map(|(each, serving)| rounded(each * serving, 1)),
         time_to_first_token_seconds: demand.mean_first_token_seconds().map(|seconds| rounded(seconds, 3)),
-        mean_output_tokens: demand.mean_output_tokens().map(|tokens| rounded(tokens, 0)),
+        mean_output_tokens: mean(|means| means.mean_output_tokens).map(|tokens| rounded(tokens, 0)),
+        mean_generation_seconds: mean(|means| means.mean_generation_seconds).map(|seconds| rounded(seconds, 2)),
         expected_wait_seconds: expected_wait.zip(serving).map(|(seconds, serving)| rounded(seconds / serving, 1)),
     })
 }
@@ -50,6 +55,7 @@ pub fn pods(replicas: &[Replica<'_>]) -> Vec<PodStatus> {
 fn pod(replica: &Replica<'_>) -> PodStatus {
     let (verdict, report) = (replica.verdict(), replica.report);
     let resources = report.and_then(|report| report.resources.as_ref());
+    let means = report.map(|report| report.statistics).unwrap_or_default();
     PodStatus {
         name: replica.name.clone(),
         health: Some(verdict.level),
@@ -58,6 +64,11 @@ fn pod(replica: &Replica<'_>) -> PodStatus {
         in_flight: report.map(|report| report.in_flight().into()),
         queue_depth: report.map(|report| report.queued.into()),
         tokens_per_second: report.map(|report| rounded(report.tokens_per_second, 1)),
+        mean_generation_seconds: means.mean_generation_seconds.map(|seconds| rounded(seconds, 2)),
+        mean_output_tokens: means.mean_output_tokens.map(|tokens| rounded(tokens, 0)),
+        request_tokens_per_second: means.request_tokens_per_second.map(|rate| rounded(rate, 1)),
+        prefill_tokens_per_second: means.prefill_tokens_per_second.map(|rate| rounded(rate, 0)),
+        expected_wait_seconds: means.expected_wait_seconds.map(|seconds| rounded(seconds, 1)),
         cpu_percent: resources.and_then(|resources| Some((resources.cpu_utilization()? * 100.0).round() as i64)),
         memory_bytes: resources.and_then(|resources| resources.memory_bytes?.try_into().ok()),
         gpus: resources.iter().flat_map(|resources| &resources.gpus).take(MAX_GPUS_PER_POD).map(gpu).collect(),

@@ -45,6 +45,7 @@ impl Reply {
             Route::Text => choices("text", text.into(), Some(finish.reason)),
         };
         self.envelope["usage"] = usage(finish);
+        self.envelope["timings"] = timings(finish);
         Ok(Json(self.envelope).into_response())
     }
 
@@ -66,6 +67,7 @@ impl Reply {
     }
 
     fn closing(&mut self, finish: Finish, include_usage: bool) -> String {
+        self.envelope["timings"] = timings(finish);
         let mut events = self.chunk(String::new(), Some(finish.reason));
         if include_usage {
             self.envelope["usage"] = usage(finish);
@@ -94,6 +96,16 @@ fn choices(key: &str, output: Value, reason: Option<FinishReason>) -> Value {
 
 fn usage(Finish { prompt_tokens, completion_tokens, .. }: Finish) -> Value {
     json!({"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens, "total_tokens": prompt_tokens + completion_tokens})
+}
+
+/// Under llama-server's names.
+fn timings(finish: Finish) -> Value {
+    json!({
+        "prompt_n": finish.prompt_tokens,
+        "prompt_ms": finish.prefill.as_secs_f64() * 1000.0,
+        "predicted_n": finish.completion_tokens,
+        "predicted_ms": finish.generation.as_secs_f64() * 1000.0,
+    })
 }
 
 fn engine_failed() -> ApiError {

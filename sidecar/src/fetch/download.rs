@@ -14,14 +14,17 @@ use weir_protocol::health::Reason;
 
 use super::verify;
 
-/// Tries that bring no new byte, before giving up. The kubelet then starts the fetch again.
-const FRUITLESS_TRIES: u32 = 3;
+/// Tries that bring no new byte, before giving up. The kubelet then starts the fetch again, from nothing, so a
+/// download that has begun holds on for about four minutes.
+const FRUITLESS_TRIES: u32 = 2;
+const FRUITLESS_TRIES_ONCE_BEGUN: u32 = 8;
+/// It doubles with each fruitless try.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Downloader<'a> {
     following: Client,
-    direct: Client,
+    same_host: Client,
     token: Option<&'a str>,
 }
 
@@ -41,16 +44,20 @@ impl<'a> Downloader<'a> {
             let built = builder.connect_timeout(Duration::from_secs(10)).read_timeout(SILENCE_LIMIT).build();
             built.map_err(|error| failed("Cannot set up HTTP", error))
         };
-        Ok(Self { following: client(redirect::Policy::default())?, direct: client(redirect::Policy::none())?, token })
+        let same_host = redirect::Policy::custom(|attempt| match attempt.previous() {
+            [first, rest @ ..] if rest.len() < 10 && first.origin() == attempt.url().origin() => attempt.follow(),
+            _ => attempt.stop(),
+        });
+        Ok(Self { following: client(redirect::Policy::default())?, same_host: client(same_host)?, token })
     }
 
     pub async fn get(&self, url: &Url) -> Result<Response, Failure> {
         self.send(self.following.get(url.clone()), url).await
     }
 
-    /// The headers of `url` itself, not of where it redirects to.
+    /// The headers from `url`'s own host, which may redirect for a renamed repository, and not from its CDN.
     pub async fn head(&self, url: &Url) -> Result<Response, Failure> {
-        self.send(self.direct.head(url.clone()), url).await
+        self.send(self.same_host.head(url.clone()), url).await
     }
 
     pub async fn save(&self, url: &Url, path: &Path, sha256: Option<&str>) -> Result<(), Failure> {
@@ -77,11 +84,12 @@ impl<'a> Downloader<'a> {
         while let Err(failure) = self.receive(url, partial).await {
             fruitless = if partial.length > furthest { 0 } else { fruitless + 1 };
             furthest = furthest.max(partial.length);
-            if failure.reason != Reason::DownloadFailed || fruitless == FRUITLESS_TRIES {
+            let tries = if furthest > 0 { FRUITLESS_TRIES_ONCE_BEGUN } else { FRUITLESS_TRIES };
+            if failure.reason != Reason::DownloadFailed || fruitless == tries {
                 return Err(failure);
             }
             tracing::warn!(bytes = partial.length, "trying again: {}", failure.message);
-            tokio::time::sleep(RETRY_PAUSE).await;
+            tokio::time::sleep(RETRY_PAUSE * (1 << fruitless)).await;
         }
         Ok(())
     }

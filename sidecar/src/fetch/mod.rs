@@ -65,7 +65,12 @@ async fn fetch(args: &Args) -> Result<(), Failure> {
         ModelSource::Claim { .. } | ModelSource::File(_) => verify::existing(&path, sha256).await?,
     }
     if args.require_gguf {
-        verify::gguf(&path)?;
+        verify::gguf(&path).inspect_err(|_| {
+            // It may be a passing error page, which the next try must not find and keep.
+            if args.source.is_download() {
+                let _ = std::fs::remove_file(&path);
+            }
+        })?;
     }
     tracing::info!(path = %path.display(), "the model is ready");
     Ok(())

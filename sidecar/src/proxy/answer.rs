@@ -1,12 +1,10 @@
 //! The little that the proxy needs to know about an answer, or about one event of a streamed answer.
 
-use std::ops::Range;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
-
-use super::json;
 
 /// How a request ended: the `outcome` label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -32,6 +30,11 @@ pub enum Outcome {
 impl Outcome {
     pub const COUNT: usize = Self::Other as usize + 1;
 
+    /// Whether the engine brought the answer to its end.
+    pub fn is_finish(self) -> bool {
+        !matches!(self, Self::Error | Self::Cancelled | Self::Rejected)
+    }
+
     pub fn label(self) -> &'static str {
         match self {
             Self::Stop => "stop",
@@ -51,16 +54,43 @@ impl Outcome {
 pub struct Usage {
     pub prompt_tokens: u32,
     pub completion_tokens: u32,
+    prompt_tokens_details: Option<PromptDetails>,
 }
 
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Reading {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+struct PromptDetails {
+    cached_tokens: Option<u32>,
+}
+
+impl Usage {
+    pub fn uncached_prompt_tokens(self) -> u32 {
+        self.prompt_tokens
+            .saturating_sub(self.prompt_tokens_details.and_then(|details| details.cached_tokens).unwrap_or(0))
+    }
+}
+
+/// The `timings` that llama-server and weir-server add to an answer.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct EngineTimings {
+    prompt_ms: f64,
+}
+
+impl EngineTimings {
+    pub fn prefill(self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.prompt_ms / 1000.0).ok()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Reading<'a> {
+    pub id: Option<&'a str>,
     pub choices: usize,
     /// Choices whose `text` or `delta` holds output. Each is at least one token.
     pub outputs: u32,
     pub outcome: Option<Outcome>,
-    /// The counts, and where they lie in the text.
-    pub usage: Option<(Usage, Range<usize>)>,
+    /// The counts, and their text.
+    pub usage: Option<(Usage, &'a RawValue)>,
+    pub timings: Option<EngineTimings>,
 }
 
 #[derive(Deserialize)]
@@ -69,6 +99,10 @@ struct Answer<'a> {
     choices: Option<Vec<Choice<'a>>>,
     #[serde(borrow)]
     usage: Option<&'a RawValue>,
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    timings: Option<&'a RawValue>,
     error: Option<IgnoredAny>,
 }
 
@@ -110,14 +144,16 @@ impl Choice<'_> {
 }
 
 /// Text that is not in OpenAI's form reads as empty: the client still gets it.
-pub fn read(text: &[u8]) -> Reading {
+pub fn read(text: &[u8]) -> Reading<'_> {
     let Ok(answer) = serde_json::from_slice::<Answer<'_>>(text) else { return Reading::default() };
     let choices = answer.choices.unwrap_or_default();
     Reading {
         choices: choices.len(),
         outputs: choices.iter().map(|choice| u32::from(choice.has_output())).sum(),
         outcome: answer.error.map(|_| Outcome::Error).or_else(|| choices.iter().find_map(Choice::outcome)),
-        usage: answer.usage.and_then(|raw| Some((serde_json::from_str(raw.get()).ok()?, json::span(text, raw)))),
+        usage: answer.usage.and_then(|raw| Some((serde_json::from_str(raw.get()).ok()?, raw))),
+        id: answer.id.map(|id| id.get().trim_matches('"')),
+        timings: answer.timings.and_then(|raw| serde_json::from_str(raw.get()).ok()),
     }
 }
 

@@ -17,6 +17,7 @@ use crate::control::Order;
 const QUIET_PERIOD: Duration = Duration::from_secs(3);
 /// A client that has the pod's own address may never stop.
 const LONGEST_LISTENING: Duration = Duration::from_secs(15);
+const HOOK_CHECK_PERIOD: Duration = Duration::from_millis(100);
 
 /// Only ever moves down this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,13 +75,22 @@ async fn answer_hook(mut hook: UnixStream, proxy: Arc<Proxy>) -> std::io::Result
         proxy.lifecycle.advance(Phase::Closing);
         proxy.lifecycle.reached(Phase::Drained).await;
     } else {
-        let mut engine = proxy.engine_state.subscribe();
-        tokio::select! {
-            () = proxy.lifecycle.reached(Phase::Drained) => {}
-            _ = engine.wait_for(|&state| state != EngineState::Up) => {}
+        while needs_engine(&proxy) {
+            tokio::time::sleep(HOOK_CHECK_PERIOD).await;
         }
     }
     hook.write_u8(0).await
+}
+
+fn needs_engine(proxy: &Proxy) -> bool {
+    let state = *proxy.engine_state.borrow();
+    match state {
+        _ if proxy.lifecycle.phase() == Phase::Drained => false,
+        EngineState::Up => true,
+        // Its /health may fail while its streams go on.
+        EngineState::Starting | EngineState::Down => proxy.ledger.lock().in_flight() > 0,
+        EngineState::Stalled => false,
+    }
 }
 
 async fn await_quiet(proxy: &Proxy) {

@@ -17,14 +17,18 @@ use super::state::Proxy;
 /// vLLM and SGLang close a connection that has been idle for 5 s. Ours goes first, so no request meets that close.
 const IDLE_CONNECTION_LIMIT: Duration = Duration::from_secs(3);
 const PROBE_PERIOD: Duration = Duration::from_millis(500);
-const PROBE_PERIOD_UNTIL_UP: Duration = Duration::from_millis(100);
+const PROBE_PERIOD_UNTIL_UP: Duration = Duration::from_millis(200);
+/// One bad answer from an engine that is still listening may be a hiccup.
+const BAD_ANSWERS_UNTIL_DOWN: u32 = 3;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// `Starting` until the first healthy answer, then `Up` or `Down` by the latest probe that ended.
+/// Only an engine that is up can stall. It is up again when it makes progress, or by way of `Down` when it restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EngineState {
     Starting,
     Up,
+    Stalled,
     Down,
 }
 
@@ -60,20 +64,22 @@ impl Engine {
 }
 
 pub async fn watch(proxy: Arc<Proxy>) {
+    let mut bad_answers = 0;
     loop {
         let probe = tokio::time::timeout(PROBE_TIMEOUT, proxy.engine.get("/health")).await;
         let before = *proxy.engine_state.borrow();
-        let state = match probe {
-            Ok(Ok(response)) if response.status().is_success() => EngineState::Up,
-            // A slow answer is a busy engine, not a dead one.
-            Err(_timeout) => before,
-            Ok(_) if before == EngineState::Starting => before,
-            Ok(_) => EngineState::Down,
+        let healthy = matches!(&probe, Ok(Ok(response)) if response.status().is_success());
+        let refused = matches!(&probe, Ok(Err(error)) if error.is_connect());
+        // A slow answer is a busy engine, not a dead one.
+        bad_answers = if healthy { 0 } else { u32::saturating_add(bad_answers, probe.is_ok().into()) };
+        let state = match before {
+            EngineState::Starting | EngineState::Down if healthy => EngineState::Up,
+            EngineState::Up | EngineState::Stalled if refused || bad_answers >= BAD_ANSWERS_UNTIL_DOWN => {
+                EngineState::Down
+            }
+            unchanged => unchanged,
         };
-        if state != before {
-            tracing::info!(?state, "the engine's state changed");
-            proxy.engine_state.send_replace(state);
-        }
-        tokio::time::sleep(if state == EngineState::Up { PROBE_PERIOD } else { PROBE_PERIOD_UNTIL_UP }).await;
+        proxy.set_engine_state(state);
+        tokio::time::sleep(if healthy { PROBE_PERIOD } else { PROBE_PERIOD_UNTIL_UP }).await;
     }
 }

@@ -10,9 +10,9 @@ use super::json;
 /// An event longer than this is passed on unread.
 const MAX_EVENT_BYTES: usize = 4 << 20;
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Event {
-    Data(Reading),
+#[derive(Debug)]
+pub enum Event<'a> {
+    Data(&'a Reading<'a>),
     Done,
 }
 
@@ -28,7 +28,8 @@ impl EventFilter {
     }
 
     /// Shows `observe` each event that `piece` completes, and returns the bytes to send on.
-    pub fn feed(&mut self, piece: Bytes, mut observe: impl FnMut(Event)) -> Bytes {
+    /// `observe` may return the text to put in place of the event's `usage`.
+    pub fn feed(&mut self, piece: Bytes, mut observe: impl FnMut(Event<'_>) -> Option<String>) -> Bytes {
         let whole = self.whole_events(piece);
         let mut edits = Vec::new();
         let mut start = 0;
@@ -39,17 +40,16 @@ impl EventFilter {
                 observe(Event::Done);
                 continue;
             }
-            let reading = answer::read(&whole[data.clone()]);
-            match &reading.usage {
-                Some(_) if self.hide_usage && reading.choices == 0 => edits.push((event, "")),
-                Some((_, usage)) if self.hide_usage => {
-                    edits.push((data.start + usage.start..data.start + usage.end, "null"))
-                }
-                _ => {}
+            let reading = answer::read(&whole[data]);
+            let new_usage = observe(Event::Data(&reading));
+            match reading.usage {
+                Some(_) if self.hide_usage && reading.choices == 0 => edits.push((event, String::new())),
+                Some((_, usage)) if self.hide_usage => edits.push((json::span(&whole, usage), "null".into())),
+                Some((_, usage)) => edits.extend(new_usage.map(|text| (json::span(&whole, usage), text))),
+                None => {}
             }
-            observe(Event::Data(reading));
         }
-        edits.into_iter().rfold(whole, |text, (span, replacement)| json::replace(&text, span, replacement).into())
+        edits.into_iter().rfold(whole, |text, (span, replacement)| json::replace(&text, span, &replacement).into())
     }
 
     /// Whatever the engine left unfinished.
@@ -104,10 +104,21 @@ mod tests {
     const USAGE: &str = "data: {\"choices\":[],\"usage\":{\"prompt_tokens\":3,\"completion_tokens\":5}}\n\n";
     const DONE: &str = "data: [DONE]\n\n";
 
-    fn filter<'a>(hide_usage: bool, pieces: impl IntoIterator<Item = &'a [u8]>) -> (String, Vec<Event>) {
+    /// An event's outputs and its usage's generated tokens. `[DONE]` has none.
+    type Counts = Option<(u32, Option<u32>)>;
+
+    fn filter<'a>(hide_usage: bool, pieces: impl IntoIterator<Item = &'a [u8]>) -> (String, Vec<Counts>) {
         let (mut filter, mut sent, mut events) = (EventFilter::new(hide_usage), Vec::new(), Vec::new());
         for piece in pieces {
-            sent.extend(filter.feed(Bytes::copy_from_slice(piece), |event| events.push(event)));
+            sent.extend(filter.feed(Bytes::copy_from_slice(piece), |event| {
+                events.push(match event {
+                    Event::Data(reading) => {
+                        Some((reading.outputs, reading.usage.map(|(usage, _)| usage.completion_tokens)))
+                    }
+                    Event::Done => None,
+                });
+                None
+            }));
         }
         sent.extend(filter.rest());
         (String::from_utf8(sent).unwrap(), events)
@@ -143,9 +154,7 @@ mod tests {
             let (sent, events) = filter(hide_usage, pieces);
 
             prop_assert_eq!(sent, if hide_usage { [CONTENT, DONE].concat() } else { stream.clone() });
-            let outputs = events.iter().map(|event| if let Event::Data(reading) = event { reading.outputs } else { 9 });
-            prop_assert_eq!(outputs.collect::<Vec<_>>(), [0, 1, 1, 0, 9]);
-            prop_assert_eq!(events, filter(hide_usage, [stream.as_bytes()]).1);
+            prop_assert_eq!(events, [Some((0, None)), Some((1, None)), Some((1, None)), Some((0, Some(5))), None]);
         }
     }
 }

@@ -11,7 +11,10 @@ use hyper::body::Incoming;
 use weir_protocol::error::ApiError;
 
 use super::answer::{self, Outcome};
-use super::request::{self, RequestType};
+use super::json;
+use super::ledger::Arrival;
+use super::priority::Priority;
+use super::request::{self, RequestType, UsageForm};
 use super::routes::Body;
 use super::state::Proxy;
 use super::stream::MeteredStream;
@@ -20,6 +23,9 @@ use super::ticket::Ticket;
 /// An unstreamed answer is held whole to read its `usage`. 2,048 embeddings of 3,072 numbers fit.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 const CALLER: HeaderName = HeaderName::from_static("weir-caller");
+const PRIORITY: HeaderName = HeaderName::from_static("weir-priority");
+const EXTRA_USAGE: HeaderName = HeaderName::from_static("extra-usage");
+const REQUEST_ID: HeaderName = HeaderName::from_static("weir-request-id");
 const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 /// These describe one connection, or a body that the proxy may change.
 const UNFORWARDED: [HeaderName; 9] = [
@@ -41,8 +47,10 @@ pub async fn inference(
 ) -> Result<Response<Body>, ApiError> {
     let (head, body) = request.into_parts();
     let header_caller = head.headers.get(CALLER).map(|value| String::from_utf8_lossy(value.as_bytes()));
-    let read = proxy.uploads.read(body).await.and_then(|(body, held)| Ok((request::inspect(&body)?, held)));
-    let (inspected, held) = read.inspect_err(|error| {
+    let read = proxy.uploads.read(body).await.and_then(|(body, held)| {
+        Ok((request::inspect(&body)?, Priority::of_header(head.headers.get(PRIORITY), proxy.max_priority)?, held))
+    });
+    let (inspected, priority, held) = read.inspect_err(|error| {
         let no_room = error.status == 429;
         if no_room {
             proxy.ledger.lock().refuse(proxy.now());
@@ -55,28 +63,52 @@ pub async fn inference(
     })?;
 
     let series = proxy.metrics.series(inspected.caller.as_deref().or(header_caller.as_deref()), kind);
-    let mut ticket = Ticket::acquire(proxy, series).await?;
+    let body_bytes = inspected.body.len().try_into().unwrap_or(u32::MAX);
+    let arrival = Arrival { caller: series.caller.clone(), priority, streamed: inspected.streamed, body_bytes };
+    let ticket = Ticket::acquire(proxy, series, arrival).await?;
     drop(held);
 
-    let answer = async {
-        let response = send(proxy, head, inspected.body).await?;
-        if is_stream(&response) { Ok(Either::Right(response)) } else { collect(response).await.map(Either::Left) }
-    };
-    match answer.await {
-        Ok(Either::Right(mut response)) => {
+    let id = ticket.id;
+    let usage = if wants_timings(&head.headers) { UsageForm::WithTimings } else { inspected.usage };
+    let mut response = match send(proxy, head, inspected.body).await {
+        Ok(mut response) if is_stream(&response) => {
             response.headers_mut().insert(ACCEL_BUFFERING, HeaderValue::from_static("no"));
-            Ok(response.map(|events| Either::Right(MeteredStream::new(events, inspected.hide_usage, ticket))))
+            response.map(|events| Either::Right(MeteredStream::new(events, usage, ticket)))
         }
-        Ok(Either::Left(response)) => {
-            ticket.answered(&answer::read(response.body()));
-            ticket.end(if response.status().is_success() { Outcome::Stop } else { Outcome::Error });
-            Ok(response.map(|bytes| Either::Left(Full::new(bytes))))
-        }
+        sent => whole_answer(sent, usage, ticket).await?,
+    };
+    response.headers_mut().insert(REQUEST_ID, id.into());
+    Ok(response)
+}
+
+async fn whole_answer(
+    sent: Result<Response<Incoming>, ApiError>,
+    usage: UsageForm,
+    mut ticket: Ticket,
+) -> Result<Response<Body>, ApiError> {
+    let (head, mut body) = match async { collect(sent?).await }.await {
+        Ok(response) => response.into_parts(),
         Err(error) => {
-            ticket.end(Outcome::Error);
-            Err(error)
+            ticket.fail();
+            return Err(error);
+        }
+    };
+    if head.status.is_success() {
+        let reading = answer::read(&body);
+        ticket.answered(&reading);
+        if let Some((_, counts)) = reading.usage.filter(|_| usage == UsageForm::WithTimings) {
+            body = json::replace(&body, json::span(&body, counts), &ticket.with_timings(counts.get())).into();
         }
     }
+    ticket.end(if head.status.is_success() { Outcome::Stop } else { Outcome::Error });
+    Ok(Response::from_parts(head, Either::Left(Full::new(body))))
+}
+
+fn wants_timings(headers: &HeaderMap) -> bool {
+    let is_off = |value: &HeaderValue| {
+        ["", "false", "0"].iter().any(|off| value.as_bytes().eq_ignore_ascii_case(off.as_bytes()))
+    };
+    !headers.get(EXTRA_USAGE).is_none_or(is_off)
 }
 
 /// For a route that takes no slot.

@@ -13,6 +13,7 @@ pub struct Facts<'a> {
     pub draining: bool,
     pub load: &'a Load,
     pub resources: Option<&'a Resources>,
+    pub kv_cache_usage: Option<f64>,
 }
 
 /// The worst finding. Among equals a fault comes before load, as it may be the load's cause.
@@ -24,6 +25,10 @@ pub fn grade(facts: &Facts<'_>, thresholds: Thresholds) -> Verdict {
             facts.engine == EngineState::Down && !facts.draining,
             (Level::Critical, Reason::EngineDown, "The engine has stopped answering. See its log."),
         ),
+        (
+            facts.engine == EngineState::Stalled,
+            (Level::Critical, Reason::EngineStalled, "The engine has stopped making tokens."),
+        ),
         (gpus.iter().any(|gpu| gpu.lost), (Level::Critical, Reason::GpuLost, "A GPU is lost or needs a reset.")),
         (facts.load.refusing, (Level::Critical, Reason::RefusingRequests, "The queue is turning requests away.")),
         (facts.engine == EngineState::Starting, (Level::Warning, Reason::Starting, "The engine is starting.")),
@@ -34,6 +39,10 @@ pub fn grade(facts: &Facts<'_>, thresholds: Thresholds) -> Verdict {
         (
             memory.is_some_and(|ratio| ratio > MEMORY_WARNING_RATIO),
             (Level::Warning, Reason::MemoryPressure, "The engine's memory is above 95% of its limit."),
+        ),
+        (
+            facts.kv_cache_usage.is_some_and(|ratio| ratio > MEMORY_WARNING_RATIO),
+            (Level::Warning, Reason::KvCachePressure, "The KV cache is more than 95% full."),
         ),
         (facts.draining, (Level::Ok, Reason::Draining, "Finishing its requests before it goes.")),
     ];
@@ -53,8 +62,10 @@ mod tests {
 
     fn graded(engine: EngineState, in_flight: u32, resources: &Resources) -> (Level, Reason) {
         let load = Load { slots: 1, peak_in_flight: in_flight, ..Load::default() };
-        let verdict =
-            grade(&Facts { engine, draining: false, load: &load, resources: Some(resources) }, Thresholds::DEFAULT);
+        let verdict = grade(
+            &Facts { engine, draining: false, load: &load, resources: Some(resources), kv_cache_usage: None },
+            Thresholds::DEFAULT,
+        );
         (verdict.level, verdict.reason)
     }
 

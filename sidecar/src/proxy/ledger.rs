@@ -8,16 +8,27 @@ use weir_protocol::health::CALM_PERIOD;
 use weir_protocol::peak::RecentPeak;
 use weir_protocol::report::Totals;
 
+use super::priority::Priority;
 use super::window::TokenWindow;
 
 pub type TaskId = u64;
 
-pub struct Task {
+#[derive(Default)]
+pub struct Arrival {
     pub caller: Arc<str>,
+    pub priority: Priority,
+    pub streamed: bool,
+    pub body_bytes: u32,
+}
+
+pub struct Task {
+    pub arrival: Arrival,
     pub arrived: Duration,
     /// When it got a slot.
     pub started: Option<Duration>,
     pub tokens: u64,
+    /// False while its client is slow to read.
+    pub awaiting_engine: bool,
 }
 
 /// `Waker` is what tells a waiting request that it has a slot.
@@ -25,13 +36,18 @@ pub struct Ledger<Waker> {
     slots: u32,
     max_queue: u32,
     tasks: BTreeMap<TaskId, Task>,
-    waiting: BTreeMap<TaskId, Waker>,
+    /// In the order of service.
+    waiting: BTreeMap<(Duration, TaskId), Waker>,
     next_id: TaskId,
     totals: Totals,
     /// The time up to which `totals` counts the use of slots.
     counted_until: Duration,
+    /// Time with every slot taken that no token has yet followed. If the engine is stuck, it says nothing of capacity.
+    unproven_full_micros: u64,
     peak: RecentPeak,
-    window: TokenWindow,
+    generated: TokenWindow,
+    prompts: TokenWindow,
+    last_progress: Duration,
     last_arrival: Duration,
     last_refusal: Option<Duration>,
 }
@@ -51,6 +67,7 @@ pub struct Load {
     pub peak_in_flight: u32,
     pub refusing: bool,
     pub tokens_per_second: f64,
+    pub prompt_tokens_per_second: f64,
     pub totals: Totals,
 }
 
@@ -65,14 +82,17 @@ impl<Waker> Ledger<Waker> {
             totals: Totals::default(),
             counted_until: Duration::ZERO,
             peak: RecentPeak::default(),
-            window: TokenWindow::default(),
+            unproven_full_micros: 0,
+            generated: TokenWindow::default(),
+            prompts: TokenWindow::default(),
+            last_progress: Duration::ZERO,
             last_arrival: Duration::ZERO,
             last_refusal: None,
         }
     }
 
     /// `waker` is called only if the request has to wait.
-    pub fn arrive(&mut self, now: Duration, caller: Arc<str>, waker: impl FnOnce() -> Waker) -> Admission {
+    pub fn arrive(&mut self, now: Duration, arrival: Arrival, waker: impl FnOnce() -> Waker) -> Admission {
         self.last_arrival = now;
         let waits = self.is_full();
         if waits && self.queued() >= self.max_queue {
@@ -82,10 +102,18 @@ impl<Waker> Ledger<Waker> {
         self.count_slot_time(now);
         let id = self.next_id;
         self.next_id += 1;
-        self.tasks.insert(id, Task { caller, arrived: now, started: (!waits).then_some(now), tokens: 0 });
+        if self.tasks.values().all(|task| !task.awaiting_engine) {
+            // The engine had nothing to do until now.
+            self.last_progress = now;
+        }
+        let place = (arrival.priority.queue_time(now), id);
+        self.tasks.insert(
+            id,
+            Task { arrival, arrived: now, started: (!waits).then_some(now), tokens: 0, awaiting_engine: !waits },
+        );
         self.peak.set(now, self.in_flight());
         if waits {
-            self.waiting.insert(id, waker());
+            self.waiting.insert(place, waker());
             Admission::Waiting(id)
         } else {
             Admission::Running(id)
@@ -98,11 +126,14 @@ impl<Waker> Ledger<Waker> {
         let task = self.tasks.remove(&id)?;
         self.peak.set(now, self.in_flight());
         self.totals.answered += u64::from(task.tokens > 0);
-        if self.waiting.remove(&id).is_some() {
+        if self.waiting.remove(&(task.arrival.priority.queue_time(task.arrived), id)).is_some() {
             return None;
         }
-        let (next, waker) = self.waiting.pop_first()?;
-        self.tasks.entry(next).and_modify(|task| task.started = Some(now));
+        let ((_, next), waker) = self.waiting.pop_first()?;
+        self.tasks.entry(next).and_modify(|task| (task.started, task.awaiting_engine) = (Some(now), true));
+        if !task.awaiting_engine {
+            self.last_progress = now;
+        }
         Some(waker)
     }
 
@@ -112,17 +143,42 @@ impl<Waker> Ledger<Waker> {
         self.last_refusal = Some(now);
     }
 
+    /// Drops the waiting requests' wakers, so that their clients can try another pod.
+    pub fn give_up_on_engine(&mut self, now: Duration) {
+        self.count_slot_time(now);
+        self.unproven_full_micros = 0;
+        self.waiting.clear();
+        self.tasks.retain(|_, task| task.started.is_some());
+        self.peak.set(now, self.in_flight());
+    }
+
     pub fn add_generated(&mut self, now: Duration, id: TaskId, tokens: u64) {
         self.tasks.entry(id).and_modify(|task| task.tokens += tokens);
-        self.window.add(now, tokens);
+        self.generated.add(now, tokens);
+        self.last_progress = now;
+        self.count_slot_time(now);
         self.totals.generated_tokens += tokens;
+        self.totals.full_micros += std::mem::take(&mut self.unproven_full_micros);
         if self.is_full() {
             self.totals.full_tokens += tokens;
         }
     }
 
-    pub fn add_prompt(&mut self, tokens: u64) {
+    pub fn add_prompt(&mut self, now: Duration, tokens: u64) {
+        self.prompts.add(now, tokens);
         self.totals.prompt_tokens += tokens;
+    }
+
+    pub fn note_progress(&mut self, now: Duration) {
+        self.last_progress = now;
+    }
+
+    pub fn last_progress(&self) -> Duration {
+        self.last_progress
+    }
+
+    pub fn set_awaiting_engine(&mut self, id: TaskId, awaiting: bool) {
+        self.tasks.entry(id).and_modify(|task| task.awaiting_engine = awaiting);
     }
 
     pub fn add_first_token(&mut self, since_arrival: Duration) {
@@ -137,8 +193,9 @@ impl<Waker> Ledger<Waker> {
             queued: self.queued(),
             peak_in_flight: self.peak.within(now, CALM_PERIOD),
             refusing: self.last_refusal.is_some_and(|refused| now < refused + CALM_PERIOD),
-            tokens_per_second: self.window.per_second(now),
-            totals: self.totals_at(now),
+            tokens_per_second: self.generated.per_second(now),
+            prompt_tokens_per_second: self.prompts.per_second(now),
+            totals: Totals { slot_micros: self.slot_micros_at(now), ..self.totals },
         }
     }
 
@@ -166,14 +223,17 @@ impl<Waker> Ledger<Waker> {
         self.running() >= self.slots
     }
 
-    fn totals_at(&self, now: Duration) -> Totals {
-        let micros = now.saturating_sub(self.counted_until).as_micros() as u64;
-        let slot_micros = micros * u64::from(self.running());
-        self.totals.plus(Totals { slot_micros, full_micros: micros * u64::from(self.is_full()), ..Totals::default() })
+    fn slot_micros_at(&self, now: Duration) -> u64 {
+        self.totals.slot_micros + self.uncounted_micros(now) * u64::from(self.running())
+    }
+
+    fn uncounted_micros(&self, now: Duration) -> u64 {
+        now.as_micros().saturating_sub(self.counted_until.as_micros()) as u64
     }
 
     fn count_slot_time(&mut self, now: Duration) {
-        self.totals = self.totals_at(now);
+        self.totals.slot_micros = self.slot_micros_at(now);
+        self.unproven_full_micros += self.uncounted_micros(now) * u64::from(self.is_full());
         self.counted_until = now;
     }
 }
@@ -192,7 +252,7 @@ mod tests {
     #[test]
     fn requests_run_then_wait_in_order_then_are_refused() {
         let mut ledger = Ledger::new(1, 2);
-        let admissions = ["a", "b", "c", "d"].map(|name| ledger.arrive(at(0), name.into(), || name));
+        let admissions = ["a", "b", "c", "d"].map(|name| ledger.arrive(at(0), Arrival::default(), || name));
         assert_eq!(
             admissions,
             [Admission::Running(1), Admission::Waiting(2), Admission::Waiting(3), Admission::QueueFull]
@@ -205,14 +265,15 @@ mod tests {
     #[test]
     fn slot_time_and_tokens_are_split_by_whether_the_pod_was_full() {
         let mut ledger = Ledger::new(2, 0);
-        ledger.arrive(at(1), "a".into(), || ());
+        ledger.arrive(at(1), Arrival::default(), || ());
         ledger.add_generated(at(2), 1, 10);
-        ledger.arrive(at(3), "b".into(), || ());
+        ledger.arrive(at(3), Arrival::default(), || ());
         ledger.add_generated(at(4), 1, 7);
         ledger.leave(at(6), 1);
+        ledger.add_generated(at(7), 2, 1);
         let expected = Totals {
             answered: 1,
-            generated_tokens: 17,
+            generated_tokens: 18,
             slot_micros: 12_000_000,
             full_micros: 3_000_000,
             full_tokens: 7,
@@ -221,39 +282,70 @@ mod tests {
         assert_eq!(ledger.load(at(10)).totals, expected);
     }
 
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #[test]
+    fn a_higher_priority_overtakes_only_those_that_came_shortly_before() {
+        let mut ledger = Ledger::new(1, 9);
+        let arrivals =
+            [(0, Priority::Low), (0, Priority::Low), (1, Priority::Normal), (20, Priority::High), (61, Priority::High)];
+        for (id, (time, priority)) in (1..).zip(arrivals) {
+            ledger.arrive(at(time), Arrival { priority, ..Arrival::default() }, || id);
+        }
+        assert_eq!(std::iter::successors(Some(1), |&id| ledger.leave(at(99), id)).collect::<Vec<_>>(), [1, 4, 3, 2, 5]);
+    }
 
-        #[test]
-        fn no_slot_is_lost_or_granted_twice(
-            slots in 1..4_u32,
-            steps in prop::collection::vec(any::<Option<prop::sample::Index>>(), 0..200),
-        ) {
-            let mut ledger = Ledger::new(slots, 3);
-            let (mut present, mut granted) = (Vec::new(), Vec::new());
-            for (time, step) in (0..).zip(steps) {
-                match step {
-                    Some(index) if !present.is_empty() => {
-                        let id = present.swap_remove(index.index(present.len()));
-                        granted.retain(|&other| other != id);
-                        granted.extend(ledger.leave(at(time), id));
-                    }
-                    _ => {
-                        let id = ledger.next_id;
-                        match ledger.arrive(at(time), "a".into(), || id) {
-                            Admission::Running(id) => {
-                                present.push(id);
-                                granted.push(id);
+    #[test]
+    fn a_stall_empties_the_queue_and_does_not_lower_the_measured_capacity() {
+        let mut ledger = Ledger::new(1, 9);
+        ledger.arrive(at(0), Arrival::default(), || ());
+        ledger.arrive(at(0), Arrival::default(), || ());
+        ledger.add_generated(at(1), 1, 50);
+        ledger.give_up_on_engine(at(61));
+        assert_eq!((ledger.leave(at(61), 2), ledger.in_flight()), (None, 1));
+        ledger.add_generated(at(62), 1, 50);
+        let Totals { full_tokens, full_micros, .. } = ledger.load(at(62)).totals;
+        assert_eq!((full_tokens, full_micros), (100, 2_000_000));
+    }
+
+    proptest! {
+            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+            #[test]
+            fn no_slot_is_lost_or_granted_twice(
+                slots in 1..4_u32,
+                steps in prop::collection::vec(any::<(Option<prop::sample::Index>, u8)>(), 0..200),
+            ) {
+                let mut ledger = Ledger::new(slots, 3);
+                let (mut present, mut granted) = (Vec::new(), Vec::new());
+                for (time, (step, dice)) in (0..).zip(steps) {
+                    match step {
+                        _ if dice > 250 => {
+                            ledger.give_up_on_engine(at(time));
+                            for id in present.extract_if(.., |id| !granted.contains(id)) {
+                                prop_assert_eq!(ledger.leave(at(time), id), None);
                             }
-                            Admission::Waiting(id) => present.push(id),
-                            Admission::QueueFull => prop_assert_eq!(present.len(), slots as usize + 3),
+                        }
+                        Some(index) if !present.is_empty() => {
+                            let id = present.swap_remove(index.index(present.len()));
+                            granted.retain(|&other| other != id);
+                            granted.extend(ledger.leave(at(time), id));
+                        }
+                        _ => {
+                            let id = ledger.next_id;
+                            let priority = [Priority::Low, Priority::Normal, Priority::High][usize::from(dice % 3)];
+    match ledger.arrive(at(time), Arrival { priority, ..Arrival::default() }, || id) {
+                                Admission::Running(id) => {
+                                    present.push(id);
+                                    granted.push(id);
+                                }
+                                Admission::Waiting(id) => present.push(id),
+                                Admission::QueueFull => prop_assert_eq!(present.len(), slots as usize + 3),
+                            }
                         }
                     }
+                    prop_assert_eq!(granted.len(), present.len().min(slots as usize));
+                    prop_assert!(granted.iter().all(|id| present.contains(id)));
+                    prop_assert_eq!(ledger.running() as usize, granted.len());
                 }
-                prop_assert_eq!(granted.len(), present.len().min(slots as usize));
-                prop_assert!(granted.iter().all(|id| present.contains(id)));
-                prop_assert_eq!(ledger.running() as usize, granted.len());
             }
         }
-    }
 }

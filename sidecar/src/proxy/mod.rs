@@ -4,20 +4,27 @@ mod admin;
 mod answer;
 mod drain;
 mod engine;
+mod engine_metrics;
 mod events;
 mod forward;
 mod grade;
+mod grpc;
 mod json;
+mod keys;
 mod ledger;
 mod listener;
 mod metrics;
+mod priority;
 mod request;
 mod routes;
 mod sample;
+mod stall;
 mod state;
+mod statistics;
 mod stream;
 mod ticket;
 mod upload;
+mod views;
 mod window;
 
 use std::net::SocketAddr;
@@ -30,6 +37,8 @@ use http::uri::{Authority, Uri};
 use weir_protocol::health::Thresholds;
 
 use crate::resources::SamplerArgs;
+use engine_metrics::EngineKind;
+use priority::Priority;
 use state::Proxy;
 
 #[derive(clap::Args)]
@@ -46,6 +55,24 @@ pub struct Args {
     /// Requests that the engine runs at once
     #[arg(long, env = "WEIR_SLOTS", value_name = "N", value_parser = value_parser!(u32).range(1..=4096))]
     slots: u32,
+    /// Whose metric names to read
+    #[arg(long, env = "WEIR_ENGINE", value_name = "KIND", default_value = "custom")]
+    engine: EngineKind,
+    /// How long the engine may make no progress before it counts as stalled
+    #[arg(long, env = "WEIR_STALL_TIMEOUT", value_name = "D", default_value = "60s", value_parser = humantime::parse_duration)]
+    stall_timeout: Duration,
+    /// The highest Weir-Priority that is honoured
+    #[arg(long, env = "WEIR_MAX_PRIORITY", value_name = "PRIORITY", default_value = "high")]
+    max_priority: Priority,
+    /// Callers whose answers are left out of the means
+    #[arg(long, env = "WEIR_PROBE_CALLERS", value_name = "NAME,…", value_delimiter = ',')]
+    probe_callers: Vec<String>,
+    /// A folder with one API key in each file. Without it, no key is needed
+    #[arg(long, env = "WEIR_API_KEYS_DIR", value_name = "DIR")]
+    api_keys_dir: Option<PathBuf>,
+    /// The name in Extra-Usage [default: the host's]
+    #[arg(long, env = "WEIR_POD_NAME", value_name = "NAME")]
+    pod_name: Option<String>,
     /// Requests that may wait for a slot. Past it, the answer is 429
     #[arg(long, env = "WEIR_MAX_QUEUE", value_name = "N", default_value_t = 256, value_parser = value_parser!(u32).range(..=10_000))]
     max_queue: u32,
@@ -81,6 +108,7 @@ fn parse_upstream(text: &str) -> Result<Authority, &'static str> {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let termination = weir_runtime::termination()?;
+    weir_runtime::raise_open_file_limit()?;
     let proxy = Arc::new(Proxy::new(&args)?);
     let inference = weir_runtime::listen("inference", args.listen).await?;
     let admin = weir_runtime::listen("admin", args.admin_listen).await?;
@@ -89,7 +117,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     sample::follow(args.resources_file, args.sampler, proxy.clone());
     tokio::spawn(engine::watch(proxy.clone()));
-    tokio::spawn(axum::serve(admin, admin::router(proxy.clone())).into_future());
+    tokio::spawn(engine_metrics::watch(proxy.clone(), args.engine));
+    tokio::spawn(stall::watch(proxy.clone(), args.stall_timeout));
+    tokio::spawn(axum::serve(admin, admin::router(proxy.clone())?).into_future());
     tokio::spawn(listener::serve(inference, proxy.clone()));
 
     termination.await;

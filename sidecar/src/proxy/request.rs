@@ -46,13 +46,23 @@ struct Fields<'a> {
     ai_service: Option<&'a RawValue>,
 }
 
+/// What the client is to see of the answer's `usage`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UsageForm {
+    Plain,
+    /// The proxy asked for it, and the client did not.
+    Hidden,
+    /// The client sent `Extra-Usage`.
+    WithTimings,
+}
+
 #[derive(Debug)]
 pub struct Inspected {
     /// What to send to the engine.
     pub body: Bytes,
     pub caller: Option<String>,
-    /// The proxy asked for `usage` and the client did not.
-    pub hide_usage: bool,
+    pub streamed: bool,
+    pub usage: UsageForm,
 }
 
 /// Checks that the body is a JSON object, and makes a stream end with the engine's true token counts.
@@ -63,8 +73,9 @@ pub fn inspect(body: &Bytes) -> Result<Inspected, ApiError> {
     let fields: Fields<'_> = serde_json::from_slice(body)
         .map_err(|error| ApiError::invalid(format!("The request body is not valid JSON: {error}.")))?;
     let caller = field::<Cow<'_, str>>(fields.ai_service, "ai_service", "a string")?.map(Cow::into_owned);
-    let unchanged = Inspected { body: body.clone(), caller, hide_usage: false };
-    if field(fields.stream, "stream", "true or false")? != Some(true) {
+    let streamed = field(fields.stream, "stream", "true or false")? == Some(true);
+    let unchanged = Inspected { body: body.clone(), caller, streamed, usage: UsageForm::Plain };
+    if !streamed {
         return Ok(unchanged);
     }
     let mut options: Map<String, Value> =
@@ -80,7 +91,7 @@ pub fn inspect(body: &Bytes) -> Result<Inspected, ApiError> {
             json::replace(body, closing_brace..closing_brace, &format!(r#","stream_options":{options}"#))
         }
     };
-    Ok(Inspected { body: edited.into(), hide_usage: true, ..unchanged })
+    Ok(Inspected { body: edited.into(), usage: UsageForm::Hidden, ..unchanged })
 }
 
 fn field<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>, name: &str, expected: &str) -> Result<Option<T>, ApiError> {
@@ -94,7 +105,7 @@ mod tests {
 
     fn sent(body: &'static str) -> (String, bool) {
         let inspected = inspect(&body.into()).unwrap();
-        (String::from_utf8(inspected.body.into()).unwrap(), inspected.hide_usage)
+        (String::from_utf8(inspected.body.into()).unwrap(), inspected.usage == UsageForm::Hidden)
     }
 
     #[test]

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
-use serde_json::{Value, json};
+use serde_json::Value;
 use weir_protocol::error::ApiError;
 
 use super::drain::Phase;
@@ -15,41 +15,43 @@ use super::forward;
 use super::request::RequestType;
 use super::state::Proxy;
 use super::stream::MeteredStream;
+use super::views;
 
 pub type Body = Either<Full<Bytes>, MeteredStream>;
 
 pub async fn answer(proxy: &Arc<Proxy>, request: Request<Incoming>) -> Response<Body> {
-    let result = match (request.method(), request.uri().path()) {
-        (&Method::GET, "/v1/health") => Ok(json_response(&health(proxy))),
-        (&Method::GET, "/v1/models") => forward::unmetered(proxy, request).await,
-        (_, "/v1/health" | "/v1/models") => Err(ApiError::wrong_method()),
-        (method, path) => match RequestType::of_route(path) {
-            Some(kind) if method == Method::POST => forward::inference(proxy, kind, request).await,
-            Some(_) => Err(ApiError::wrong_method()),
-            None => Err(ApiError::unknown_route()),
-        },
-    };
-    let mut response = result.unwrap_or_else(|error| error_response(&error));
+    let mut response = route(proxy, request).await.unwrap_or_else(|error| error_response(&error));
     if proxy.lifecycle.phase() != Phase::Serving {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     response
 }
 
-fn health(proxy: &Proxy) -> Value {
-    let (verdict, now) = (proxy.report().verdict, proxy.now());
-    let ledger = proxy.ledger.lock();
-    let tasks = ledger.tasks().map(|(id, task)| {
-        let state = if task.started.is_some() { "running" } else { "waiting" };
-        let age = now.saturating_sub(task.arrived).as_secs_f64();
-        (id.to_string(), json!({"state": state, "age": age, "caller": *task.caller, "tokens": task.tokens}))
-    });
-    json!({
-        "status": verdict.level,
-        "reason": verdict.reason,
-        "message": verdict.message,
-        "task_queue_status": {"running_tasks_count": ledger.in_flight(), "running_tasks": Value::Object(tasks.collect())},
-    })
+async fn route(proxy: &Arc<Proxy>, request: Request<Incoming>) -> Result<Response<Body>, ApiError> {
+    let (method, path) = (request.method(), request.uri().path());
+    match (method, path, RequestType::of_route(path)) {
+        (&Method::POST, _, Some(kind)) => forward::inference(proxy, kind, authorized(proxy, request)?).await,
+        (&Method::GET, "/v1/models", _) => forward::unmetered(proxy, authorized(proxy, request)?).await,
+        (&Method::GET, "/v1/health", _) => Ok(json_response(&views::health(proxy))),
+        (&Method::GET, "/v1/tokenMetrics" | "/tokenMetrics", _) => {
+            Ok(json_response(&views::token_metrics(proxy, request.uri().query())?))
+        }
+        (_, "/v1/models" | "/v1/health" | "/v1/tokenMetrics" | "/tokenMetrics", _) | (_, _, Some(_)) => {
+            Err(ApiError::wrong_method())
+        }
+        _ => Err(ApiError::unknown_route()),
+    }
+}
+
+/// Comes before anything else is read or counted, so that a stranger can cause no demand and take no label.
+fn authorized(proxy: &Proxy, mut request: Request<Incoming>) -> Result<Request<Incoming>, ApiError> {
+    match &proxy.keys {
+        Some(keys) if !keys.accept(request.headers_mut().remove(AUTHORIZATION).as_ref()) => {
+            proxy.metrics.unauthorized.inc();
+            Err(ApiError::new(401, "invalid_api_key", "Send a valid API key as `Authorization: Bearer KEY`."))
+        }
+        _ => Ok(request),
+    }
 }
 
 fn json_response(body: &Value) -> Response<Body> {
@@ -61,6 +63,9 @@ fn json_response(body: &Value) -> Response<Body> {
 fn error_response(error: &ApiError) -> Response<Body> {
     let mut response = json_response(&error.body());
     *response.status_mut() = StatusCode::from_u16(error.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    if response.status() == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
     if let Some(seconds) = error.retry_after() {
         response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static(seconds));
     }

@@ -11,21 +11,32 @@ use weir_protocol::report::{self, LoadReport};
 use super::Args;
 use super::drain::{Lifecycle, Phase};
 use super::engine::{Engine, EngineState};
+use super::engine_metrics::EngineMetrics;
 use super::grade::{Facts, grade};
+use super::keys::Keys;
 use super::ledger::Ledger;
 use super::metrics::Metrics;
+use super::priority::Priority;
 use super::sample::LatestSample;
+use super::statistics::History;
 use super::upload::Uploads;
 
 pub struct Proxy {
     pub engine: Engine,
     pub engine_state: watch::Sender<EngineState>,
     pub ledger: Mutex<Ledger<oneshot::Sender<()>>>,
+    /// Locked after the ledger, when both are.
+    pub history: Mutex<History>,
+    pub engine_metrics: EngineMetrics,
+    pub keys: Option<Keys>,
     pub uploads: Uploads,
     pub metrics: Metrics,
     pub lifecycle: Lifecycle,
     pub sample: LatestSample,
     pub max_wait: Duration,
+    pub max_priority: Priority,
+    pub probe_callers: Vec<String>,
+    pub pod_name: String,
     thresholds: Thresholds,
     started: Instant,
     boot_id: String,
@@ -38,10 +49,19 @@ impl Proxy {
             engine_state: watch::Sender::new(EngineState::Starting),
             ledger: Mutex::new(Ledger::new(args.slots, args.max_queue)),
             uploads: Uploads::new(args.max_body_bytes, args.max_queue_bytes),
-            metrics: Metrics::new()?,
+            metrics: Metrics::new(&args.probe_callers)?,
+            history: Mutex::default(),
+            engine_metrics: EngineMetrics::default(),
+            keys: args.api_keys_dir.clone().map(Keys::follow).transpose()?,
             lifecycle: Lifecycle::new(),
             sample: LatestSample::default(),
             max_wait: args.max_wait,
+            max_priority: args.max_priority,
+            probe_callers: args.probe_callers.clone(),
+            pod_name: args
+                .pod_name
+                .clone()
+                .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into()),
             thresholds: Thresholds {
                 warning_percent: args.warning_load_percent,
                 critical_percent: args.critical_load_percent,
@@ -54,6 +74,12 @@ impl Proxy {
     /// The ledger's clock: time since the proxy started.
     pub fn now(&self) -> Duration {
         self.started.elapsed()
+    }
+
+    pub fn set_engine_state(&self, state: EngineState) {
+        if self.engine_state.send_if_modified(|current| std::mem::replace(current, state) != state) {
+            tracing::info!(?state, "the engine's state changed");
+        }
     }
 
     /// Overload never makes a pod unready, or it would pass its load to the others.
@@ -69,6 +95,7 @@ impl Proxy {
             draining: self.lifecycle.phase() != Phase::Serving,
             load: &load,
             resources: resources.as_ref(),
+            kv_cache_usage: self.engine_metrics.kv_cache_usage(),
         };
         LoadReport {
             version: report::VERSION,
@@ -80,6 +107,7 @@ impl Proxy {
             peak_in_flight: load.peak_in_flight,
             tokens_per_second: load.tokens_per_second,
             totals: load.totals,
+            statistics: self.history.lock().statistics(&load),
             resources,
         }
     }

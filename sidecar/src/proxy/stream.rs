@@ -10,35 +10,44 @@ use weir_protocol::error::ApiError;
 
 use super::answer::Outcome;
 use super::events::{Event, EventFilter};
+use super::request::UsageForm;
 use super::ticket::Ticket;
 
 pub struct MeteredStream {
     /// `None` once the engine's answer has ended.
     engine: Option<Incoming>,
     filter: EventFilter,
+    usage: UsageForm,
     /// `None` from `[DONE]` on, so that a client's next request never finds its last one still in the slot.
     ticket: Option<Ticket>,
 }
 
 impl MeteredStream {
-    pub fn new(engine: Incoming, hide_usage: bool, ticket: Ticket) -> Self {
-        Self { engine: Some(engine), filter: EventFilter::new(hide_usage), ticket: Some(ticket) }
+    pub fn new(engine: Incoming, usage: UsageForm, ticket: Ticket) -> Self {
+        Self { engine: Some(engine), filter: EventFilter::new(usage == UsageForm::Hidden), usage, ticket: Some(ticket) }
     }
 
     fn relay(&mut self, piece: Bytes) -> Bytes {
-        self.filter.feed(piece, |event| match (event, &mut self.ticket) {
-            (Event::Data(reading), Some(ticket)) => ticket.streamed(&reading),
-            (Event::Done, ticket) => drop(ticket.take().map(|ticket| ticket.end(Outcome::Stop))),
-            (Event::Data(_), None) => {}
+        self.filter.feed(piece, |event| {
+            let Event::Data(reading) = event else {
+                self.ticket.take()?.end(Outcome::Stop);
+                return None;
+            };
+            let ticket = self.ticket.as_mut()?;
+            ticket.streamed(reading);
+            reading
+                .usage
+                .filter(|_| self.usage == UsageForm::WithTimings)
+                .map(|(_, usage)| ticket.with_timings(usage.get()))
         })
     }
 
-    /// An answer that ends with no finish reason and no `[DONE]` was cut, and the client is told so.
-    fn conclude(&mut self) -> Bytes {
+    /// Without `[DONE]`, an answer is whole only if it ended cleanly after a finish reason. Else the client is told.
+    fn conclude(&mut self, cleanly: bool) -> Bytes {
         self.engine = None;
         match self.ticket.take() {
-            Some(ticket) if !ticket.has_outcome() => {
-                ticket.end(Outcome::Error);
+            Some(ticket) if !(cleanly && ticket.has_outcome()) => {
+                ticket.fail();
                 let error = ApiError::new(502, "engine_failed", "The engine stopped in the middle of the answer.");
                 format!("data: {}\n\n", error.body()).into()
             }
@@ -56,9 +65,13 @@ impl Body for MeteredStream {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         while let Some(engine) = &mut self.engine {
-            let bytes = match ready!(Pin::new(engine).poll_frame(context)) {
+            let polled = Pin::new(engine).poll_frame(context);
+            if let Some(ticket) = &self.ticket {
+                ticket.set_awaiting_engine(polled.is_pending());
+            }
+            let bytes = match ready!(polled) {
                 Some(Ok(frame)) => self.relay(frame.into_data().unwrap_or_default()),
-                Some(Err(_)) | None => self.conclude(),
+                end => self.conclude(end.is_none()),
             };
             if !bytes.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(bytes))));

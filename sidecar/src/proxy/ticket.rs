@@ -3,34 +3,50 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 use weir_protocol::error::ApiError;
 
-use super::answer::{Outcome, Reading, Usage};
-use super::ledger::{Admission, TaskId};
+use super::answer::{EngineTimings, Outcome, Reading, Usage};
+use super::engine::EngineState;
+use super::ledger::{Admission, Arrival, TaskId};
 use super::metrics::RequestSeries;
 use super::state::Proxy;
+use super::statistics::{Ended, Timings};
+use super::views;
+
+const MAX_ANSWER_ID_BYTES: usize = 128;
 
 pub struct Ticket {
     proxy: Arc<Proxy>,
     series: Arc<RequestSeries>,
-    id: TaskId,
+    pub id: TaskId,
     arrived: Duration,
-    last_token: Option<Duration>,
+    started: Option<Duration>,
+    /// When the first and the latest streamed token came.
+    token_times: Option<(Duration, Duration)>,
     /// Generated tokens counted so far.
     tokens: u32,
+    answer_id: Option<Box<str>>,
     usage: Option<Usage>,
+    engine_timings: Option<EngineTimings>,
     outcome: Option<Outcome>,
 }
 
 impl Ticket {
     /// Waits for a slot. Dropping the future gives up the place in the queue.
-    pub async fn acquire(proxy: &Arc<Proxy>, series: Arc<RequestSeries>) -> Result<Self, ApiError> {
+    pub async fn acquire(proxy: &Arc<Proxy>, series: Arc<RequestSeries>, arrival: Arrival) -> Result<Self, ApiError> {
+        let stalled =
+            || ApiError::new(503, "engine_stalled", "The engine has stopped making progress. Try again shortly.");
+        if *proxy.engine_state.borrow() == EngineState::Stalled {
+            series.count(Outcome::Error);
+            return Err(stalled());
+        }
         let arrived = proxy.now();
         let mut turn = None;
         let (admission, in_flight) = {
             let mut ledger = proxy.ledger.lock();
-            let admission = ledger.arrive(arrived, series.caller.clone(), || {
+            let admission = ledger.arrive(arrived, arrival, || {
                 let (waker, receiver) = oneshot::channel();
                 turn = Some(receiver);
                 waker
@@ -46,37 +62,58 @@ impl Ticket {
                 "Every slot is busy and the queue is full. Try again shortly.",
             ));
         };
-        let ticket =
-            Self { proxy: proxy.clone(), series, id, arrived, last_token: None, tokens: 0, usage: None, outcome: None };
+        let mut ticket = Self::new(proxy.clone(), series, id, arrived);
         let Some(turn) = turn else {
-            ticket.series.queue_wait.observe(0.0);
+            ticket.started = Some(arrived);
             return Ok(ticket);
         };
-        let waited = tokio::time::timeout(proxy.max_wait, turn).await;
-        ticket.series.queue_wait.observe((proxy.now() - arrived).as_secs_f64());
-        if waited.is_err() {
-            proxy.ledger.lock().refuse(proxy.now());
-            ticket.end(Outcome::Rejected);
-            let limit = humantime::format_duration(proxy.max_wait);
-            return Err(ApiError::new(
-                503,
-                "queue_timeout",
-                format!("No slot came free within {limit}. Try again shortly."),
-            ));
+        match tokio::time::timeout(proxy.max_wait, turn).await {
+            Ok(Ok(())) => {
+                ticket.started = Some(proxy.now());
+                Ok(ticket)
+            }
+            Ok(Err(_evicted)) => {
+                ticket.fail();
+                Err(stalled())
+            }
+            Err(_timeout) => {
+                proxy.ledger.lock().refuse(proxy.now());
+                ticket.end(Outcome::Rejected);
+                let limit = humantime::format_duration(proxy.max_wait);
+                Err(ApiError::new(
+                    503,
+                    "queue_timeout",
+                    format!("No slot came free within {limit}. Try again shortly."),
+                ))
+            }
         }
-        Ok(ticket)
+    }
+
+    fn new(proxy: Arc<Proxy>, series: Arc<RequestSeries>, id: TaskId, arrived: Duration) -> Self {
+        Self {
+            proxy,
+            series,
+            id,
+            arrived,
+            started: None,
+            token_times: None,
+            tokens: 0,
+            answer_id: None,
+            usage: None,
+            engine_timings: None,
+            outcome: None,
+        }
     }
 
     /// Meters one event of a stream.
-    pub fn streamed(&mut self, reading: &Reading) {
+    pub fn streamed(&mut self, reading: &Reading<'_>) {
         let now = self.proxy.now();
         if reading.outputs > 0 {
-            match self.last_token.replace(now) {
-                Some(previous) => self.series.inter_token.observe((now - previous).as_secs_f64()),
-                None => {
-                    self.series.time_to_first_token.observe((now - self.arrived).as_secs_f64());
-                    self.proxy.ledger.lock().add_first_token(now - self.arrived);
+            match &mut self.token_times {
+                Some((_, latest)) => {
+                    self.series.inter_token.observe((now - std::mem::replace(latest, now)).as_secs_f64())
                 }
+                None => self.first_token(now),
             }
             self.add_tokens(now, reading.outputs);
         }
@@ -84,12 +121,28 @@ impl Ticket {
     }
 
     /// Meters a whole answer.
-    pub fn answered(&mut self, reading: &Reading) {
-        self.note(self.proxy.now(), reading);
+    pub fn answered(&mut self, reading: &Reading<'_>) {
+        let now = self.proxy.now();
+        self.proxy.ledger.lock().note_progress(now);
+        self.note(now, reading);
+    }
+
+    /// False while the client, not the engine, is what a stream waits for.
+    pub fn set_awaiting_engine(&self, awaiting: bool) {
+        self.proxy.ledger.lock().set_awaiting_engine(self.id, awaiting);
     }
 
     pub fn has_outcome(&self) -> bool {
         self.outcome.is_some()
+    }
+
+    /// `usage`, a JSON object, with this request's timings added.
+    pub fn with_timings(&self, usage: &str) -> String {
+        let timings = self.timings(self.proxy.now());
+        let likely_prefill = timings.prompt_tokens.and_then(|tokens| self.proxy.history.lock().likely_prefill(tokens));
+        let mut fields: Map<String, Value> = serde_json::from_str(usage).unwrap_or_default();
+        fields.extend(views::timing_fields(&timings, likely_prefill, &self.proxy.pod_name));
+        Value::Object(fields).to_string()
     }
 
     /// Frees the slot. `outcome` applies unless the engine gave a finish reason.
@@ -97,8 +150,29 @@ impl Ticket {
         self.outcome.get_or_insert(outcome);
     }
 
-    fn note(&mut self, now: Duration, reading: &Reading) {
+    /// Frees the slot, and counts an error whatever the engine has said.
+    pub fn fail(mut self) {
+        self.outcome = Some(Outcome::Error);
+    }
+
+    fn first_token(&mut self, now: Duration) {
+        self.token_times = Some((now, now));
+        self.series.time_to_first_token.observe((now - self.arrived).as_secs_f64());
+        if !self.is_probe() {
+            self.proxy.ledger.lock().add_first_token(now - self.arrived);
+        }
+    }
+
+    fn is_probe(&self) -> bool {
+        self.proxy.probe_callers.iter().any(|probe| **probe == *self.series.caller)
+    }
+
+    fn note(&mut self, now: Duration, reading: &Reading<'_>) {
         self.outcome = reading.outcome.or(self.outcome);
+        self.engine_timings = reading.timings.or(self.engine_timings);
+        if self.answer_id.is_none() {
+            self.answer_id = reading.id.filter(|id| id.len() <= MAX_ANSWER_ID_BYTES).map(Into::into);
+        }
         if let Some((usage, _)) = reading.usage {
             self.usage = Some(usage);
             // An event may have held several tokens.
@@ -113,26 +187,47 @@ impl Ticket {
             self.proxy.ledger.lock().add_generated(now, self.id, tokens.into());
         }
     }
+
+    /// A stream shows where its prefill ends. For a whole answer only the engine can tell.
+    fn timings(&self, now: Duration) -> Timings {
+        let started = self.started.unwrap_or(now);
+        let (prefill, generation) = match (self.token_times, self.engine_timings.and_then(EngineTimings::prefill)) {
+            (Some((first, latest)), _) => (Some(first - started), latest - first),
+            (None, Some(prefill)) => (Some(prefill.min(now - started)), (now - started).saturating_sub(prefill)),
+            (None, None) => (None, now - started),
+        };
+        Timings {
+            queue_wait: started - self.arrived,
+            prefill,
+            generation,
+            prompt_tokens: self.usage.map(|usage| usage.prompt_tokens),
+            prefilled_tokens: self.usage.map(Usage::uncached_prompt_tokens),
+            generated_tokens: self.usage.map_or(self.tokens, |usage| usage.completion_tokens),
+        }
+    }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let (now, series) = (self.proxy.now(), &self.series);
-        let mut ledger = self.proxy.ledger.lock();
-        if let Some(next) = ledger.leave(now, self.id) {
-            // If that request has just gone, its own ticket passes the slot on.
-            let _ = next.send(());
+        let now = self.proxy.now();
+        let (timings, outcome) = (self.timings(now), self.outcome.unwrap_or(Outcome::Cancelled));
+        {
+            let mut ledger = self.proxy.ledger.lock();
+            ledger.add_prompt(now, timings.prompt_tokens.unwrap_or(0).into());
+            if let Some(next) = ledger.leave(now, self.id) {
+                // If that request has just gone, its own ticket passes the slot on.
+                let _ = next.send(());
+            }
         }
-        series.count(self.outcome.unwrap_or(Outcome::Cancelled));
-        series.duration.observe((now - self.arrived).as_secs_f64());
-        if let Some(usage) = self.usage {
-            ledger.add_prompt(usage.prompt_tokens.into());
-            series.add_prompt(usage.prompt_tokens);
-            series.take_back_generated(self.tokens.saturating_sub(usage.completion_tokens).into());
-        }
-        let generated = self.usage.map_or(self.tokens, |usage| usage.completion_tokens);
-        if generated > 0 {
-            series.request_generated_tokens.observe(generated.into());
-        }
+        self.series.take_back_generated(self.tokens.saturating_sub(timings.generated_tokens).into());
+        self.series.ended(outcome, now - self.arrived, &timings);
+        let ended = Ended {
+            id: self.id,
+            answer_id: self.answer_id.take(),
+            caller: self.series.caller.clone(),
+            outcome,
+            timings,
+        };
+        self.proxy.history.lock().record(ended, self.is_probe());
     }
 }

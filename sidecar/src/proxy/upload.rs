@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use weir_protocol::error::ApiError;
 
 /// The longest pause within one body.
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
+const DISCARD_LIMIT: Duration = Duration::from_secs(1);
 
 pub struct Uploads {
     max_body_bytes: usize,
@@ -23,6 +24,16 @@ impl Uploads {
 
     /// The body counts against the shared limit until its permit is dropped.
     pub async fn read(&self, mut body: Incoming) -> Result<(Bytes, SemaphorePermit<'_>), ApiError> {
+        let read = self.collect(&mut body).await;
+        if read.as_ref().is_err_and(|error| matches!(error.status, 413 | 429)) {
+            // Most clients read no answer until they have sent everything, and would see only a broken pipe.
+            let mut rest = Limited::new(body, self.max_body_bytes.saturating_mul(4));
+            let _ = tokio::time::timeout(DISCARD_LIMIT, async { while let Some(Ok(_)) = rest.frame().await {} }).await;
+        }
+        read
+    }
+
+    async fn collect(&self, body: &mut Incoming) -> Result<(Bytes, SemaphorePermit<'_>), ApiError> {
         if body.size_hint().lower() > self.max_body_bytes as u64 {
             return Err(ApiError::body_too_large(self.max_body_bytes));
         }

@@ -26,7 +26,7 @@ await() { # DESCRIPTION CMD...
   echo "${SECONDS}s: $what"
 }
 
-http_ok() { busybox wget -qO- "http://127.0.0.1:$1"; }
+http_ok() { curl -fsS "http://127.0.0.1:$1"; }
 node_schedulable() {
   kubectl get node "$NODE" -o json | jq -e '.spec.taints == null and
     any(.status.conditions[]; .type == "Ready" and .status == "True")'

@@ -32,6 +32,14 @@ async fn mistakes_are_refused_with_what_to_write() {
         (with(json!({"pod": {"hostNetwork": true}})), r#"unknown field "spec.pod.hostNetwork""#),
         (with(json!({"pod": {"volumes": [{"name": "v", "hostPath": {"path": "/"}}]}})), "unknown field"),
         (with(json!({"pod": {"runAsUser": 0}})), "spec.pod.runAsUser"),
+        (with(json!({"health": {"stallTimeout": "0s"}})), "at least 1s"),
+        (with(json!({"health": {"probeCallers": ["a,b"]}})), "spec.health.probeCallers"),
+        (
+            with(
+                json!({"pod": {"annotations": {"container.apparmor.security.beta.kubernetes.io/engine": "unconfined"}}}),
+            ),
+            "AppArmor",
+        ),
         (source("s3://bucket/model.gguf"), "start with hf://"),
         (source("hf://org"), "write hf://ORG/REPO/FILE"),
         (source("hf://org/repo"), "serves one GGUF file"),

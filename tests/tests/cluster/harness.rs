@@ -140,6 +140,7 @@ impl Namespace {
             while let Ok(Some(line)) = lines.next_line().await {
                 recorded.0.lock().extend(serde_json::from_str(&line).map(|status| (Instant::now(), status)));
             }
+            child.wait().await.unwrap();
         });
         history
     }

@@ -4,6 +4,7 @@
 mod admission;
 mod children;
 mod demo;
+mod engines;
 mod faults;
 mod harness;
 mod scaling;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Namespace, PATIENCE, condition, fake};
+use crate::harness::{Namespace, PATIENCE, condition, fake, run};
 use crate::support::eventually;
 
 #[tokio::test]
@@ -70,10 +70,33 @@ async fn auto_follows_the_load_ignores_the_manifest_and_never_writes_the_spec() 
     namespace.apply(&manifest).await;
     load.await.unwrap();
     let counts = history.changes("desiredReplicas");
-    assert!(counts.is_sorted_by_key(|count| count.as_u64()), "{counts:?}");
+    assert!(counts.is_sorted_by_key(|count| count.as_u64()) && counts.ends_with(&[3.into()]), "{counts:?}");
 
     let status = namespace.until_serving("chat", 1).await;
     let capacity = status["load"]["capacityTokensPerSecond"].as_f64().unwrap();
     assert!((50.0..=101.0).contains(&capacity), "the engine makes 100 tokens/s, and status says {capacity}");
     assert_eq!(namespace.get("infer chat").await["metadata"]["generation"], 1);
+}
+
+#[tokio::test]
+async fn a_count_that_a_policy_refuses_shows_in_status() {
+    let namespace = Namespace::new("refused").await;
+    namespace.apply(&fake("chat", json!({}))).await;
+    namespace.until_serving("chat", 1).await;
+    let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": namespace.name}, "spec": spec});
+    let rule = json!({"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["deployments/scale"]});
+    let here = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace.name}}});
+    let refuse = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false", "message": "No more."}]});
+    namespace.apply(&object("ValidatingAdmissionPolicy", refuse)).await;
+    let binding = json!({"policyName": namespace.name, "validationActions": ["Deny"], "matchResources": here});
+    namespace.apply(&object("ValidatingAdmissionPolicyBinding", binding)).await;
+    let try_scale =
+        async || run(&mut namespace.command("scale deployment chat --replicas 2 --dry-run=server"), "").await.is_ok();
+    eventually(PATIENCE, try_scale, |allowed| !allowed).await;
+
+    namespace.kubectl("scale infer chat --replicas 2").await;
+    let status = namespace.until("chat", |status| status["reason"] == "ApplyFailed").await;
+    assert!(status["health"] == "Warning" && status["message"].as_str().unwrap().contains("No more."), "{status}");
+    namespace.kubectl(&format!("delete validatingadmissionpolicybinding {}", namespace.name)).await;
+    namespace.until_serving("chat", 2).await;
 }

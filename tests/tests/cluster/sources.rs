@@ -58,12 +58,12 @@ async fn an_engine_in_an_image_with_no_c_library_is_launched_sampled_and_stopped
     let namespace = Namespace::new("bare").await;
     let engine = json!({
         "image": "localhost/weir-bare:dev",
-        "command": ["busybox", "httpd", "-f", "-p", "127.0.0.1:8000", "-h", "/www"],
+        "command": ["bare-engine"],
         "resources": {"limits": {"cpu": 0.25}},
     });
-    namespace.apply(&fake("chat", json!({"model": {"source": "file:///www"}, "engine": engine}))).await;
+    namespace.apply(&fake("chat", json!({"model": {"source": "file:///bin"}, "engine": engine}))).await;
     namespace.until("chat", |status| status["health"] == "OK" && status["pods"][0]["cpuPercent"].is_u64()).await;
-    // busybox has no handler for SIGTERM. As PID 1 it would last the whole five minutes of grace.
+    // It has no handler for SIGTERM. As PID 1 it would last the whole five minutes of grace.
     namespace.kubectl("delete infer chat --cascade=foreground").await;
     namespace.kubectl("wait pods --all --for=delete --timeout=90s").await;
 }

@@ -107,6 +107,8 @@ async fn each_failure_has_its_reason_and_leaves_no_model_behind() {
         ("hf://private/repo/model.gguf", &["--token", "hush"], Reason::ModelAccessDenied),
         ("hf://org/repo/model.gguf", &["--sha256", &wrong], Reason::ChecksumMismatch),
         ("hf://corrupt/repo/model.gguf", &[], Reason::ChecksumMismatch),
+        ("hf://moved/repo/model.gguf", &[], Reason::ChecksumMismatch),
+        ("hf://org/repo/a page#1.html", &["--require-gguf"], Reason::InvalidModel),
         ("pvc://claim/model.gguf", &["--sha256", &wrong], Reason::ChecksumMismatch),
         ("pvc://claim/a page#1.html", &["--require-gguf"], Reason::InvalidModel),
     ] {

@@ -1,7 +1,7 @@
 //! Starts programs on ports that the system picks, and ends them with the test.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,15 +12,15 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use weir_protocol::report::LoadReport;
-use weir_tests::engine::{Faults, Seen};
+use weir_testkit::engine::{Faults, Seen};
 
-use crate::support::eventually;
+use crate::support::{eventually, repository};
 
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
-/// `make build` puts every program beside this package's own.
+/// As `make build` leaves it.
 pub fn program(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_BIN_EXE_weir-testkit")).with_file_name(name)
+    repository().join("target/release").join(name)
 }
 
 pub fn command(name: &str, arguments: &str) -> Command {
@@ -30,7 +30,7 @@ pub fn command(name: &str, arguments: &str) -> Command {
 }
 
 pub fn http() -> Client {
-    weir_tests::client::http(false).unwrap()
+    weir_testkit::client::http(false).unwrap()
 }
 
 pub struct Process {
@@ -62,6 +62,12 @@ impl Process {
         Self { child, log, urls }
     }
 
+    /// For a program that does not log its address as ours do.
+    pub fn listening_on(mut self, port: u16) -> Self {
+        self.urls.insert("inference".into(), format!("http://127.0.0.1:{port}"));
+        self
+    }
+
     pub fn url(&self, purpose: &str) -> &str {
         &self.urls[purpose]
     }
@@ -76,6 +82,10 @@ impl Process {
 
     pub fn post(&self, path: &str) -> RequestBuilder {
         http().post(format!("{}{path}", self.url("inference")))
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        weir_testkit::usage::resident_bytes(self.child.id().unwrap()).unwrap()
     }
 
     pub fn terminate(&self) {

@@ -1,12 +1,17 @@
 //! The real programs as processes on loopback, with no cluster.
 #![allow(clippy::unwrap_used, reason = "a test's helper fails by panicking")]
 
+mod clients;
+mod engine_metrics;
 mod fetch;
 mod gpu;
 mod harness;
+mod keys;
 mod launch;
 mod metering;
 mod queue;
 mod server;
+mod stall;
 #[path = "../support/mod.rs"]
 mod support;
+mod views;

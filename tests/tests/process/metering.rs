@@ -1,7 +1,7 @@
 //! What the sidecar passes on, and what it counts.
 
 use serde_json::{Value, json};
-use weir_tests::client::events;
+use weir_testkit::client::events;
 
 use crate::harness::{Pod, chat_body, refusal, text};
 use crate::support::metric;
@@ -103,4 +103,66 @@ async fn prompts_and_answers_are_kept_nowhere() {
     let report = pod.admin("/report").await.text().await.unwrap();
     let kept = [pod.metrics().await, pod.health().await.to_string(), report, pod.sidecar.log()].concat();
     assert!(!kept.contains("France") && !kept.contains("wé"));
+}
+
+#[tokio::test]
+async fn callers_models_and_paths_cannot_add_series_without_end() {
+    let pod = Pod::start("--tokens-per-second 1e9", "--slots 8").await;
+    let http = weir_testkit::client::http(true).unwrap();
+    let flood = async |numbers: std::ops::Range<u32>| {
+        let send = async |number: u32| {
+            let path = if number % 4 == 3 { format!("path-{number}") } else { "completions".into() };
+            let body =
+                json!({"model": format!("model-{number}"), "ai_service": format!("team-{number}"), "max_tokens": 1});
+            text(http.post(format!("{}/v1/{path}", pod.sidecar.url("inference"))).json(&body)).await;
+        };
+        futures::StreamExt::for_each_concurrent(futures::stream::iter(numbers), 8, send).await;
+        (pod.metrics().await, pod.sidecar.resident_bytes())
+    };
+    let (early, early_bytes) = flood(0..5_000).await;
+    let (late, late_bytes) = flood(5_000..100_000).await;
+    assert_eq!(late.lines().count(), early.lines().count());
+    assert_eq!(metric(&late, "weir_requests_total", "\"other\""), Some(75_000.0 - 64.0));
+    assert!(late_bytes < early_bytes + (2 << 20), "{early_bytes} grew to {late_bytes}");
+}
+
+/// An engine that sends each piece only when the test has had everything that the last one completed.
+#[tokio::test]
+async fn each_event_is_passed_on_before_the_next_is_written_even_when_cut_inside_a_character() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let sidecar =
+        Pod::sidecar(&format!("http://{}", listener.local_addr().unwrap()), "--slots 1 --log-level trace").await;
+    let request = sidecar.post("/v1/chat/completions").header("Extra-Usage", "true").json(&json!({"stream": true}));
+    let response = tokio::spawn(request.send());
+    let mut engine = loop {
+        let (mut socket, _) = listener.accept().await.unwrap();
+        let mut start = [0; 4096];
+        if socket.read(&mut start).await.is_ok() && start.starts_with(b"POST") {
+            break socket;
+        }
+    };
+    engine.set_nodelay(true).unwrap();
+    engine.write_all(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n").await.unwrap();
+    let mut response = response.await.unwrap().unwrap();
+
+    let event = "data: {\"choices\":[{\"delta\":{\"content\":\"🌊é\"}}]}\n\n".as_bytes();
+    for cut in 1..event.len() {
+        engine.write_all(&event[..cut]).await.unwrap();
+        tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+        engine.write_all(&event[cut..]).await.unwrap();
+        let mut received = Vec::new();
+        while received.len() < event.len() {
+            received.extend(response.chunk().await.unwrap().unwrap());
+        }
+        assert_eq!(received, event);
+    }
+
+    // One choice has finished, and the engine goes before the others have.
+    engine.write_all(b"data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n").await.unwrap();
+    response.chunk().await.unwrap();
+    engine.set_zero_linger().unwrap();
+    drop(engine);
+    assert!(response.text().await.unwrap().contains("engine_failed"));
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use serde_json::json;
 use weir_protocol::health::{Level, Reason};
-use weir_tests::client::events;
-use weir_tests::engine::Faults;
+use weir_testkit::client::events;
+use weir_testkit::engine::Faults;
 
 use crate::harness::{PATIENCE, Pod, command, refusal, text};
 use crate::support::{eventually, metric};
@@ -59,6 +59,8 @@ async fn bodies_are_limited_one_by_one_and_in_all() {
     let pod = Pod::start("", "--slots 1 --max-body-bytes 1000 --max-queue-bytes 1500").await;
     let padded = |bytes: usize| pod.chat(json!({"padding": "x".repeat(bytes)}));
     assert_eq!(refusal(padded(1000)).await, (413, "body_too_large".into()));
+    let large = Pod::start("", "--slots 1").await;
+    assert_eq!(refusal(large.chat(json!({"padding": "x".repeat(17 << 20)}))).await, (413, "body_too_large".into()));
     let held = [pod.hold_endless().await, pod.hold(padded(800)).await];
     assert_eq!(refusal(padded(800)).await, (429, "queue_full".into()));
     drop(held);
@@ -125,6 +127,10 @@ async fn the_engine_hook_only_waits_and_the_sidecar_hook_drains() {
     let pod = Pod::start("", &format!("--slots 2 {socket}")).await;
     let mut engine_hook = command("weir-sidecar", &format!("await-drain {socket}")).spawn().unwrap();
     let stream = pod.hold_endless().await;
+    pod.set_faults(Faults { unhealthy: true, ..Faults::default() }).await;
+    pod.until(|report| report.verdict.reason == Reason::EngineDown).await;
+    pod.set_faults(Faults::default()).await;
+    pod.until(|report| report.verdict.reason == Reason::Serving).await;
     assert_eq!(pod.admin("/readyz").await.status(), 200);
 
     let mut sidecar_hook = command("weir-sidecar", &format!("drain {socket}")).spawn().unwrap();
@@ -137,4 +143,50 @@ async fn the_engine_hook_only_waits_and_the_sidecar_hook_drains() {
     assert_eq!((engine_hook.try_wait().unwrap(), sidecar_hook.try_wait().unwrap()), (None, None));
     drop(stream);
     assert!(engine_hook.wait().await.unwrap().success() && sidecar_hook.wait().await.unwrap().success());
+}
+
+#[tokio::test]
+async fn higher_priorities_go_first_up_to_the_limit() {
+    for (flags, expected) in
+        [("", ["high", "", "normal", "low"]), ("--max-priority normal", ["", "normal", "high", "low"])]
+    {
+        let pod = Pod::start("", &format!("--slots 1 {flags}")).await;
+        let (blocker, mut waiting) = (pod.hold_endless().await, Vec::new());
+        for priority in ["low", "", "normal", "high"] {
+            let request = pod.chat(json!({"user": priority, "max_tokens": 1}));
+            waiting.push(
+                pod.hold(if priority.is_empty() { request } else { request.header("Weir-Priority", priority) }).await,
+            );
+        }
+        drop(blocker);
+        pod.until(|report| report.in_flight() == 0).await;
+        assert_eq!(pod.seen().await.users, expected);
+        assert_eq!(refusal(pod.chat(json!({})).header("Weir-Priority", "urgent")).await.0, 400);
+    }
+}
+
+#[tokio::test]
+async fn no_slot_is_lost_to_any_mix_of_answers_cancels_and_errors() {
+    let pod = Pod::start("--slots 99 --tokens-per-second 1000", "--slots 3 --max-queue 8 --max-wait 30ms").await;
+    let client = async |seed| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        for _ in 0..40 {
+            let fault = random.choice([None, None, Some("fail"), Some("cut")]).unwrap();
+            let request = pod.chat(json!({"stream": random.bool(), "max_tokens": random.u32(1..30), "fault": fault}));
+            let _ = tokio::time::timeout(Duration::from_millis(random.u64(1..80)), text(request)).await;
+        }
+    };
+    join_all((0..16).map(client)).await;
+    pod.until(|report| report.in_flight() == 0).await;
+    let _held = [pod.hold_endless().await, pod.hold_endless().await, pod.hold_endless().await];
+    assert_eq!(pod.report().await.running, 3);
+    let metrics = pod.metrics().await;
+    assert!(
+        ["length", "cancelled", "rejected", "error"].iter().all(|outcome| metric(
+            &metrics,
+            "weir_requests_total",
+            outcome
+        )
+        .is_some())
+    );
 }

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use serde_json::{Value, json};
-use weir_tests::client::events;
+use weir_testkit::client::events;
 
 use crate::harness::{PATIENCE, Pod, Process, chat_body, command, refusal, text};
 use crate::support::{eventually, metric, test_model};

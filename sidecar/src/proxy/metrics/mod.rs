@@ -3,9 +3,10 @@
 mod requests;
 mod snapshot;
 
-use prometheus::{Histogram, HistogramOpts, Registry, TextEncoder};
+use prometheus::{Histogram, HistogramOpts, IntCounter, Registry, TextEncoder};
 use weir_protocol::report::LoadReport;
 
+use super::engine_metrics::EngineMetrics;
 use super::request::RequestType;
 pub use requests::RequestSeries;
 use requests::Requests;
@@ -16,24 +17,28 @@ pub struct Metrics {
     registry: Registry,
     requests: Requests,
     pub tasks_in_flight: Histogram,
+    pub unauthorized: IntCounter,
 }
 
 impl Metrics {
-    pub fn new() -> prometheus::Result<Self> {
+    pub fn new(probe_callers: &[String]) -> prometheus::Result<Self> {
         let registry = Registry::new();
         let options =
             HistogramOpts::new("weir_tasks_in_flight", "Requests in flight as each one arrives, itself included.");
         let tasks_in_flight = Histogram::with_opts(options.buckets(IN_FLIGHT_BUCKETS.into()))?;
         registry.register(Box::new(tasks_in_flight.clone()))?;
-        Ok(Self { requests: Requests::new(&registry)?, registry, tasks_in_flight })
+        let unauthorized = IntCounter::new("weir_unauthorized_requests_total", "Requests refused for their API key.")?;
+        registry.register(Box::new(unauthorized.clone()))?;
+        Ok(Self { requests: Requests::new(&registry, probe_callers)?, registry, tasks_in_flight, unauthorized })
     }
 
     pub fn series(&self, caller: Option<&str>, kind: RequestType) -> std::sync::Arc<RequestSeries> {
         self.requests.series(caller, kind)
     }
 
-    pub fn render(&self, report: &LoadReport) -> prometheus::Result<String> {
-        let mut families = snapshot::families(report)?;
+    pub fn render(&self, report: &LoadReport, engine: &EngineMetrics) -> prometheus::Result<String> {
+        let mut families = snapshot::families(report, engine.is_stale())?;
+        families.extend(engine.families());
         families.extend(self.registry.gather());
         TextEncoder::new().encode_to_string(&families)
     }

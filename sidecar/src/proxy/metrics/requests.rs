@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus::{
@@ -13,6 +14,7 @@ use weir_protocol::text::one_line;
 
 use crate::proxy::answer::Outcome;
 use crate::proxy::request::RequestType;
+use crate::proxy::statistics::Timings;
 
 const MAX_CALLERS: usize = 64;
 const MAX_CALLER_CHARACTERS: usize = 128;
@@ -37,6 +39,8 @@ pub struct Requests {
     queue_wait: HistogramVec,
     request_prompt_tokens: HistogramVec,
     request_generated_tokens: HistogramVec,
+    /// [`MAX_CALLERS`], and the names that are known in advance.
+    max_names: usize,
     /// Indexed by [`RequestType`] within each caller.
     callers: Mutex<HashMap<String, [Option<Arc<RequestSeries>>; 3]>>,
 }
@@ -52,15 +56,17 @@ pub struct RequestSeries {
     /// Tokens that were counted and that the engine's `usage` then denied.
     overcounted: AtomicU64,
     request_prompt_tokens: Histogram,
-    pub request_generated_tokens: Histogram,
+    request_generated_tokens: Histogram,
     pub time_to_first_token: Histogram,
     pub inter_token: Histogram,
-    pub duration: Histogram,
-    pub queue_wait: Histogram,
+    duration: Histogram,
+    queue_wait: Histogram,
 }
 
 impl Requests {
-    pub fn new(registry: &Registry) -> prometheus::Result<Self> {
+    pub fn new(registry: &Registry, probe_callers: &[String]) -> prometheus::Result<Self> {
+        let known = probe_callers.iter().map(String::as_str).chain([UNNAMED_CALLER, EXCESS_CALLER]);
+        let callers: HashMap<_, _> = known.map(|name| (name.into(), Default::default())).collect();
         let counter = |name, help, labels| register_int_counter_vec_with_registry!(name, help, labels, registry);
         let histogram = |name, help, buckets: &[f64]| {
             register_histogram_vec_with_registry!(name, help, &LABELS, buckets.to_vec(), registry)
@@ -99,7 +105,8 @@ impl Requests {
                 "Tokens generated for a request.",
                 TOKEN_COUNT_BUCKETS,
             )?,
-            callers: Mutex::new([UNNAMED_CALLER, EXCESS_CALLER].map(|name| (name.into(), Default::default())).into()),
+            max_names: MAX_CALLERS + callers.len(),
+            callers: Mutex::new(callers),
         };
         // So that the families exist, at zero, before the first request.
         requests.series(None, RequestType::Chat).outcome(Outcome::Stop);
@@ -110,7 +117,7 @@ impl Requests {
         let cleaned = caller.map(|caller| one_line(caller, MAX_CALLER_CHARACTERS));
         let mut caller = cleaned.as_deref().filter(|caller| !caller.is_empty()).unwrap_or(UNNAMED_CALLER);
         let mut callers = self.callers.lock();
-        if callers.len() >= MAX_CALLERS + 2 && !callers.contains_key(caller) {
+        if callers.len() >= self.max_names && !callers.contains_key(caller) {
             caller = EXCESS_CALLER;
         }
         if let Some(series) = callers.get(caller).and_then(|kinds| kinds[kind as usize].clone()) {
@@ -146,9 +153,17 @@ impl RequestSeries {
         self.outcome(outcome).inc();
     }
 
-    pub fn add_prompt(&self, tokens: u32) {
-        self.prompt_tokens.inc_by(tokens.into());
-        self.request_prompt_tokens.observe(tokens.into());
+    pub fn ended(&self, outcome: Outcome, duration: Duration, timings: &Timings) {
+        self.count(outcome);
+        self.duration.observe(duration.as_secs_f64());
+        self.queue_wait.observe(timings.queue_wait.as_secs_f64());
+        if let Some(tokens) = timings.prompt_tokens {
+            self.prompt_tokens.inc_by(tokens.into());
+            self.request_prompt_tokens.observe(tokens.into());
+        }
+        if timings.generated_tokens > 0 {
+            self.request_generated_tokens.observe(timings.generated_tokens.into());
+        }
     }
 
     pub fn add_generated(&self, tokens: u64) {
@@ -176,7 +191,7 @@ mod tests {
 
     #[test]
     fn callers_past_the_limit_become_other_and_earlier_ones_keep_their_name() {
-        let requests = Requests::new(&Registry::new()).unwrap();
+        let requests = Requests::new(&Registry::new(), &[]).unwrap();
         let label = |caller: &str| requests.series(Some(caller), RequestType::Chat).caller.to_string();
         let labels: std::collections::BTreeSet<_> =
             (0..100_000).map(|number| label(&format!("team-{number}"))).collect();
@@ -186,7 +201,7 @@ mod tests {
 
     #[test]
     fn an_overcount_is_taken_from_the_next_tokens() {
-        let series = Requests::new(&Registry::new()).unwrap().series(None, RequestType::Chat);
+        let series = Requests::new(&Registry::new(), &[]).unwrap().series(None, RequestType::Chat);
         series.add_generated(5);
         series.take_back_generated(2);
         series.add_generated(1);

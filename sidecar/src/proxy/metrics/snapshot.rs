@@ -7,7 +7,7 @@ use prometheus::{
 use weir_protocol::report::LoadReport;
 use weir_protocol::resources::{Gpu, Resources};
 
-pub fn families(report: &LoadReport) -> prometheus::Result<Vec<MetricFamily>> {
+pub fn families(report: &LoadReport, engine_stale: Option<bool>) -> prometheus::Result<Vec<MetricFamily>> {
     let registry = Registry::new();
     let unknown = Resources::default();
     let resources = report.resources.as_ref().unwrap_or(&unknown);
@@ -18,6 +18,12 @@ pub fn families(report: &LoadReport) -> prometheus::Result<Vec<MetricFamily>> {
         ("weir_slots", "Requests that can run at once.", Some(report.slots.into())),
         ("weir_health_level", "0 is OK, 1 is Warning, 2 is Critical.", Some((report.verdict.level as u8).into())),
         ("weir_tokens_per_second", "Tokens generated in the last 10 s, per second.", Some(report.tokens_per_second)),
+        (
+            "weir_expected_wait_seconds",
+            "How long a new request would wait for a slot.",
+            report.statistics.expected_wait_seconds,
+        ),
+        ("weir_engine_metrics_stale", "1 while the engine's own metrics cannot be read.", engine_stale.map(f64::from)),
         ("weir_cpu_seconds_total", "CPU time used by the engine's container.", resources.cpu_seconds),
         (
             "weir_cpu_throttled_seconds_total",

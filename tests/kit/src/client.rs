@@ -40,6 +40,8 @@ pub struct SendArgs {
     url: String,
     /// With a body the request is a POST
     body: Option<String>,
+    #[arg(long)]
+    key: Option<String>,
 }
 
 pub fn http(keep_alive: bool) -> reqwest::Result<reqwest::Client> {
@@ -81,10 +83,11 @@ pub async fn ask(args: AskArgs) -> anyhow::Result<()> {
 pub async fn send(args: SendArgs) -> anyhow::Result<()> {
     let http = http(false)?;
     await_route(&http, &args.url).await;
-    let response = match args.body {
-        Some(body) => http.post(args.url).body(body).send().await?,
-        None => http.get(args.url).send().await?,
+    let request = match args.body {
+        Some(body) => http.post(args.url).body(body),
+        None => http.get(args.url),
     };
+    let response = args.key.into_iter().fold(request, reqwest::RequestBuilder::bearer_auth).send().await?;
     println!("{} {}", response.status().as_u16(), response.text().await?);
     Ok(())
 }

@@ -3,3 +3,4 @@
 pub mod client;
 pub mod engine;
 pub mod mirror;
+pub mod usage;

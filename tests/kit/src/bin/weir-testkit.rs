@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use weir_tests::{client, engine, mirror};
+use weir_testkit::{client, engine, mirror};
 
 #[derive(Parser)]
 struct Cli {

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `private/…` | needs the bearer token `secret` |
 //! | `corrupt/…` | publishes a wrong checksum |
+//! | `moved/…` | redirects to `corrupt/…`, as a renamed repository does |
 //! | `flaky/…` | cuts each download after a third of the file |
 //! | `hostile/…` | lists a file outside the repository |
 
@@ -17,7 +18,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH, ETAG, RANGE};
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use futures::{StreamExt, stream};
@@ -62,6 +63,9 @@ async fn download(
 ) -> Result<Response, StatusCode> {
     if owner == "private" && headers.get(AUTHORIZATION).is_none_or(|value| value != "Bearer secret") {
         return Err(StatusCode::UNAUTHORIZED);
+    }
+    if owner == "moved" {
+        return Ok(Redirect::temporary(&format!("/corrupt/repo/resolve/main/{file}")).into_response());
     }
     let known_revision = ["main", "commit", "refs/pr/1"].contains(&revision.as_str());
     let (bytes, sha256) = files.get(&file).filter(|_| known_revision).ok_or(StatusCode::NOT_FOUND)?;

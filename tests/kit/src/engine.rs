@@ -49,6 +49,8 @@ pub struct Faults {
     /// No request makes progress.
     pub frozen: bool,
     pub health_delay: Duration,
+    /// /health answers 503.
+    pub unhealthy: bool,
     pub metrics_delay: Duration,
     /// The body of /metrics. Without it, that route is a 404.
     pub metrics: Option<String>,
@@ -117,9 +119,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn health(State(engine): State<Arc<Engine>>) -> StatusCode {
-    let delay = engine.faults.lock().health_delay;
-    sleep(delay).await;
-    if Instant::now() < engine.ready_at { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
+    let faults = engine.faults.lock().clone();
+    sleep(faults.health_delay).await;
+    if faults.unhealthy || Instant::now() < engine.ready_at { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
 }
 
 async fn metrics(State(engine): State<Arc<Engine>>) -> Result<String, StatusCode> {

@@ -1,0 +1,17 @@
+# vLLM on one GPU a replica, behind API keys:
+#   kubectl create secret generic keys --from-literal=team-a="$(openssl rand -hex 24)"
+apiVersion: serving.weir.dev/v1alpha1
+kind: InferenceService
+metadata:
+  name: qwen
+spec:
+  model:
+    source: hf://Qwen/Qwen2.5-7B-Instruct
+  engine:
+    kind: vllm
+    contextLength: 8192
+    resources:
+      limits: {nvidia.com/gpu: 1, memory: 32Gi}
+  scaling:
+    maxReplicas: 4
+  apiKeySecret: keys

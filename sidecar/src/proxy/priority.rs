@@ -1,0 +1,31 @@
+//! A request's place in the queue.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use http::HeaderValue;
+use weir_protocol::error::ApiError;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Priority {
+    Low,
+    #[default]
+    Normal,
+    High,
+}
+
+impl Priority {
+    /// A header above `highest` gets `highest`.
+    pub fn of_header(header: Option<&HeaderValue>, highest: Self) -> Result<Self, ApiError> {
+        let asked = header.map_or(Ok(Self::Normal), |value| Self::from_str(value.to_str().unwrap_or_default(), true));
+        asked
+            .map(|asked| asked.min(highest))
+            .map_err(|_| ApiError::invalid("Weir-Priority must be low, normal or high."))
+    }
+
+    /// The queue is served in order of this time. A request is overtaken only by those that come within 30 s a
+    /// level after it, so none starves.
+    pub fn queue_time(self, arrived: Duration) -> Duration {
+        arrived + Duration::from_secs(30) * (Self::High as u32 - self as u32)
+    }
+}

@@ -1,0 +1,125 @@
+//! Starts the engine and each proxy. A proxy has a core to itself; the engine and the load share another.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::Context;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contender {
+    Nginx,
+    Haproxy,
+    BareHyper,
+    Weir,
+}
+
+pub struct Server {
+    child: Child,
+    pub address: SocketAddr,
+    _files: TempDir,
+}
+
+/// Keeps this process, and so the engines that it starts, on one core. Returns another for the proxies.
+pub fn divide_cores() -> anyhow::Result<usize> {
+    let allowed = sched_getaffinity(None)?;
+    let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+    let [own, .., other] = cores[..] else { anyhow::bail!("the benchmark needs two cores") };
+    let mut set = CpuSet::new();
+    set.set(own);
+    sched_setaffinity(None, &set)?;
+    Ok(other)
+}
+
+impl Server {
+    pub async fn engine(tokens_per_second: f64) -> anyhow::Result<Self> {
+        let (mut command, address) =
+            (Command::new(std::env::current_exe()?.with_file_name("weir-testkit")), free_address()?);
+        let rates = format!("--tokens-per-second {tokens_per_second} --prefill-tokens-per-second 1e12");
+        command.args(format!("engine --listen {address} --slots 9999 {rates}").split(' '));
+        Self::start(command, address, tempfile::tempdir()?).await
+    }
+
+    pub async fn proxy(contender: Contender, engine: &Self, core: usize) -> anyhow::Result<Self> {
+        let (listen, upstream, files) = (free_address()?, engine.address, tempfile::tempdir()?);
+        let (own, configuration) = (std::env::current_exe()?, files.path().join("configuration"));
+        let mut command = Command::new("taskset");
+        command.args(["--cpu-list", &core.to_string()]);
+        match contender {
+            Contender::Nginx => {
+                std::fs::write(&configuration, nginx(listen, upstream, files.path()))?;
+                command.args(["nginx", "-e", "stderr", "-c"]).arg(configuration)
+            }
+            Contender::Haproxy => {
+                std::fs::write(&configuration, haproxy(listen, upstream))?;
+                command.args(["haproxy", "-db", "-f"]).arg(configuration)
+            }
+            Contender::BareHyper => command.arg(own).args(format!("bare-proxy {listen} {upstream}").split(' ')),
+            Contender::Weir => {
+                let flags = format!(
+                    "proxy --listen {listen} --admin-listen 127.0.0.1:0 --upstream http://{upstream} --slots 4096"
+                );
+                command.arg(own.with_file_name("weir-sidecar")).args(flags.split(' '))
+            }
+        };
+        Self::start(command, listen, files).await.with_context(|| format!("cannot start {contender:?}"))
+    }
+
+    async fn start(mut command: Command, address: SocketAddr, files: TempDir) -> anyhow::Result<Self> {
+        let mut child = command.env("WEIR_LOG_LEVEL", "warn").stdin(Stdio::null()).kill_on_drop(true).spawn()?;
+        for _ in 0..200 {
+            anyhow::ensure!(child.try_wait()?.is_none(), "it exited");
+            if tokio::net::TcpStream::connect(address).await.is_ok() {
+                return Ok(Self { child, address, _files: files });
+            }
+            tokio::time::sleep(Duration::from_millis(25)).await;
+        }
+        anyhow::bail!("it never listened")
+    }
+
+    pub fn cpu_time(&self) -> anyhow::Result<Duration> {
+        weir_testkit::usage::cpu_time(self.child.id().context("it exited")?)
+    }
+
+    pub fn resident_bytes(&self) -> anyhow::Result<f64> {
+        Ok(weir_testkit::usage::resident_bytes(self.child.id().context("it exited")?)? as f64)
+    }
+}
+
+fn free_address() -> std::io::Result<SocketAddr> {
+    TcpListener::bind("127.0.0.1:0")?.local_addr()
+}
+
+/// One worker, no log, no buffering, and connections to the engine that are kept.
+fn nginx(listen: SocketAddr, upstream: SocketAddr, files: &Path) -> String {
+    let files = files.display();
+    let folders =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {files};")).concat();
+    format!(
+        "daemon off; master_process off; pid {files}/pid;
+        events {{ worker_connections 2048; }}
+        http {{
+            access_log off; keepalive_requests 1000000; {folders}
+            upstream engine {{ server {upstream}; keepalive 512; keepalive_requests 1000000; }}
+            server {{
+                listen {listen};
+                location / {{
+                    proxy_pass http://engine; proxy_http_version 1.1; proxy_set_header Connection '';
+                    proxy_buffering off; proxy_request_buffering off;
+                }}
+            }}
+        }}"
+    )
+}
+
+fn haproxy(listen: SocketAddr, upstream: SocketAddr) -> String {
+    format!(
+        "global\n nbthread 1\n maxconn 1024\n\
+        listen proxy\n mode http\n bind {listen}\n option http-no-delay\n http-reuse always\n\
+         timeout connect 5s\n timeout client 60s\n timeout server 60s\n server engine {upstream}\n"
+    )
+}

@@ -1,0 +1,23 @@
+//! What another process has used, from /proc.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::Context;
+
+pub fn resident_bytes(pid: u32) -> anyhow::Result<u64> {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
+    let kibibytes =
+        rollup.lines().find_map(|line| line.strip_prefix("Rss:")?.trim().strip_suffix(" kB")).context("no Rss")?;
+    Ok(kibibytes.parse::<u64>()? << 10)
+}
+
+/// User and system time of all its threads, to the nanosecond.
+pub fn cpu_time(pid: u32) -> anyhow::Result<Duration> {
+    let mut total = Duration::ZERO;
+    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+        let statistics = fs::read_to_string(thread?.path().join("schedstat"))?;
+        total += Duration::from_nanos(statistics.split(' ').next().context("no schedstat")?.parse()?);
+    }
+    Ok(total)
+}

@@ -1,0 +1,46 @@
+//! The official OpenAI client, through the sidecar, against real engines.
+
+use serde_json::Value;
+use tokio::process::Command;
+
+use crate::engine_metrics::assert_promtool_is_silent;
+use crate::harness::{PATIENCE, Pod, Process, text};
+use crate::server::real_pod;
+use crate::support::{eventually, metric, repository, test_model};
+
+/// The client's own totals, the sidecar's and the engine's must agree.
+async fn check(pod: &Pod, engine: &str, engine_counter: &str) {
+    let mut client = Command::new(std::env::var_os("WEIR_TEST_PYTHON").expect("run the tests with `make test`"));
+    client
+        .arg(repository().join("tests/tests/process/openai_client.py"))
+        .arg(format!("{}/v1", pod.sidecar.url("inference")));
+    let output = client.env("NO_PROXY", "*").output().await.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let totals: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let generated = totals["generated"].as_f64();
+
+    let read = |metrics: &String| metric(metrics, "weir_engine_generated_tokens_total", "") == generated;
+    let metrics = eventually(PATIENCE, async || pod.metrics().await, read).await;
+    assert_eq!(metric(&metrics, "weir_generated_tokens_total", ""), generated);
+    assert_eq!(metric(&metrics, "weir_prompt_tokens_total", ""), totals["prompt"].as_f64());
+    assert_eq!(metric(&text(pod.engine.get("/metrics")).await, engine_counter, ""), generated);
+    assert_eq!(metric(&metrics, "weir_engine_info", engine), Some(1.0));
+    assert_promtool_is_silent(&metrics).await;
+}
+
+#[tokio::test]
+async fn with_weir_server() {
+    let pod = real_pod("").await;
+    check(&pod, "weir", "weir_engine_generated_tokens_total").await;
+    assert_promtool_is_silent(&text(pod.engine.get("/metrics")).await).await;
+}
+
+#[tokio::test]
+async fn with_llama_server() {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let flags = format!("--host 127.0.0.1 --port {port} --threads 1 --ctx-size 1024 --metrics --model");
+    let mut server = Command::new("llama-server");
+    let engine = Process::start(server.args(flags.split(' ')).arg(test_model()).kill_on_drop(true), 0).await;
+    let pod = Pod::around(engine.listening_on(port), "--slots 1 --engine llamacpp").await.ready().await;
+    check(&pod, "llamacpp", "llamacpp:tokens_predicted_total").await;
+}
