@@ -138,7 +138,7 @@ impl Demand {
         let (queued, refused) = match self.request_cost() {
             Some(cost) => {
                 let horizon = latest.startup.unwrap_or(BACKLOG_HORIZON.1).clamp(BACKLOG_HORIZON.0, BACKLOG_HORIZON.1);
-                let backlog = cost * (self.queue_growth().max(0.0) + f64::from(queue_depth) / horizon.as_secs_f64());
+                let backlog = cost * (self.queue_growth() + f64::from(queue_depth) / horizon.as_secs_f64());
                 // However cheap its requests, a queue as long as the slots that is not shrinking earns one more replica.
                 let least = if stuck { serving + 0.5 - running } else { 0.0 };
                 (backlog.max(least).min(slot_each), cost * refusals_per_second)
@@ -167,7 +167,7 @@ impl Demand {
         self.last(RECENT).map(|observation| observation.queued).min().unwrap_or(0)
     }
 
-    /// Requests per second that arrive beyond what is served.
+    /// Requests per second that arrive beyond what is served. While a backlog clears it is negative.
     fn queue_growth(&self) -> f64 {
         let before = self.window.front().map_or(0, |first| first.queued);
         self.per_second(f64::from(self.latest().queued) - f64::from(before), WINDOW)

@@ -106,8 +106,8 @@ fn busy(slots: u64, tokens: u64) -> Totals {
 #[test]
 fn a_slow_start_causes_no_runaway() {
     let counts = Service::new(1, 180).run(900, 7);
-    // 3.5 for the load, and 450 replica-seconds of backlog over a minute.
-    assert_eq!(counts.iter().max(), Some(&11));
+    // 3.5 for the load, and 7.6 to clear 455 replica-seconds of backlog in a minute.
+    assert_eq!(counts.iter().max(), Some(&12));
     assert_eq!(counts.last(), Some(&4));
 }
 

@@ -1,21 +1,13 @@
-//! The connection to the engine, and whether it is up.
+//! Whether the engine is up.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::uri::{Authority, PathAndQuery, Scheme};
-use http::{Request, Response, Uri};
-use http_body_util::Full;
-use hyper::body::Incoming;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::client::legacy::{Client, Error};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use http_body_util::{BodyExt, Limited};
 
 use super::state::Proxy;
+use super::upstream::UpstreamError;
 
-/// vLLM and SGLang close a connection that has been idle for 5 s. Ours goes first, so no request meets that close.
-const IDLE_CONNECTION_LIMIT: Duration = Duration::from_secs(3);
 const PROBE_PERIOD: Duration = Duration::from_millis(500);
 const PROBE_PERIOD_UNTIL_UP: Duration = Duration::from_millis(200);
 /// One bad answer from an engine that is still listening may be a hiccup.
@@ -32,44 +24,13 @@ pub enum EngineState {
     Down,
 }
 
-pub struct Engine {
-    authority: Authority,
-    client: Client<HttpConnector, Full<Bytes>>,
-}
-
-impl Engine {
-    pub fn new(authority: Authority) -> Self {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        let mut builder = Client::builder(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_CONNECTION_LIMIT);
-        Self { authority, client: builder.build(connector) }
-    }
-
-    /// Sends `request` to its own path on the engine.
-    pub async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Error> {
-        let mut parts = std::mem::take(request.uri_mut()).into_parts();
-        parts.scheme = Some(Scheme::HTTP);
-        parts.authority = Some(self.authority.clone());
-        parts.path_and_query.get_or_insert(PathAndQuery::from_static("/"));
-        *request.uri_mut() = Uri::from_parts(parts).expect("scheme, authority and path are all set");
-        self.client.request(request).await
-    }
-
-    pub async fn get(&self, path: &'static str) -> Result<Response<Incoming>, Error> {
-        let mut request = Request::default();
-        *request.uri_mut() = Uri::from_static(path);
-        self.send(request).await
-    }
-}
-
 pub async fn watch(proxy: Arc<Proxy>) {
     let mut bad_answers = 0;
     loop {
-        let probe = tokio::time::timeout(PROBE_TIMEOUT, proxy.engine.get("/health")).await;
+        let probe = tokio::time::timeout(PROBE_TIMEOUT, is_healthy(&proxy)).await;
         let before = *proxy.engine_state.borrow();
-        let healthy = matches!(&probe, Ok(Ok(response)) if response.status().is_success());
-        let refused = matches!(&probe, Ok(Err(error)) if error.is_connect());
+        let healthy = matches!(probe, Ok(Ok(true)));
+        let refused = matches!(probe, Ok(Err(UpstreamError::Unreachable)));
         // A slow answer is a busy engine, not a dead one.
         bad_answers = if healthy { 0 } else { u32::saturating_add(bad_answers, probe.is_ok().into()) };
         let state = match before {
@@ -82,4 +43,11 @@ pub async fn watch(proxy: Arc<Proxy>) {
         proxy.set_engine_state(state);
         tokio::time::sleep(if healthy { PROBE_PERIOD } else { PROBE_PERIOD_UNTIL_UP }).await;
     }
+}
+
+async fn is_healthy(proxy: &Proxy) -> Result<bool, UpstreamError> {
+    let (head, body) = proxy.engine.get("/health").await?.into_parts();
+    // Read only so that the connection can be used again.
+    let _ = Limited::new(body, 1 << 16).collect().await;
+    Ok(head.status.is_success())
 }

@@ -19,6 +19,7 @@ use super::routes::Body;
 use super::state::Proxy;
 use super::stream::MeteredStream;
 use super::ticket::Ticket;
+use super::upstream::{UpstreamBody, UpstreamError};
 
 /// An unstreamed answer is held whole to read its `usage`. 2,048 embeddings of 3,072 numbers fit.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
@@ -28,7 +29,7 @@ const EXTRA_USAGE: HeaderName = HeaderName::from_static("extra-usage");
 const REQUEST_ID: HeaderName = HeaderName::from_static("weir-request-id");
 const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 /// These describe one connection, or a body that the proxy may change.
-const UNFORWARDED: [HeaderName; 9] = [
+static UNFORWARDED: [HeaderName; 8] = [
     header::CONNECTION,
     HeaderName::from_static("keep-alive"),
     header::TRANSFER_ENCODING,
@@ -36,7 +37,6 @@ const UNFORWARDED: [HeaderName; 9] = [
     header::TE,
     header::UPGRADE,
     header::EXPECT,
-    header::HOST,
     header::ACCEPT_ENCODING,
 ];
 
@@ -82,7 +82,7 @@ pub async fn inference(
 }
 
 async fn whole_answer(
-    sent: Result<Response<Incoming>, ApiError>,
+    sent: Result<Response<UpstreamBody>, ApiError>,
     usage: UsageForm,
     mut ticket: Ticket,
 ) -> Result<Response<Body>, ApiError> {
@@ -117,22 +117,27 @@ pub async fn unmetered(proxy: &Proxy, request: Request<Incoming>) -> Result<Resp
     Ok(collect(response).await?.map(|bytes| Either::Left(Full::new(bytes))))
 }
 
-async fn send(proxy: &Proxy, mut head: Parts, body: Bytes) -> Result<Response<Incoming>, ApiError> {
+async fn send(proxy: &Proxy, mut head: Parts, body: Bytes) -> Result<Response<UpstreamBody>, ApiError> {
     remove_unforwarded(&mut head.headers);
     head.version = http::Version::HTTP_11;
-    let mut response = proxy.engine.send(Request::from_parts(head, Full::new(body))).await.map_err(|error| {
-        if error.is_connect() {
-            ApiError::new(503, "engine_unavailable", "The engine is not running. Try again shortly.")
-        } else {
-            ApiError::new(502, "engine_failed", "The engine closed the connection without an answer.")
-        }
-    })?;
+    if let Some(path) = head.uri.authority().and(head.uri.path_and_query()) {
+        head.uri = path.clone().into();
+    }
+    let mut response =
+        proxy.engine.send(Request::from_parts(head, Full::new(body))).await.map_err(|error| match error {
+            UpstreamError::Unreachable => {
+                ApiError::new(503, "engine_unavailable", "The engine is not running. Try again shortly.")
+            }
+            UpstreamError::NoAnswer => {
+                ApiError::new(502, "engine_failed", "The engine closed the connection without an answer.")
+            }
+        })?;
     remove_unforwarded(response.headers_mut());
     *response.version_mut() = http::Version::HTTP_11;
     Ok(response)
 }
 
-async fn collect(response: Response<Incoming>) -> Result<Response<Bytes>, ApiError> {
+async fn collect(response: Response<UpstreamBody>) -> Result<Response<Bytes>, ApiError> {
     let (head, body) = response.into_parts();
     let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
     let body = body
@@ -140,14 +145,15 @@ async fn collect(response: Response<Incoming>) -> Result<Response<Bytes>, ApiErr
     Ok(Response::from_parts(head, body.to_bytes()))
 }
 
-fn is_stream(response: &Response<Incoming>) -> bool {
+fn is_stream(response: &Response<UpstreamBody>) -> bool {
     let content_type = response.headers().get(header::CONTENT_TYPE);
     response.status().is_success()
         && content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"))
 }
 
 fn remove_unforwarded(headers: &mut HeaderMap) {
-    for name in &UNFORWARDED {
+    // There are few headers, and comparing them costs less than hashing each of these.
+    while let Some(name) = headers.keys().find_map(|name| UNFORWARDED.iter().find(|unforwarded| *unforwarded == name)) {
         headers.remove(name);
     }
 }

@@ -1,46 +1,62 @@
 //! Accepts clients' connections, and closes them gently when the pod goes.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::drain::Phase;
 use super::routes;
 use super::state::Proxy;
 
 /// Above the most requests that can be in flight. A connection past it is closed at once.
-const MAX_CONNECTIONS: usize = 16_384;
+const MAX_CONNECTIONS: u32 = 16_384;
 /// Longer than clients and load balancers keep an idle connection, so that they close first.
 const IDLE_LIMIT: Duration = Duration::from_secs(620);
 /// Bounds a request's headers, and what is buffered for a client that reads slowly.
 const MAX_BUFFER_BYTES: usize = 64 << 10;
 
 pub async fn serve(mut listener: TcpListener, proxy: Arc<Proxy>) {
-    let connections = GracefulShutdown::new();
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT).max_buf_size(MAX_BUFFER_BYTES);
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
     loop {
         let (socket, _) = tokio::select! {
             accepted = axum::serve::Listener::accept(&mut listener) => accepted,
             () = proxy.lifecycle.reached(Phase::Closing) => break,
         };
-        if connections.count() >= MAX_CONNECTIONS || socket.set_nodelay(true).is_err() {
-            continue;
+        if let (Ok(place), Ok(())) = (room.clone().try_acquire_owned(), socket.set_nodelay(true)) {
+            tokio::spawn(serve_connection(socket, proxy.clone(), place));
         }
-        let proxy = proxy.clone();
-        let service = service_fn(move |request| {
-            let proxy = proxy.clone();
-            async move { Ok::<_, Infallible>(routes::answer(&proxy, request).await) }
-        });
-        tokio::spawn(connections.watch(http.serve_connection(TokioIo::new(socket), service)));
     }
     drop(listener);
-    connections.shutdown().await;
+    let _all_closed = room.acquire_many(MAX_CONNECTIONS).await;
     proxy.lifecycle.advance(Phase::Drained);
+}
+
+async fn serve_connection(socket: TcpStream, proxy: Arc<Proxy>, _place: OwnedSemaphorePermit) -> hyper::Result<()> {
+    let service = service_fn(|request| async { Ok::<_, Infallible>(routes::answer(&proxy, request).await) });
+    let mut http = http1::Builder::new();
+    // Events are small, so copying them into one buffer costs less than a vectored write.
+    http.writev(false).max_buf_size(MAX_BUFFER_BYTES).timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
+    let mut connection = http.serve_connection(TokioIo::new(socket), service);
+
+    // Polled once, only to be woken by it. Polling it for every token would take a lock each time.
+    let mut closing = pin!(proxy.lifecycle.reached(Phase::Closing));
+    let (mut registered, mut told) = (false, false);
+    poll_fn(|context| {
+        if !std::mem::replace(&mut registered, true) {
+            let _ = closing.as_mut().poll(context);
+        }
+        if proxy.lifecycle.phase() >= Phase::Closing && !std::mem::replace(&mut told, true) {
+            Pin::new(&mut connection).graceful_shutdown();
+        }
+        Pin::new(&mut connection).poll(context)
+    })
+    .await
 }

@@ -24,6 +24,7 @@ mod statistics;
 mod stream;
 mod ticket;
 mod upload;
+mod upstream;
 mod views;
 mod window;
 

@@ -10,7 +10,7 @@ use weir_protocol::report::{self, LoadReport};
 
 use super::Args;
 use super::drain::{Lifecycle, Phase};
-use super::engine::{Engine, EngineState};
+use super::engine::EngineState;
 use super::engine_metrics::EngineMetrics;
 use super::grade::{Facts, grade};
 use super::keys::Keys;
@@ -20,9 +20,10 @@ use super::priority::Priority;
 use super::sample::LatestSample;
 use super::statistics::History;
 use super::upload::Uploads;
+use super::upstream::Upstream;
 
 pub struct Proxy {
-    pub engine: Engine,
+    pub engine: Upstream,
     pub engine_state: watch::Sender<EngineState>,
     pub ledger: Mutex<Ledger<oneshot::Sender<()>>>,
     /// Locked after the ledger, when both are.
@@ -45,7 +46,7 @@ pub struct Proxy {
 impl Proxy {
     pub fn new(args: &Args) -> anyhow::Result<Self> {
         Ok(Self {
-            engine: Engine::new(args.upstream.clone()),
+            engine: Upstream::new(&args.upstream)?,
             engine_state: watch::Sender::new(EngineState::Starting),
             ledger: Mutex::new(Ledger::new(args.slots, args.max_queue)),
             uploads: Uploads::new(args.max_body_bytes, args.max_queue_bytes),

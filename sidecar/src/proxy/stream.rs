@@ -5,17 +5,18 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming};
+use hyper::body::{Body, Frame};
 use weir_protocol::error::ApiError;
 
 use super::answer::Outcome;
 use super::events::{Event, EventFilter};
 use super::request::UsageForm;
 use super::ticket::Ticket;
+use super::upstream::UpstreamBody;
 
 pub struct MeteredStream {
     /// `None` once the engine's answer has ended.
-    engine: Option<Incoming>,
+    engine: Option<UpstreamBody>,
     filter: EventFilter,
     usage: UsageForm,
     /// `None` from `[DONE]` on, so that a client's next request never finds its last one still in the slot.
@@ -23,7 +24,7 @@ pub struct MeteredStream {
 }
 
 impl MeteredStream {
-    pub fn new(engine: Incoming, usage: UsageForm, ticket: Ticket) -> Self {
+    pub fn new(engine: UpstreamBody, usage: UsageForm, ticket: Ticket) -> Self {
         Self { engine: Some(engine), filter: EventFilter::new(usage == UsageForm::Hidden), usage, ticket: Some(ticket) }
     }
 

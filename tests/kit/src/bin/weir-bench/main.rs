@@ -14,7 +14,7 @@ enum Command {
     /// The sidecar beside nginx, HAProxy and a bare hyper proxy
     Sidecar {
         /// Each figure is the median of this many turns
-        #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..=99))]
+        #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..=99))]
         rounds: u32,
     },
     #[command(hide = true)]

@@ -14,7 +14,7 @@ const FIGURES: [&str; 5] = [
     "Memory per open stream, KiB",
 ];
 const STREAMS: u32 = 256;
-const SPREAD: Duration = Duration::from_millis(500);
+const SPREAD: Duration = Duration::from_millis(600);
 
 struct StreamCost {
     cpu: Duration,
@@ -50,11 +50,11 @@ pub async fn run(rounds: u32) -> anyhow::Result<()> {
 /// One value for each of [`FIGURES`], from new processes.
 async fn turn(contender: Contender, instant: &Server, paced: &Server, core: usize) -> anyhow::Result<[f64; 5]> {
     const CONNECTIONS: usize = 16;
-    const EACH: usize = 2000;
-    const TOKENS: usize = 150;
+    const EACH: usize = 1000;
+    const TOKENS: usize = 75;
     let micros = |time: Duration| time.as_secs_f64() * 1e6;
     let latency = async |server: &Server| {
-        anyhow::Ok(median(load::small_answers(server.address, 1, 5000).await?.into_iter().map(micros)))
+        anyhow::Ok(median(load::small_answers(server.address, 1, 3000).await?.into_iter().map(micros)))
     };
 
     let proxy = Server::proxy(contender, instant, core).await?;
@@ -80,7 +80,7 @@ async fn stream_cost(proxy: &Server, streams: u32, tokens: usize) -> anyhow::Res
     load::streams(proxy.address, 1, 1, Duration::ZERO).await?;
     let (cpu, bytes) = (proxy.cpu_time()?, proxy.resident_bytes()?);
     let while_all_are_open = async {
-        tokio::time::sleep(SPREAD * 5).await;
+        tokio::time::sleep(SPREAD * 2).await;
         proxy.resident_bytes()
     };
     let ((), open_bytes) = tokio::try_join!(load::streams(proxy.address, streams, tokens, SPREAD), while_all_are_open)?;

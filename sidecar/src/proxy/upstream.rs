@@ -1,0 +1,135 @@
+//! Connections to the engine.
+//!
+//! A connection has no task of its own: the request that uses it drives it. A token then costs one wake-up, not
+//! three, and dropping the answer closes the socket at once.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::HOST;
+use http::uri::Authority;
+use http::{HeaderValue, Request, Response, Uri};
+use http_body_util::Full;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::client::conn::http1::{Builder, Connection, SendRequest};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+
+/// vLLM and SGLang close a connection that has been idle for 5 s. Ours goes first, so no request meets that close.
+const IDLE_LIMIT: Duration = Duration::from_secs(3);
+
+#[derive(Debug)]
+pub enum UpstreamError {
+    Unreachable,
+    NoAnswer,
+}
+
+/// Oldest first.
+type Idle = Arc<Mutex<VecDeque<(Instant, Link)>>>;
+
+pub struct Upstream {
+    address: String,
+    host: HeaderValue,
+    idle: Idle,
+}
+
+struct Link {
+    sender: SendRequest<Full<Bytes>>,
+    /// `None` once it has closed.
+    connection: Option<Box<Connection<TokioIo<TcpStream>, Full<Bytes>>>>,
+}
+
+impl Link {
+    fn drive(&mut self, context: &mut Context<'_>) {
+        self.connection.take_if(|connection| Pin::new(connection).poll(context).is_ready());
+    }
+}
+
+impl Upstream {
+    pub fn new(authority: &Authority) -> anyhow::Result<Self> {
+        let address = format!("{}:{}", authority.host(), authority.port_u16().unwrap_or(80));
+        Ok(Self { host: address.parse()?, address, idle: Idle::default() })
+    }
+
+    pub async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<UpstreamBody>, UpstreamError> {
+        request.headers_mut().insert(HOST, self.host.clone());
+        let mut link = match self.reuse() {
+            Some(link) => link,
+            // Boxed, or its size would be copied with every request's future.
+            None => Box::pin(self.connect()).await.map_err(|_| UpstreamError::Unreachable)?,
+        };
+        let mut response = pin!(link.sender.send_request(request));
+        let response = poll_fn(|context| {
+            link.drive(context);
+            response.as_mut().poll(&mut unwoken())
+        });
+        let response = response.await.map_err(|_| UpstreamError::NoAnswer)?;
+        Ok(response.map(|body| UpstreamBody { body, link: Some(link), idle: self.idle.clone() }))
+    }
+
+    pub async fn get(&self, path: &'static str) -> Result<Response<UpstreamBody>, UpstreamError> {
+        let mut request = Request::default();
+        *request.uri_mut() = Uri::from_static(path);
+        self.send(request).await
+    }
+
+    /// The probes come through here too, so old connections are closed even with no traffic.
+    fn reuse(&self) -> Option<Link> {
+        let (mut idle, now) = (self.idle.lock(), Instant::now());
+        while idle.pop_front_if(|(since, _)| now - *since > IDLE_LIMIT).is_some() {}
+        std::iter::from_fn(|| idle.pop_back()).find_map(|(_, mut link)| {
+            // Notices if the engine has closed it meanwhile.
+            link.drive(&mut unwoken());
+            link.sender.is_ready().then_some(link)
+        })
+    }
+
+    async fn connect(&self) -> anyhow::Result<Link> {
+        let socket = TcpStream::connect(&self.address).await?;
+        socket.set_nodelay(true)?;
+        let (sender, connection) = Builder::new().writev(false).handshake(TokioIo::new(socket)).await?;
+        Ok(Link { sender, connection: Some(Box::new(connection)) })
+    }
+}
+
+/// For what becomes ready only when this same task drives the connection, and so needs no wake-up.
+fn unwoken() -> Context<'static> {
+    Context::from_waker(Waker::noop())
+}
+
+/// An answer's body. Read to its end, it gives its connection back.
+pub struct UpstreamBody {
+    body: Incoming,
+    link: Option<Link>,
+    idle: Idle,
+}
+
+impl Body for UpstreamBody {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Self { body, link, idle } = self.get_mut();
+        let mut polled = Pin::new(&mut *body).poll_frame(&mut unwoken());
+        if let (Poll::Pending, Some(link)) = (&polled, link.as_mut()) {
+            link.drive(context);
+            polled = Pin::new(body).poll_frame(&mut unwoken());
+        }
+        let frame = ready!(polled);
+        if frame.is_none() {
+            idle.lock().extend(link.take().map(|link| (Instant::now(), link)));
+        }
+        Poll::Ready(frame)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
