@@ -26,7 +26,7 @@ for_build() {
   is_at_least 1.95 cargo --version || die "needs Rust 1.95 or later: see https://rustup.rs"
   need cmake cmake
   need g++ g++
-  [[ -n ${LIBCLANG_PATH:-} ]] || [[ $(ldconfig -p) == *libclang[-.]* ]] || debian+=(libclang-dev)
+  [[ -n ${LIBCLANG_PATH:-} ]] || [[ $(ldconfig -p) =~ libclang(-[0-9]+)?\.so ]] || debian+=(libclang-dev)
 }
 
 for_images() {
