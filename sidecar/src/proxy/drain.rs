@@ -88,7 +88,7 @@ fn needs_engine(proxy: &Proxy) -> bool {
         _ if proxy.lifecycle.phase() == Phase::Drained => false,
         EngineState::Up => true,
         // Its /health may fail while its streams go on.
-        EngineState::Starting | EngineState::Down => proxy.ledger.lock().in_flight() > 0,
+        EngineState::Starting | EngineState::Failing | EngineState::Down => proxy.ledger.lock().in_flight() > 0,
         EngineState::Stalled => false,
     }
 }

@@ -11,16 +11,19 @@ use super::upstream::UpstreamError;
 const PROBE_PERIOD: Duration = Duration::from_millis(500);
 const PROBE_PERIOD_UNTIL_UP: Duration = Duration::from_millis(200);
 /// One bad answer from an engine that is still listening may be a hiccup.
-const BAD_ANSWERS_UNTIL_DOWN: u32 = 3;
+const BAD_ANSWERS_UNTIL_FAILING: u32 = 3;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// `Starting` until the first healthy answer, then `Up` or `Down` by the latest probe that ended.
-/// Only an engine that is up can stall. It is up again when it makes progress, or by way of `Down` when it restarts.
+/// `Starting` until the first healthy answer. An engine that is `Up` or `Failing` can stall. It is then up again when
+/// it makes progress, or by way of `Down` when it restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EngineState {
     Starting,
     Up,
+    /// It listens, and says that it is unhealthy.
+    Failing,
     Stalled,
+    /// It has stopped listening, and may be loading again.
     Down,
 }
 
@@ -34,10 +37,9 @@ pub async fn watch(proxy: Arc<Proxy>) {
         // A slow answer is a busy engine, not a dead one.
         bad_answers = if healthy { 0 } else { u32::saturating_add(bad_answers, probe.is_ok().into()) };
         let state = match before {
-            EngineState::Starting | EngineState::Down if healthy => EngineState::Up,
-            EngineState::Up | EngineState::Stalled if refused || bad_answers >= BAD_ANSWERS_UNTIL_DOWN => {
-                EngineState::Down
-            }
+            EngineState::Starting | EngineState::Failing | EngineState::Down if healthy => EngineState::Up,
+            EngineState::Up | EngineState::Failing | EngineState::Stalled if refused => EngineState::Down,
+            EngineState::Up if bad_answers >= BAD_ANSWERS_UNTIL_FAILING => EngineState::Failing,
             unchanged => unchanged,
         };
         proxy.set_engine_state(state);

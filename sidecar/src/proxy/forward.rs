@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::{Request, Response};
-use http_body_util::{BodyExt, Either, Full, Limited};
+use http_body_util::{BodyExt, Either, Limited};
 use hyper::body::Incoming;
 use weir_protocol::error::ApiError;
 
@@ -20,6 +20,7 @@ use super::state::Proxy;
 use super::stream::MeteredStream;
 use super::ticket::Ticket;
 use super::upstream::{UpstreamBody, UpstreamError};
+use super::whole::Whole;
 
 /// An unstreamed answer is held whole to read its `usage`. 2,048 embeddings of 3,072 numbers fit.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
@@ -55,7 +56,7 @@ pub async fn inference(
         if no_room {
             proxy.ledger.lock().refuse(proxy.now());
         }
-        proxy.metrics.series(header_caller.as_deref(), kind).count(if no_room {
+        proxy.metrics.series(header_caller.as_deref(), kind).turned_away(if no_room {
             Outcome::Rejected
         } else {
             Outcome::Error
@@ -99,9 +100,11 @@ async fn whole_answer(
         if let Some((_, counts)) = reading.usage.filter(|_| usage == UsageForm::WithTimings) {
             body = json::replace(&body, json::span(&body, counts), &ticket.with_timings(counts.get())).into();
         }
+    } else if head.status.is_client_error() {
+        ticket.found_invalid();
     }
     ticket.end(if head.status.is_success() { Outcome::Stop } else { Outcome::Error });
-    Ok(Response::from_parts(head, Either::Left(Full::new(body))))
+    Ok(Response::from_parts(head, Either::Left(Whole::from(body))))
 }
 
 fn wants_timings(headers: &HeaderMap) -> bool {
@@ -114,7 +117,7 @@ fn wants_timings(headers: &HeaderMap) -> bool {
 /// For a route that takes no slot.
 pub async fn unmetered(proxy: &Proxy, request: Request<Incoming>) -> Result<Response<Body>, ApiError> {
     let response = send(proxy, request.into_parts().0, Bytes::new()).await?;
-    Ok(collect(response).await?.map(|bytes| Either::Left(Full::new(bytes))))
+    Ok(collect(response).await?.map(|bytes| Either::Left(Whole::from(bytes))))
 }
 
 async fn send(proxy: &Proxy, mut head: Parts, body: Bytes) -> Result<Response<UpstreamBody>, ApiError> {
@@ -124,7 +127,7 @@ async fn send(proxy: &Proxy, mut head: Parts, body: Bytes) -> Result<Response<Up
         head.uri = path.clone().into();
     }
     let mut response =
-        proxy.engine.send(Request::from_parts(head, Full::new(body))).await.map_err(|error| match error {
+        proxy.engine.send(Request::from_parts(head, body.into())).await.map_err(|error| match error {
             UpstreamError::Unreachable => {
                 ApiError::new(503, "engine_unavailable", "The engine is not running. Try again shortly.")
             }

@@ -22,7 +22,7 @@ pub fn grade(facts: &Facts<'_>, thresholds: Thresholds) -> Verdict {
     let memory = facts.resources.and_then(Resources::memory_utilization);
     let findings = [
         (
-            facts.engine == EngineState::Down && !facts.draining,
+            matches!(facts.engine, EngineState::Failing | EngineState::Down) && !facts.draining,
             (Level::Critical, Reason::EngineDown, "The engine has stopped answering. See its log."),
         ),
         (

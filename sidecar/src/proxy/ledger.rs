@@ -44,6 +44,12 @@ pub struct Ledger<Waker> {
     counted_until: Duration,
     /// Time with every slot taken that no token has yet followed. If the engine is stuck, it says nothing of capacity.
     unproven_full_micros: u64,
+    /// From a verdict of a stall to the next progress.
+    stuck: bool,
+    /// Tokens that were counted and that the engine's `usage` then denied.
+    overcounted: u64,
+    /// The longest prompt whose client has left since the last progress. The engine may still be reading it.
+    abandoned_bytes: u32,
     peak: RecentPeak,
     generated: TokenWindow,
     prompts: TokenWindow,
@@ -83,6 +89,9 @@ impl<Waker> Ledger<Waker> {
             counted_until: Duration::ZERO,
             peak: RecentPeak::default(),
             unproven_full_micros: 0,
+            stuck: false,
+            overcounted: 0,
+            abandoned_bytes: 0,
             generated: TokenWindow::default(),
             prompts: TokenWindow::default(),
             last_progress: Duration::ZERO,
@@ -102,10 +111,6 @@ impl<Waker> Ledger<Waker> {
         self.count_slot_time(now);
         let id = self.next_id;
         self.next_id += 1;
-        if self.tasks.values().all(|task| !task.awaiting_engine) {
-            // The engine had nothing to do until now.
-            self.last_progress = now;
-        }
         let place = (arrival.priority.queue_time(now), id);
         self.tasks.insert(
             id,
@@ -129,11 +134,11 @@ impl<Waker> Ledger<Waker> {
         if self.waiting.remove(&(task.arrival.priority.queue_time(task.arrived), id)).is_some() {
             return None;
         }
+        if task.tokens == 0 {
+            self.abandoned_bytes = self.abandoned_bytes.max(task.arrival.body_bytes);
+        }
         let ((_, next), waker) = self.waiting.pop_first()?;
         self.tasks.entry(next).and_modify(|task| (task.started, task.awaiting_engine) = (Some(now), true));
-        if !task.awaiting_engine {
-            self.last_progress = now;
-        }
         Some(waker)
     }
 
@@ -146,7 +151,7 @@ impl<Waker> Ledger<Waker> {
     /// Drops the waiting requests' wakers, so that their clients can try another pod.
     pub fn give_up_on_engine(&mut self, now: Duration) {
         self.count_slot_time(now);
-        self.unproven_full_micros = 0;
+        (self.unproven_full_micros, self.stuck) = (0, true);
         self.waiting.clear();
         self.tasks.retain(|_, task| task.started.is_some());
         self.peak.set(now, self.in_flight());
@@ -155,13 +160,19 @@ impl<Waker> Ledger<Waker> {
     pub fn add_generated(&mut self, now: Duration, id: TaskId, tokens: u64) {
         self.tasks.entry(id).and_modify(|task| task.tokens += tokens);
         self.generated.add(now, tokens);
-        self.last_progress = now;
-        self.count_slot_time(now);
-        self.totals.generated_tokens += tokens;
+        self.note_progress(now);
+        let repaid = self.overcounted.min(tokens);
+        self.overcounted -= repaid;
+        self.totals.generated_tokens += tokens - repaid;
         self.totals.full_micros += std::mem::take(&mut self.unproven_full_micros);
         if self.is_full() {
             self.totals.full_tokens += tokens;
         }
+    }
+
+    /// A total cannot fall, so the next tokens go uncounted in their place.
+    pub fn take_back_generated(&mut self, tokens: u64) {
+        self.overcounted += tokens;
     }
 
     pub fn add_prompt(&mut self, now: Duration, tokens: u64) {
@@ -170,7 +181,12 @@ impl<Waker> Ledger<Waker> {
     }
 
     pub fn note_progress(&mut self, now: Duration) {
-        self.last_progress = now;
+        self.count_slot_time(now);
+        (self.last_progress, self.stuck, self.abandoned_bytes) = (now, false, 0);
+    }
+
+    pub fn abandoned_bytes(&self) -> u32 {
+        self.abandoned_bytes
     }
 
     pub fn last_progress(&self) -> Duration {
@@ -233,7 +249,7 @@ impl<Waker> Ledger<Waker> {
 
     fn count_slot_time(&mut self, now: Duration) {
         self.totals.slot_micros = self.slot_micros_at(now);
-        self.unproven_full_micros += self.uncounted_micros(now) * u64::from(self.is_full());
+        self.unproven_full_micros += self.uncounted_micros(now) * u64::from(self.is_full() && !self.stuck);
         self.counted_until = now;
     }
 }
@@ -301,51 +317,62 @@ mod tests {
         ledger.add_generated(at(1), 1, 50);
         ledger.give_up_on_engine(at(61));
         assert_eq!((ledger.leave(at(61), 2), ledger.in_flight()), (None, 1));
-        ledger.add_generated(at(62), 1, 50);
-        let Totals { full_tokens, full_micros, .. } = ledger.load(at(62)).totals;
+        ledger.add_generated(at(90), 1, 1);
+        ledger.add_generated(at(91), 1, 49);
+        let Totals { full_tokens, full_micros, .. } = ledger.load(at(91)).totals;
         assert_eq!((full_tokens, full_micros), (100, 2_000_000));
     }
 
-    proptest! {
-            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #[test]
+    fn an_overcount_is_taken_from_the_next_tokens() {
+        let mut ledger = Ledger::<()>::new(1, 0);
+        ledger.add_generated(at(0), 1, 5);
+        ledger.take_back_generated(2);
+        ledger.add_generated(at(0), 2, 1);
+        ledger.add_generated(at(0), 2, 3);
+        assert_eq!(ledger.load(at(0)).totals.generated_tokens, 7);
+    }
 
-            #[test]
-            fn no_slot_is_lost_or_granted_twice(
-                slots in 1..4_u32,
-                steps in prop::collection::vec(any::<(Option<prop::sample::Index>, u8)>(), 0..200),
-            ) {
-                let mut ledger = Ledger::new(slots, 3);
-                let (mut present, mut granted) = (Vec::new(), Vec::new());
-                for (time, (step, dice)) in (0..).zip(steps) {
-                    match step {
-                        _ if dice > 250 => {
-                            ledger.give_up_on_engine(at(time));
-                            for id in present.extract_if(.., |id| !granted.contains(id)) {
-                                prop_assert_eq!(ledger.leave(at(time), id), None);
-                            }
-                        }
-                        Some(index) if !present.is_empty() => {
-                            let id = present.swap_remove(index.index(present.len()));
-                            granted.retain(|&other| other != id);
-                            granted.extend(ledger.leave(at(time), id));
-                        }
-                        _ => {
-                            let id = ledger.next_id;
-                            let priority = [Priority::Low, Priority::Normal, Priority::High][usize::from(dice % 3)];
-    match ledger.arrive(at(time), Arrival { priority, ..Arrival::default() }, || id) {
-                                Admission::Running(id) => {
-                                    present.push(id);
-                                    granted.push(id);
-                                }
-                                Admission::Waiting(id) => present.push(id),
-                                Admission::QueueFull => prop_assert_eq!(present.len(), slots as usize + 3),
-                            }
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn no_slot_is_lost_or_granted_twice(
+            slots in 1..4_u32,
+            steps in prop::collection::vec(any::<(Option<prop::sample::Index>, u8)>(), 0..200),
+        ) {
+            let mut ledger = Ledger::new(slots, 3);
+            let (mut present, mut granted) = (Vec::new(), Vec::new());
+            for (time, (step, dice)) in (0..).zip(steps) {
+                match step {
+                    _ if dice > 250 => {
+                        ledger.give_up_on_engine(at(time));
+                        for id in present.extract_if(.., |id| !granted.contains(id)) {
+                            prop_assert_eq!(ledger.leave(at(time), id), None);
                         }
                     }
-                    prop_assert_eq!(granted.len(), present.len().min(slots as usize));
-                    prop_assert!(granted.iter().all(|id| present.contains(id)));
-                    prop_assert_eq!(ledger.running() as usize, granted.len());
+                    Some(index) if !present.is_empty() => {
+                        let id = present.swap_remove(index.index(present.len()));
+                        granted.retain(|&other| other != id);
+                        granted.extend(ledger.leave(at(time), id));
+                    }
+                    _ => {
+                        let id = ledger.next_id;
+                        let priority = [Priority::Low, Priority::Normal, Priority::High][usize::from(dice % 3)];
+                        match ledger.arrive(at(time), Arrival { priority, ..Arrival::default() }, || id) {
+                            Admission::Running(id) => {
+                                present.push(id);
+                                granted.push(id);
+                            }
+                            Admission::Waiting(id) => present.push(id),
+                            Admission::QueueFull => prop_assert_eq!(present.len(), slots as usize + 3),
+                        }
+                    }
                 }
+                prop_assert_eq!(granted.len(), present.len().min(slots as usize));
+                prop_assert!(granted.iter().all(|id| present.contains(id)));
+                prop_assert_eq!(ledger.running() as usize, granted.len());
             }
         }
+    }
 }

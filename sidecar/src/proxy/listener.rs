@@ -15,13 +15,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::drain::Phase;
 use super::routes;
 use super::state::Proxy;
+use super::whole::MAX_BUFFER_BYTES;
 
 /// Above the most requests that can be in flight. A connection past it is closed at once.
 const MAX_CONNECTIONS: u32 = 16_384;
 /// Longer than clients and load balancers keep an idle connection, so that they close first.
 const IDLE_LIMIT: Duration = Duration::from_secs(620);
-/// Bounds a request's headers, and what is buffered for a client that reads slowly.
-const MAX_BUFFER_BYTES: usize = 64 << 10;
 
 pub async fn serve(mut listener: TcpListener, proxy: Arc<Proxy>) {
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));

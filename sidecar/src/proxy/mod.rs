@@ -26,6 +26,7 @@ mod ticket;
 mod upload;
 mod upstream;
 mod views;
+mod whole;
 mod window;
 
 use std::net::SocketAddr;

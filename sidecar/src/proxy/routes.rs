@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
-use http_body_util::{Either, Full};
+use http_body_util::Either;
 use hyper::body::Incoming;
 use serde_json::Value;
 use weir_protocol::error::ApiError;
@@ -16,8 +16,9 @@ use super::request::RequestType;
 use super::state::Proxy;
 use super::stream::MeteredStream;
 use super::views;
+use super::whole::Whole;
 
-pub type Body = Either<Full<Bytes>, MeteredStream>;
+pub type Body = Either<Whole, MeteredStream>;
 
 pub async fn answer(proxy: &Arc<Proxy>, request: Request<Incoming>) -> Response<Body> {
     let mut response = route(proxy, request).await.unwrap_or_else(|error| error_response(&error));
@@ -55,7 +56,7 @@ fn authorized(proxy: &Proxy, mut request: Request<Incoming>) -> Result<Request<I
 }
 
 fn json_response(body: &Value) -> Response<Body> {
-    let mut response = Response::new(Either::Left(Full::from(body.to_string())));
+    let mut response = Response::new(Either::Left(Whole::from(Bytes::from(body.to_string()))));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }

@@ -4,87 +4,167 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::engine::EngineState;
-use super::ledger::Task;
+use super::engine_metrics::StepCounter;
+use super::ledger::Ledger;
 use super::state::Proxy;
 
 const CHECK_PERIOD: Duration = Duration::from_millis(250);
 /// Reading a prompt may show no progress, so each byte of it buys time: about 250 tokens a second.
 const PREFILL_ALLOWANCE_PER_BYTE: Duration = Duration::from_millis(1);
-/// A stream that has not begun, on an engine with no counters, is weak evidence. It gets this many timeouts.
-const UNBEGUN_STREAM_TIMEOUTS: u32 = 10;
+/// A stream that has not begun, or a step counter that can no longer be read, is weak evidence.
+const WEAK_EVIDENCE_TIMEOUTS: u32 = 10;
 /// The kubelet restarts a stalled engine well within this. Where nothing does, the engine gets another chance.
 const VERDICT_LASTS: Duration = Duration::from_secs(60);
 
-/// How long an engine may show no progress, or `None` if nothing that it runs would show any.
-///
-/// `counting` is whether the engine publishes a counter that moves with each step.
-pub fn silence_limit<'a>(tasks: impl Iterator<Item = &'a Task>, counting: bool, timeout: Duration) -> Option<Duration> {
-    let (mut timeouts, mut unread_bytes) = (None, 0);
-    // A request that waits for its client says nothing about the engine.
-    for task in tasks.filter(|task| task.started.is_some() && task.awaiting_engine) {
-        if counting || task.tokens > 0 {
-            timeouts = Some(1);
-        } else if task.arrival.streamed {
-            timeouts = timeouts.or(Some(UNBEGUN_STREAM_TIMEOUTS));
-        }
-        if task.tokens == 0 {
-            unread_bytes = task.arrival.body_bytes.max(unread_bytes);
-        }
+/// The engine's silence since its last progress. It adds up across requests, so clients that give up cannot hide a
+/// stall, and it counts only time in which progress would have shown, so a rest cannot cause one.
+struct Watchdog {
+    timeout: Duration,
+    checked: Duration,
+    /// The share of its limit that the silence has used. The limit changes with the requests.
+    spent: f64,
+    stalled_at: Duration,
+}
+
+impl Watchdog {
+    fn new(timeout: Duration) -> Self {
+        Self { timeout, checked: Duration::ZERO, spent: 0.0, stalled_at: Duration::ZERO }
     }
-    Some(timeout * timeouts? + PREFILL_ALLOWANCE_PER_BYTE * unread_bytes)
+
+    /// Returns the engine's next state.
+    fn check<W>(&mut self, now: Duration, ledger: &Ledger<W>, state: EngineState, counter: StepCounter) -> EngineState {
+        let progressed = ledger.last_progress() > self.checked;
+        // With nothing running, a failing /health is the only sign that the engine will ever give.
+        let idle_and_failing = state == EngineState::Failing && ledger.in_flight() == 0;
+        let limit = self.limit(ledger, counter).or(idle_and_failing.then_some(self.timeout));
+        let elapsed = now - std::mem::replace(&mut self.checked, now);
+        self.spent += limit.map_or(0.0, |limit| elapsed.div_duration_f64(limit));
+        let next = match state {
+            EngineState::Starting | EngineState::Down => state,
+            EngineState::Stalled if progressed || (limit.is_none() && now > self.stalled_at + VERDICT_LASTS) => {
+                EngineState::Up
+            }
+            _ if progressed => state,
+            EngineState::Up | EngineState::Failing if self.spent >= 1.0 => {
+                self.stalled_at = now;
+                return EngineState::Stalled;
+            }
+            _ => return state,
+        };
+        self.spent = 0.0;
+        next
+    }
+
+    /// How long the engine may show no progress, or `None` if nothing that it has run since the last check would.
+    fn limit<W>(&self, ledger: &Ledger<W>, counter: StepCounter) -> Option<Duration> {
+        let running = || ledger.tasks().map(|(_, task)| task).filter(|task| task.started.is_some());
+        // A request that waits for its client says nothing about the engine.
+        let awaited = running().filter(|task| task.awaiting_engine && task.started <= Some(self.checked));
+        let timeouts = awaited.filter_map(|task| match counter {
+            _ if task.tokens > 0 => Some(1),
+            StepCounter::Fresh => Some(1),
+            StepCounter::Stale => Some(WEAK_EVIDENCE_TIMEOUTS),
+            StepCounter::Absent => task.arrival.streamed.then_some(WEAK_EVIDENCE_TIMEOUTS),
+        });
+        let unread = running().filter(|task| task.tokens == 0).map(|task| task.arrival.body_bytes);
+        Some(
+            self.timeout * timeouts.min()?
+                + PREFILL_ALLOWANCE_PER_BYTE * unread.fold(ledger.abandoned_bytes(), u32::max),
+        )
+    }
 }
 
 pub async fn watch(proxy: Arc<Proxy>, timeout: Duration) {
-    let mut stalled_at = Duration::ZERO;
+    let mut watchdog = Watchdog::new(timeout);
     loop {
         tokio::time::sleep(CHECK_PERIOD).await;
-        let (now, state, counting) = (proxy.now(), *proxy.engine_state.borrow(), proxy.engine_metrics.is_counting());
+        let (now, state, counter) = (proxy.now(), *proxy.engine_state.borrow(), proxy.engine_metrics.step_counter());
         let mut ledger = proxy.ledger.lock();
-        let limit = silence_limit(ledger.tasks().map(|(_, task)| task), counting, timeout);
-        let silent = limit.is_some_and(|limit| now > ledger.last_progress() + limit);
-        match state {
-            EngineState::Up if silent => {
-                stalled_at = now;
-                ledger.give_up_on_engine(now);
-                proxy.set_engine_state(EngineState::Stalled);
-            }
-            EngineState::Stalled
-                if ledger.last_progress() > stalled_at || (!silent && now > stalled_at + VERDICT_LASTS) =>
-            {
-                proxy.set_engine_state(EngineState::Up);
-            }
-            _ => {}
+        let next = watchdog.check(now, &ledger, state, counter);
+        if next == EngineState::Stalled && state != next {
+            ledger.give_up_on_engine(now);
         }
+        proxy.set_engine_state(next);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::StepCounter::{Absent, Fresh, Stale};
     use super::*;
     use crate::proxy::ledger::Arrival;
 
-    fn task(streamed: bool, tokens: u64, body_bytes: u32) -> Task {
-        let arrival = Arrival { streamed, body_bytes, ..Arrival::default() };
-        Task { arrival, arrived: Duration::ZERO, started: Some(Duration::ZERO), tokens, awaiting_engine: true }
+    enum Step {
+        /// A request starts: whether it is streamed, and its size.
+        Start(bool, u32),
+        Token(u64),
+        Leave(u64),
+        SlowClient(u64),
+    }
+    use Step::*;
+
+    /// The second at which a script of an hour brings a verdict, with a timeout of 64 s.
+    fn verdict(mut state: EngineState, counter: StepCounter, script: &[(u64, Step)]) -> Option<u64> {
+        let (mut ledger, mut watchdog) = (Ledger::new(9, 0), Watchdog::new(Duration::from_secs(64)));
+        (1..3600).find(|&second| {
+            let now = Duration::from_secs(second);
+            for (_, step) in script.iter().filter(|(at, _)| *at == second) {
+                match *step {
+                    Start(streamed, body_bytes) => {
+                        ledger.arrive(now, Arrival { streamed, body_bytes, ..Arrival::default() }, || ());
+                    }
+                    Token(id) => ledger.add_generated(now, id, 1),
+                    Leave(id) => drop(ledger.leave(now, id)),
+                    SlowClient(id) => ledger.set_awaiting_engine(id, false),
+                }
+            }
+            state = watchdog.check(now, &ledger, state, counter);
+            state == EngineState::Stalled
+        })
     }
 
-    fn limit(tasks: &[Task], counting: bool) -> Option<u64> {
-        silence_limit(tasks.iter(), counting, Duration::from_secs(60)).map(|limit| limit.as_secs())
+    fn assert_verdict(counter: StepCounter, script: &[(u64, Step)], expected: u64) {
+        let found = verdict(EngineState::Up, counter, script).unwrap();
+        assert!((expected..=expected + 1).contains(&found), "at {found}, not {expected}");
     }
 
     #[test]
     fn with_no_signal_of_progress_there_is_no_verdict() {
-        assert_eq!(limit(&[], true), None);
-        assert_eq!(limit(&[task(false, 0, 0)], false), None);
-        assert_eq!(limit(&[Task { awaiting_engine: false, ..task(true, 5, 0) }], true), None);
-        assert_eq!(limit(&[Task { started: None, ..task(true, 0, 0) }], true), None);
+        assert_eq!(verdict(EngineState::Up, Fresh, &[]), None);
+        assert_eq!(verdict(EngineState::Up, Absent, &[(1, Start(false, 0))]), None);
+        assert_eq!(verdict(EngineState::Up, Fresh, &[(1, Start(true, 0)), (2, Token(1)), (2, SlowClient(1))]), None);
+        assert_eq!(verdict(EngineState::Down, Fresh, &[(1, Start(true, 0))]), None);
     }
 
     #[test]
-    fn a_begun_stream_or_a_counter_is_held_to_the_timeout_and_a_long_prompt_buys_time() {
-        assert_eq!(limit(&[task(true, 5, 500_000)], false), Some(60));
-        assert_eq!(limit(&[task(false, 0, 0)], true), Some(60));
-        assert_eq!(limit(&[task(true, 0, 0)], false), Some(600));
-        assert_eq!(limit(&[task(true, 5, 0), task(true, 0, 500_000)], false), Some(560));
+    fn strong_evidence_gets_one_timeout_and_weak_evidence_ten() {
+        assert_verdict(Absent, &[(1, Start(true, 500_000)), (2, Token(1))], 66);
+        assert_verdict(Fresh, &[(1, Start(false, 0))], 65);
+        assert_verdict(Absent, &[(1, Start(true, 0))], 641);
+        assert_verdict(Stale, &[(1, Start(false, 0))], 641);
+    }
+
+    #[test]
+    fn a_long_prompt_buys_time_even_after_its_client_has_left() {
+        assert_verdict(Fresh, &[(1, Start(true, 0)), (1, Start(true, 500_000))], 565);
+        assert_verdict(Fresh, &[(1, Start(true, 0)), (1, Start(true, 500_000)), (9, Leave(2))], 565);
+        assert_verdict(Fresh, &[(1, Start(true, 0)), (1, Start(true, 500_000)), (9, Leave(2)), (10, Token(1))], 74);
+    }
+
+    #[test]
+    fn a_stream_does_not_inherit_the_silence_of_an_unstreamed_answer() {
+        assert_verdict(Absent, &[(1, Start(false, 0)), (1000, Start(true, 0))], 1640);
+    }
+
+    #[test]
+    fn clients_that_give_up_do_not_hide_a_stall() {
+        let script: Vec<_> = (1..9).flat_map(|id| [(id * 100, Start(true, 0)), (id * 100 + 31, Leave(id))]).collect();
+        assert_verdict(Fresh, &script, 304);
+    }
+
+    #[test]
+    fn an_engine_whose_health_keeps_failing_is_stalled_unless_it_may_be_working() {
+        assert_eq!(verdict(EngineState::Failing, Absent, &[]), Some(64));
+        assert_eq!(verdict(EngineState::Failing, Absent, &[(1, Start(false, 0))]), None);
     }
 }

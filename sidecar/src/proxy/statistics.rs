@@ -8,6 +8,7 @@ use weir_protocol::report::Statistics;
 
 use super::answer::Outcome;
 use super::ledger::{Load, TaskId};
+use super::request::RequestType;
 
 /// Each answer counts this much less than the next, so the means follow about the last twenty.
 const KEPT: f64 = 0.95;
@@ -42,6 +43,7 @@ pub struct Ended {
     /// The `id` in the engine's answer.
     pub answer_id: Option<Box<str>>,
     pub caller: Arc<str>,
+    pub kind: RequestType,
     pub outcome: Outcome,
     pub timings: Timings,
 }
@@ -75,10 +77,13 @@ impl History {
     /// A probe's short answers would make the replica look faster than it is.
     pub fn record(&mut self, ended: Ended, is_probe: bool) {
         let timings = &ended.timings;
-        if !is_probe && ended.outcome.is_finish() && timings.generated_tokens > 0 {
+        let generated = timings.generated_tokens > 0;
+        if !is_probe && ended.outcome.is_finish() && (generated || ended.kind == RequestType::Embedding) {
             self.slot_seconds.add((timings.prefill.unwrap_or_default() + timings.generation).as_secs_f64(), 1.0);
-            self.output_tokens.add(timings.generated_tokens.into(), 1.0);
-            self.generation_rate.add(timings.tokens_after_prefill(), timings.generation.as_secs_f64());
+            if generated {
+                self.output_tokens.add(timings.generated_tokens.into(), 1.0);
+                self.generation_rate.add(timings.tokens_after_prefill(), timings.generation.as_secs_f64());
+            }
             if let Some((tokens, prefill)) = timings.prefilled_tokens.zip(timings.prefill) {
                 self.prefill_rate.add(tokens.into(), prefill.as_secs_f64());
             }
@@ -122,7 +127,14 @@ mod tests {
         let (prefill, generation) = (Some(Duration::from_secs(1)), Duration::from_secs(4));
         let timings =
             Timings { prefill, generation, prefilled_tokens: Some(500), generated_tokens, ..Timings::default() };
-        Ended { id, answer_id: Some(format!("chat-{id}").into()), caller: "a".into(), outcome, timings }
+        Ended {
+            id,
+            answer_id: Some(format!("chat-{id}").into()),
+            caller: "a".into(),
+            kind: RequestType::Chat,
+            outcome,
+            timings,
+        }
     }
 
     #[test]

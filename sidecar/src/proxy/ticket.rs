@@ -11,11 +11,14 @@ use super::answer::{EngineTimings, Outcome, Reading, Usage};
 use super::engine::EngineState;
 use super::ledger::{Admission, Arrival, TaskId};
 use super::metrics::RequestSeries;
+use super::request::RequestType;
 use super::state::Proxy;
 use super::statistics::{Ended, Timings};
 use super::views;
 
 const MAX_ANSWER_ID_BYTES: usize = 128;
+/// Speculation puts a few tokens in an event. With more, the engine held its output back, as for a tool call.
+const MAX_LIVE_TOKENS_PER_EVENT: u32 = 8;
 
 pub struct Ticket {
     proxy: Arc<Proxy>,
@@ -25,6 +28,8 @@ pub struct Ticket {
     started: Option<Duration>,
     /// When the first and the latest streamed token came.
     token_times: Option<(Duration, Duration)>,
+    /// Events that held output.
+    events: u32,
     /// Generated tokens counted so far.
     tokens: u32,
     answer_id: Option<Box<str>>,
@@ -39,7 +44,7 @@ impl Ticket {
         let stalled =
             || ApiError::new(503, "engine_stalled", "The engine has stopped making progress. Try again shortly.");
         if *proxy.engine_state.borrow() == EngineState::Stalled {
-            series.count(Outcome::Error);
+            series.turned_away(Outcome::Error);
             return Err(stalled());
         }
         let arrived = proxy.now();
@@ -55,7 +60,7 @@ impl Ticket {
         };
         proxy.metrics.tasks_in_flight.observe(in_flight.into());
         let (Admission::Running(id) | Admission::Waiting(id)) = admission else {
-            series.count(Outcome::Rejected);
+            series.turned_away(Outcome::Rejected);
             return Err(ApiError::new(
                 429,
                 "queue_full",
@@ -97,6 +102,7 @@ impl Ticket {
             arrived,
             started: None,
             token_times: None,
+            events: 0,
             tokens: 0,
             answer_id: None,
             usage: None,
@@ -115,6 +121,7 @@ impl Ticket {
                 }
                 None => self.first_token(now),
             }
+            self.events = self.events.saturating_add(reading.outputs);
             self.add_tokens(now, reading.outputs);
         }
         self.note(now, reading);
@@ -122,9 +129,15 @@ impl Ticket {
 
     /// Meters a whole answer.
     pub fn answered(&mut self, reading: &Reading<'_>) {
-        let now = self.proxy.now();
-        self.proxy.ledger.lock().note_progress(now);
-        self.note(now, reading);
+        self.note(self.proxy.now(), reading);
+    }
+
+    /// The engine has found fault with the request. If it runs nothing else, it has done all that it was asked.
+    pub fn found_invalid(&self) {
+        let mut ledger = self.proxy.ledger.lock();
+        if ledger.in_flight() == 1 {
+            ledger.note_progress(self.proxy.now());
+        }
     }
 
     /// False while the client, not the engine, is what a stream waits for.
@@ -191,18 +204,23 @@ impl Ticket {
     /// A stream shows where its prefill ends. For a whole answer only the engine can tell.
     fn timings(&self, now: Duration) -> Timings {
         let started = self.started.unwrap_or(now);
-        let (prefill, generation) = match (self.token_times, self.engine_timings.and_then(EngineTimings::prefill)) {
-            (Some((first, latest)), _) => (Some(first - started), latest - first),
-            (None, Some(prefill)) => (Some(prefill.min(now - started)), (now - started).saturating_sub(prefill)),
-            (None, None) => (None, now - started),
-        };
+        let generated_tokens = self.usage.map_or(self.tokens, |usage| usage.completion_tokens);
+        let held_back = generated_tokens
+            > (self.events.saturating_sub(1).saturating_mul(MAX_LIVE_TOKENS_PER_EVENT)).saturating_add(1);
+        let (prefill, generation) =
+            match (self.token_times.filter(|_| !held_back), self.engine_timings.and_then(EngineTimings::prefill)) {
+                _ if self.series.kind == RequestType::Embedding => (Some(now - started), Duration::ZERO),
+                (Some((first, latest)), _) => (Some(first - started), latest - first),
+                (None, Some(prefill)) => (Some(prefill.min(now - started)), (now - started).saturating_sub(prefill)),
+                (None, None) => (None, now - started),
+            };
         Timings {
             queue_wait: started - self.arrived,
             prefill,
             generation,
             prompt_tokens: self.usage.map(|usage| usage.prompt_tokens),
             prefilled_tokens: self.usage.map(Usage::uncached_prompt_tokens),
-            generated_tokens: self.usage.map_or(self.tokens, |usage| usage.completion_tokens),
+            generated_tokens,
         }
     }
 }
@@ -211,20 +229,26 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let now = self.proxy.now();
         let (timings, outcome) = (self.timings(now), self.outcome.unwrap_or(Outcome::Cancelled));
+        let overcount = self.tokens.saturating_sub(timings.generated_tokens).into();
         {
             let mut ledger = self.proxy.ledger.lock();
+            ledger.take_back_generated(overcount);
             ledger.add_prompt(now, timings.prompt_tokens.unwrap_or(0).into());
             if let Some(next) = ledger.leave(now, self.id) {
                 // If that request has just gone, its own ticket passes the slot on.
                 let _ = next.send(());
             }
+            if outcome.is_finish() {
+                ledger.note_progress(now);
+            }
         }
-        self.series.take_back_generated(self.tokens.saturating_sub(timings.generated_tokens).into());
+        self.series.take_back_generated(overcount);
         self.series.ended(outcome, now - self.arrived, &timings);
         let ended = Ended {
             id: self.id,
             answer_id: self.answer_id.take(),
             caller: self.series.caller.clone(),
+            kind: self.series.kind,
             outcome,
             timings,
         };

@@ -14,7 +14,6 @@ use bytes::Bytes;
 use http::header::HOST;
 use http::uri::Authority;
 use http::{HeaderValue, Request, Response, Uri};
-use http_body_util::Full;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
@@ -22,8 +21,13 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
+use super::whole::{MAX_BUFFER_BYTES, Whole};
+
 /// vLLM and SGLang close a connection that has been idle for 5 s. Ours goes first, so no request meets that close.
 const IDLE_LIMIT: Duration = Duration::from_secs(3);
+
+/// A kept connection that fails this soon was already being closed, as llama-server does after a stream.
+const CLOSING_RACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub enum UpstreamError {
@@ -41,9 +45,9 @@ pub struct Upstream {
 }
 
 struct Link {
-    sender: SendRequest<Full<Bytes>>,
+    sender: SendRequest<Whole>,
     /// `None` once it has closed.
-    connection: Option<Box<Connection<TokioIo<TcpStream>, Full<Bytes>>>>,
+    connection: Option<Box<Connection<TokioIo<TcpStream>, Whole>>>,
 }
 
 impl Link {
@@ -58,13 +62,23 @@ impl Upstream {
         Ok(Self { host: address.parse()?, address, idle: Idle::default() })
     }
 
-    pub async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<UpstreamBody>, UpstreamError> {
+    pub async fn send(&self, mut request: Request<Whole>) -> Result<Response<UpstreamBody>, UpstreamError> {
         request.headers_mut().insert(HOST, self.host.clone());
-        let mut link = match self.reuse() {
-            Some(link) => link,
-            // Boxed, or its size would be copied with every request's future.
-            None => Box::pin(self.connect()).await.map_err(|_| UpstreamError::Unreachable)?,
-        };
+        let mut unconnected = UpstreamError::Unreachable;
+        let now = Instant::now();
+        // Keeping a large body for a second try would cost more than a new connection does.
+        let small = request.body().size_hint().lower() <= MAX_BUFFER_BYTES as u64;
+        if let Some(link) = small.then(|| self.reuse(now)).flatten() {
+            match self.exchange(link, request.clone()).await {
+                Err(error) if now.elapsed() < CLOSING_RACE => unconnected = error,
+                result => return result,
+            }
+        }
+        // Boxed, or its size would be copied with every request's future.
+        Box::pin(async { self.exchange(self.connect().await.map_err(|_| unconnected)?, request).await }).await
+    }
+
+    async fn exchange(&self, mut link: Link, request: Request<Whole>) -> Result<Response<UpstreamBody>, UpstreamError> {
         let mut response = pin!(link.sender.send_request(request));
         let response = poll_fn(|context| {
             link.drive(context);
@@ -81,8 +95,8 @@ impl Upstream {
     }
 
     /// The probes come through here too, so old connections are closed even with no traffic.
-    fn reuse(&self) -> Option<Link> {
-        let (mut idle, now) = (self.idle.lock(), Instant::now());
+    fn reuse(&self, now: Instant) -> Option<Link> {
+        let mut idle = self.idle.lock();
         while idle.pop_front_if(|(since, _)| now - *since > IDLE_LIMIT).is_some() {}
         std::iter::from_fn(|| idle.pop_back()).find_map(|(_, mut link)| {
             // Notices if the engine has closed it meanwhile.
@@ -94,7 +108,8 @@ impl Upstream {
     async fn connect(&self) -> anyhow::Result<Link> {
         let socket = TcpStream::connect(&self.address).await?;
         socket.set_nodelay(true)?;
-        let (sender, connection) = Builder::new().writev(false).handshake(TokioIo::new(socket)).await?;
+        let (sender, connection) =
+            Builder::new().writev(false).max_buf_size(MAX_BUFFER_BYTES).handshake(TokioIo::new(socket)).await?;
         Ok(Link { sender, connection: Some(Box::new(connection)) })
     }
 }

@@ -1,6 +1,6 @@
 //! The official OpenAI client, through the sidecar, against real engines.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::engine_metrics::assert_promtool_is_silent;
@@ -43,4 +43,10 @@ async fn with_llama_server() {
     let engine = Process::start(server.args(flags.split(' ')).arg(test_model()).kill_on_drop(true), 0).await;
     let pod = Pod::around(engine.listening_on(port), "--slots 1 --engine llamacpp").await.ready().await;
     check(&pod, "llamacpp", "llamacpp:tokens_predicted_total").await;
+
+    // It closes each stream's connection without saying so, just as the next request in the queue would use it.
+    let streams = (0..30).map(|_| text(pod.chat(json!({"stream": true, "max_tokens": 1}))));
+    for stream in futures::future::join_all(streams).await {
+        weir_testkit::client::events(&stream).unwrap();
+    }
 }

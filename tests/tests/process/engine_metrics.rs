@@ -8,7 +8,7 @@ use tokio::process::Command;
 use weir_protocol::health::{Level, Reason};
 use weir_testkit::engine::Faults;
 
-use crate::harness::{PATIENCE, Pod, text};
+use crate::harness::{PATIENCE, Pod, assert_at_best_within, text, time};
 use crate::support::{eventually, metric};
 
 /// Gives the engine these metrics, and returns the sidecar's once it has read them.
@@ -47,6 +47,7 @@ async fn a_hung_metrics_route_delays_nothing_and_its_values_go_stale() {
     let _held = pod.hold_endless().await;
     eventually(PATIENCE, async || figures(&pod.metrics().await), |figures| *figures == [Some(1.0), None, Some(1.0)])
         .await;
+    assert_at_best_within(Duration::from_millis(100), async || time(pod.metrics()).await).await;
     assert_eq!(pod.admin("/engine/metrics").await.status(), 503);
     assert_eq!(pod.health().await["status"], "OK");
 }
@@ -56,7 +57,7 @@ async fn nonsense_and_resets_never_reach_the_metrics_or_the_report() {
     let pod = Pod::start("", "--slots 1 --engine vllm").await;
     for (line, total) in [("-nan", 900.0), ("NaN", 5.0), ("+Inf", 6.0), ("-3", 0.0)] {
         let text = format!(
-            "vllm:kv_cache_usage_perc {line}\nvllm:generation_tokens_total {total}\nvllm:num_requests_running 1"
+            "vllm:kv_cache_usage_perc {line}\nvllm:generation_tokens_total {total} 1700000000000\r\nvllm:num_requests_running 1"
         );
         let metrics = serve(&pod, &text).await;
         let read = ["kv_cache_usage_ratio", "generated_tokens_total", "requests_running"]
@@ -70,6 +71,7 @@ async fn nonsense_and_resets_never_reach_the_metrics_or_the_report() {
         );
         assert_eq!(pod.report().await.verdict.level, Level::Ok);
     }
+    assert!(pod.sidecar.log().lines().all(|line| line.starts_with('{')), "{}", pod.sidecar.log());
 }
 
 #[tokio::test]

@@ -196,3 +196,18 @@ pub async fn refusal(request: RequestBuilder) -> (u16, String) {
     assert!(error["message"].is_string() && error["type"].is_string() && error.get("param").is_some(), "{error}");
     (status, error["code"].as_str().unwrap().into())
 }
+
+pub async fn time(work: impl Future) -> Duration {
+    let began = std::time::Instant::now();
+    work.await;
+    began.elapsed()
+}
+
+/// Tells a wait that is built in, which every try has, from a busy machine, which only some meet.
+pub async fn assert_at_best_within(limit: Duration, mut attempt: impl AsyncFnMut() -> Duration) {
+    let mut times = Vec::new();
+    while times.last().is_none_or(|&last| last > limit) {
+        assert!(times.len() < 10, "no try was within {limit:?}: {times:?}");
+        times.push(attempt().await);
+    }
+}

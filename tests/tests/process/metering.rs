@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use weir_testkit::client::events;
 
-use crate::harness::{Pod, chat_body, refusal, text};
+use crate::harness::{Pod, assert_at_best_within, chat_body, refusal, text, time};
 use crate::support::metric;
 
 #[tokio::test]
@@ -159,10 +159,45 @@ async fn each_event_is_passed_on_before_the_next_is_written_even_when_cut_inside
         assert_eq!(received, event);
     }
 
+    let relay = async || {
+        engine.write_all(event).await.unwrap();
+        time(async { assert_eq!(response.chunk().await.unwrap().unwrap(), event) }).await
+    };
+    assert_at_best_within(std::time::Duration::from_millis(20), relay).await;
+
     // One choice has finished, and the engine goes before the others have.
     engine.write_all(b"data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n").await.unwrap();
     response.chunk().await.unwrap();
     engine.set_zero_linger().unwrap();
     drop(engine);
     assert!(response.text().await.unwrap().contains("engine_failed"));
+}
+
+#[tokio::test]
+async fn output_that_was_held_back_is_timed_as_a_whole_and_embeddings_have_means() {
+    let pod = Pod::start("--tokens-per-event 50", "--slots 1").await;
+    text(pod.sidecar.post("/v1/embeddings").json(&json!({"input": "a b c"}))).await;
+    let embedded = pod.report().await.statistics;
+    assert!(embedded.mean_generation_seconds.is_some() && embedded.prefill_tokens_per_second.is_some(), "{embedded:?}");
+    assert_eq!(embedded.mean_output_tokens, None);
+
+    text(pod.chat(json!({"stream": true, "max_tokens": 50}))).await;
+    let after = pod.report().await.statistics;
+    assert!(after.request_tokens_per_second.is_some_and(|rate| rate <= 100.0), "{after:?}");
+    assert_eq!(after.prefill_tokens_per_second, embedded.prefill_tokens_per_second);
+}
+
+#[tokio::test]
+async fn large_bodies_leave_no_memory_behind_in_open_connections() {
+    let pod = Pod::start("--tokens-per-second 1e12 --tokens-per-event 1000000", "--slots 8").await;
+    let (before, mut clients) = (pod.sidecar.resident_bytes(), Vec::new());
+    for _ in 0..12 {
+        let client = weir_testkit::client::http(true).unwrap();
+        let body = json!({"max_tokens": 1_000_000, "padding": "x".repeat(4 << 20)});
+        let answer = text(client.post(format!("{}/v1/completions", pod.sidecar.url("inference"))).json(&body)).await;
+        assert!(answer.len() > 4_000_000);
+        clients.push(client);
+    }
+    let grown = pod.sidecar.resident_bytes() - before;
+    assert!(grown < 32 << 20, "{grown} bytes stay for 48 MB each way");
 }

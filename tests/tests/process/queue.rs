@@ -8,7 +8,7 @@ use weir_protocol::health::{Level, Reason};
 use weir_testkit::client::events;
 use weir_testkit::engine::Faults;
 
-use crate::harness::{PATIENCE, Pod, command, refusal, text};
+use crate::harness::{PATIENCE, Pod, assert_at_best_within, command, refusal, text, time};
 use crate::support::{eventually, metric};
 
 #[tokio::test]
@@ -45,6 +45,7 @@ async fn a_full_queue_is_a_429_and_a_long_wait_a_503() {
     let _held = [full.hold_endless().await, full.hold_endless().await];
     assert_eq!(refusal(full.chat(json!({}))).await, (429, "queue_full".into()));
     assert_eq!(full.report().await.verdict.reason, Reason::RefusingRequests);
+    assert_eq!(metric(&full.metrics().await, "weir_request_duration_seconds_count", ""), Some(1.0));
 
     let slow = Pod::start("", "--slots 1 --max-wait 200ms").await;
     let _held = slow.hold_endless().await;
@@ -84,6 +85,14 @@ async fn a_client_that_leaves_is_cancelled_wherever_its_request_is() {
     let metrics = pod.metrics().await;
     assert_eq!(metric(&metrics, "weir_requests_total", "cancelled"), Some(4.0));
     assert_eq!(metric(&metrics, "weir_request_duration_seconds_count", ""), Some(4.0));
+
+    let cancel = async || {
+        let held = pod.hold(endless(false)).await;
+        eventually(PATIENCE, async || pod.seen().await, |seen| seen.in_flight == 1).await;
+        drop(held);
+        time(eventually(PATIENCE, async || pod.seen().await, |seen| seen.in_flight == 0)).await
+    };
+    assert_at_best_within(Duration::from_secs(1), cancel).await;
 }
 
 #[tokio::test]
@@ -99,7 +108,7 @@ async fn only_a_starting_or_dead_engine_is_unready() {
     pod.set_faults(Faults { health_delay: Duration::from_secs(10), ..Faults::default() }).await;
     assert!(events(&text(pod.chat(json!({"stream": true, "max_tokens": 1100}))).await).is_ok());
     assert_eq!(pod.admin("/readyz").await.status(), 200);
-    assert!(!pod.sidecar.log().contains("Down"));
+    assert!(!pod.sidecar.log().contains("Down") && !pod.sidecar.log().contains("Failing"));
 
     let cut = text(pod.chat(json!({"stream": true, "fault": "exit"}))).await;
     assert!(cut.ends_with("\"type\":\"server_error\"}}\n\n"), "{cut}");

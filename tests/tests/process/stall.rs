@@ -32,7 +32,8 @@ async fn a_frozen_stream_makes_the_pod_critical_unready_and_unalive_until_tokens
         (report.verdict.level, report.verdict.reason, report.totals.refused),
         (Level::Critical, Reason::EngineStalled, 0)
     );
-    assert!(report.totals.full_micros < 2_000_000, "the frozen time must not lower the measured capacity");
+    pod.set_faults(Faults { frozen: true, unhealthy: true, ..Faults::default() }).await;
+    tokio::time::sleep(Duration::from_secs(3)).await;
     assert_eq!([pod.admin("/readyz").await.status(), pod.admin("/livez").await.status()], [503, 503]);
     assert_eq!(pod.seen().await.started, 1);
 
@@ -40,6 +41,7 @@ async fn a_frozen_stream_makes_the_pod_critical_unready_and_unalive_until_tokens
     assert!(events(&frozen.await.unwrap()).is_ok());
     pod.until(|report| report.verdict.reason != Reason::EngineStalled).await;
     assert_eq!([pod.admin("/readyz").await.status(), pod.admin("/livez").await.status()], [200, 200]);
+    assert!(pod.report().await.totals.full_micros < 2_000_000, "the frozen time must not lower the measured capacity");
 }
 
 #[tokio::test]

@@ -28,6 +28,15 @@ struct Scrape {
     translation: Translation,
 }
 
+/// Whether the engine publishes a counter that moves with each step.
+#[derive(Clone, Copy)]
+pub enum StepCounter {
+    Fresh,
+    /// It did. llama-server's metrics hang with its decoding.
+    Stale,
+    Absent,
+}
+
 /// The last scrape that succeeded.
 #[derive(Default)]
 pub struct EngineMetrics(Mutex<Option<Scrape>>);
@@ -52,9 +61,12 @@ impl EngineMetrics {
         self.fresh(|scrape| scrape.translation.kv_cache_usage)?
     }
 
-    /// Whether a counter that moves with each step is being read.
-    pub fn is_counting(&self) -> bool {
-        self.fresh(|scrape| scrape.translation.progress).flatten().is_some()
+    pub fn step_counter(&self) -> StepCounter {
+        match self.0.lock().as_ref().filter(|scrape| scrape.translation.progress.is_some()) {
+            Some(scrape) if scrape.taken.elapsed() < FRESH_FOR => StepCounter::Fresh,
+            Some(_) => StepCounter::Stale,
+            None => StepCounter::Absent,
+        }
     }
 
     fn fresh<T>(&self, read: impl FnOnce(&Scrape) -> T) -> Option<T> {

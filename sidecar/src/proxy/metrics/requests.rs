@@ -48,7 +48,7 @@ pub struct Requests {
 /// The series of one caller and request type, looked up once so that a token costs no hashing.
 pub struct RequestSeries {
     pub caller: Arc<str>,
-    kind: RequestType,
+    pub kind: RequestType,
     outcome_family: IntCounterVec,
     outcomes: [OnceLock<IntCounter>; Outcome::COUNT],
     prompt_tokens: IntCounter,
@@ -149,12 +149,13 @@ impl Requests {
 }
 
 impl RequestSeries {
-    pub fn count(&self, outcome: Outcome) {
-        self.outcome(outcome).inc();
+    /// For a request that never entered the queue.
+    pub fn turned_away(&self, outcome: Outcome) {
+        self.ended(outcome, Duration::ZERO, &Timings::default());
     }
 
     pub fn ended(&self, outcome: Outcome, duration: Duration, timings: &Timings) {
-        self.count(outcome);
+        self.outcome(outcome).inc();
         self.duration.observe(duration.as_secs_f64());
         self.queue_wait.observe(timings.queue_wait.as_secs_f64());
         if let Some(tokens) = timings.prompt_tokens {
