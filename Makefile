@@ -22,7 +22,7 @@ test: lint demo-images
 	scripts/test.sh
 
 bench: setup-bench build
-	PATH=$$PATH:/usr/sbin target/release/weir-bench sidecar
+	scripts/bench.sh
 
 lint: setup-test build
 	scripts/lint.sh

@@ -11,6 +11,6 @@ cargo_test --lib --bins --test policy --test process
 
 trap 'tests/cluster/cluster.sh test down' EXIT
 tests/cluster/cluster.sh test up
-tests/cluster/cluster.sh test install
+tests/cluster/cluster.sh test install -f tests/cluster/values.yaml
 # These mostly wait, so more run at once than there are cores.
 cargo_test --test cluster -- --test-threads 4

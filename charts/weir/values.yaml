@@ -18,6 +18,22 @@ operator:
   nodeSelector: {}
   tolerations: []
 
+customMetrics:
+  # Serves custom.metrics.k8s.io for HPAs. A cluster has room for one provider of it.
+  enabled: false
+  # A Secret with your own tls.crt, tls.key and ca.crt for weir-operator.NAMESPACE.svc. Without it, Weir makes one.
+  tlsSecret: ""
+
+# These need the Prometheus operator's resources.
+monitoring:
+  # Scrapes every model pod.
+  podMonitor: false
+  # Scrapes the operator, which the alerts read.
+  serviceMonitor: false
+  alerts: false
+  # For your Prometheus to select the three by.
+  labels: {}
+
 hub:
   # Where hf:// sources are downloaded from.
   url: https://huggingface.co

@@ -31,6 +31,9 @@ pub struct InferenceServiceStatus {
     /// Pods that there should be.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub desired_replicas: Option<i32>,
+    /// In `Auto`, the value of `spec.replicas`. If it is the same when the mode changes, Weir sets it to the count so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ignored_replicas: Option<i32>,
     /// The label selector of the pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::core::DeserializeGuard;
 use kube::runtime::WatchStreamExt;
@@ -18,11 +19,11 @@ use weir_crds::{InferenceService, SERVICE_LABEL};
 
 /// A resource that does not decode is kept as an error, so that it cannot end the watch for all the others.
 pub type Guarded = DeserializeGuard<InferenceService>;
-type ByName<K> = BTreeMap<String, Arc<K>>;
+pub type ByName<K> = BTreeMap<String, Arc<K>>;
 /// A namespace and a name.
 type Key = (String, String);
 
-const KINDS: usize = 4;
+const KINDS: usize = 5;
 
 /// Everything that bears one service's name or label.
 #[derive(Clone, Default)]
@@ -30,6 +31,7 @@ pub struct Objects {
     resources: ByName<Guarded>,
     pub deployments: ByName<Deployment>,
     pub services: ByName<Service>,
+    pub autoscalers: ByName<HorizontalPodAutoscaler>,
     pub pods: ByName<Pod>,
 }
 
@@ -39,7 +41,11 @@ impl Objects {
     }
 
     fn is_empty(&self) -> bool {
-        self.resources.is_empty() && self.deployments.is_empty() && self.services.is_empty() && self.pods.is_empty()
+        self.resources.is_empty()
+            && self.deployments.is_empty()
+            && self.services.is_empty()
+            && self.autoscalers.is_empty()
+            && self.pods.is_empty()
     }
 }
 
@@ -58,11 +64,8 @@ impl Cache {
         tokio::spawn(cache.clone().follow(client.clone(), Some(SERVICE_LABEL), |objects| &mut objects.deployments));
         tokio::spawn(cache.clone().follow(client.clone(), Some(SERVICE_LABEL), |objects| &mut objects.services));
         tokio::spawn(cache.clone().follow(client.clone(), Some(SERVICE_LABEL), |objects| &mut objects.pods));
+        tokio::spawn(cache.clone().follow(client.clone(), Some(SERVICE_LABEL), |objects| &mut objects.autoscalers));
         (cache, receiver)
-    }
-
-    pub fn is_synced(&self) -> bool {
-        *self.synced_kinds.borrow() == KINDS
     }
 
     pub async fn synced(&self) {

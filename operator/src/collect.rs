@@ -20,13 +20,14 @@ pub fn client() -> reqwest::Result<reqwest::Client> {
     builder.timeout(POLL_TIMEOUT).pool_idle_timeout(FRESH_FOR).build()
 }
 
-/// The reports that came, by pod name.
-pub async fn poll(client: &reqwest::Client, pods: Vec<(String, IpAddr)>) -> Vec<(String, LoadReport)> {
+/// Each pod's name, and its report if one came.
+pub async fn poll(client: &reqwest::Client, pods: Vec<(String, IpAddr)>) -> Vec<(String, Option<LoadReport>)> {
     let polls = stream::iter(pods).map(|(pod, ip)| async move {
         let report = read(client, SocketAddr::new(ip, ADMIN_PORT)).await;
-        report.inspect_err(|error| tracing::debug!(pod, "no load report: {error:#}")).ok().map(|report| (pod, report))
+        let report = report.inspect_err(|error| tracing::debug!(pod, "no load report: {error:#}")).ok();
+        (pod, report)
     });
-    polls.buffer_unordered(POLLS_AT_ONCE).filter_map(std::future::ready).collect().await
+    polls.buffer_unordered(POLLS_AT_ONCE).collect().await
 }
 
 async fn read(client: &reqwest::Client, address: SocketAddr) -> anyhow::Result<LoadReport> {
@@ -35,28 +36,36 @@ async fn read(client: &reqwest::Client, address: SocketAddr) -> anyhow::Result<L
     Ok(LoadReport::parse(&body.map_err(anyhow::Error::from_boxed)?.to_bytes())?)
 }
 
-/// The newest fresh report of each pod, with the time it came.
+/// When each pod last reported, or was first asked to, and that report while it is fresh.
 #[derive(Default)]
-pub struct Reports(HashMap<String, (Duration, LoadReport)>);
+pub struct Reports(HashMap<String, (Duration, Option<LoadReport>)>);
 
 impl Reports {
     /// Returns what the pods have counted since their previous reports.
-    pub fn record(&mut self, now: Duration, reports: Vec<(String, LoadReport)>) -> Totals {
-        self.0.retain(|_, (received, _)| now < *received + FRESH_FOR);
-        reports.into_iter().fold(Totals::default(), |flow, (pod, report)| {
-            let counted = match self.get(&pod) {
-                Some(previous) if previous.boot_id == report.boot_id => report.totals.since(previous.totals),
-                Some(_restarted) => report.totals,
-                // Its totals cover an unknown time, and would look like a burst.
-                None => Totals::default(),
+    pub fn record(&mut self, now: Duration, polled: Vec<(String, Option<LoadReport>)>) -> Totals {
+        let mut before = std::mem::take(&mut self.0);
+        polled.into_iter().fold(Totals::default(), |flow, (pod, report)| {
+            let (heard, previous) = before.remove(&pod).unwrap_or((now, None));
+            let previous = previous.filter(|_| now < heard + FRESH_FOR);
+            let counted = match (&report, &previous) {
+                (Some(report), Some(previous)) if previous.boot_id == report.boot_id => {
+                    report.totals.since(previous.totals)
+                }
+                (Some(restarted), Some(_)) => restarted.totals,
+                // A first report's totals cover an unknown time, and would look like a burst.
+                _ => Totals::default(),
             };
-            self.0.insert(pod, (now, report));
+            self.0.insert(pod, if report.is_some() { (now, report) } else { (heard, previous) });
             flow.plus(counted)
         })
     }
 
     pub fn get(&self, pod: &str) -> Option<&LoadReport> {
-        self.0.get(pod).map(|(_, report)| report)
+        self.0.get(pod)?.1.as_ref()
+    }
+
+    pub fn age(&self, pod: &str, now: Duration) -> Option<Duration> {
+        self.0.get(pod).map(|(heard, _)| now.saturating_sub(*heard))
     }
 }
 
@@ -72,10 +81,11 @@ mod tests {
         let flows = steps.map(|(second, boot_id, generated_tokens)| {
             let totals = Totals { generated_tokens, ..Totals::default() };
             let report = LoadReport { boot_id: boot_id.into(), totals, ..report(0) };
-            reports.record(Duration::from_secs(second), vec![("pod".into(), report)]).generated_tokens
+            reports.record(Duration::from_secs(second), vec![("pod".into(), Some(report))]).generated_tokens
         });
         assert_eq!(flows, [0, 10, 30, 7, 0, 0]);
-        reports.record(Duration::from_secs(65), Vec::new());
-        assert_eq!(reports.get("pod"), None);
+        let later = Duration::from_secs(65);
+        reports.record(later, vec![("pod".into(), None)]);
+        assert_eq!((reports.get("pod"), reports.age("pod", later)), (None, Some(Duration::from_secs(4))));
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps a resource's Deployment and Service as they should be, and calls the API only when something has changed.
+//! Keeps a resource's Deployment, Service and HPA as they should be, and calls the API only when something has changed.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::autoscaling::v2::{HorizontalPodAutoscaler, HorizontalPodAutoscalerSpec};
 use k8s_openapi::api::core::v1::Service;
-use kube::api::{Patch, PatchParams};
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -16,8 +17,10 @@ use weir_crds::InferenceService;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
-use crate::cache::Objects;
-use crate::children::{self, Settings};
+use crate::cache::{ByName, Objects};
+use crate::children;
+use crate::metrics::ErrorKind;
+use crate::supervisor::Context;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
@@ -29,14 +32,22 @@ struct Versions {
     resource: Option<i64>,
     deployment: Option<(Option<String>, Option<i64>)>,
     service: Option<String>,
+    /// An HPA has no generation.
+    hpa: Option<HorizontalPodAutoscalerSpec>,
 }
 
 impl Versions {
-    fn of(resource: &InferenceService, deployment: Option<&Deployment>, service: Option<&Service>) -> Self {
+    fn of(
+        resource: &InferenceService,
+        deployment: Option<&Deployment>,
+        service: Option<&Service>,
+        hpa: Option<&HorizontalPodAutoscaler>,
+    ) -> Self {
         Self {
             resource: resource.metadata.generation,
             deployment: deployment.map(|deployment| (deployment.uid(), deployment.metadata.generation)),
             service: service.and_then(ResourceExt::resource_version),
+            hpa: hpa.and_then(|hpa| hpa.spec.clone()),
         }
     }
 }
@@ -54,26 +65,29 @@ impl Reconciler {
     /// Returns the resource's own Deployment, if it has one.
     pub async fn reconcile(
         &mut self,
-        client: &Client,
-        settings: &Settings,
+        context: &Context,
         resource: &InferenceService,
         objects: &Objects,
         now: Duration,
     ) -> Option<Arc<Deployment>> {
-        let deployment = own_deployment(resource, objects);
+        let (deployment, hpa) = (own(resource, &objects.deployments), own(resource, &objects.autoscalers));
         let service = objects.services.get(&resource.name_any());
-        let versions = Versions::of(resource, deployment.as_deref(), service.map(Arc::as_ref));
+        let versions = Versions::of(resource, deployment.as_deref(), service.map(Arc::as_ref), hpa.as_deref());
         if self.tried.as_ref() == Some(&versions) && self.retry_at.is_none_or(|retry_at| now < retry_at) {
             return deployment;
         }
-        match apply_children(client, settings, resource).await {
-            Ok((deployment, service)) => {
-                *self =
-                    Self { tried: Some(Versions::of(resource, Some(&deployment), Some(&service))), ..Self::default() };
+        context.metrics.reconciles.inc();
+        match apply_children(context, resource, hpa.as_deref()).await {
+            Ok((deployment, service, hpa)) => {
+                *self = Self {
+                    tried: Some(Versions::of(resource, Some(&deployment), Some(&service), hpa.as_ref())),
+                    ..Self::default()
+                };
                 Some(Arc::new(deployment))
             }
             Err(failure) => {
                 tracing::warn!("{failure}");
+                context.metrics.count_error(ErrorKind::Apply);
                 self.retry_pause = (self.retry_pause * 2).clamp(FIRST_RETRY, LONGEST_RETRY);
                 // Mostly only an edit mends an invalid spec, but an admission policy refuses with the same code.
                 self.retry_at =
@@ -85,39 +99,54 @@ impl Reconciler {
     }
 }
 
-pub fn own_deployment(resource: &InferenceService, objects: &Objects) -> Option<Arc<Deployment>> {
-    objects.deployments.get(&resource.name_any()).filter(|deployment| is_owned(deployment.as_ref(), resource)).cloned()
+/// The resource's own child among these.
+pub fn own<K: Resource>(resource: &InferenceService, children: &ByName<K>) -> Option<Arc<K>> {
+    children.get(&resource.name_any()).filter(|child| is_owned(child.as_ref(), resource)).cloned()
 }
 
-/// Fails with a conflict if `deployment` is out of date, and so was the decision.
-pub async fn scale(client: &Client, deployment: &Deployment, replicas: i32) -> kube::Result<()> {
-    let patch = json!({"metadata": {"resourceVersion": deployment.resource_version()}, "spec": {"replicas": replicas}});
+/// Fails with a conflict if `object` is out of date, and so was the decision.
+pub async fn scale<K: Namespaced>(client: &Client, object: &K, replicas: i32) -> kube::Result<()> {
+    let patch = json!({"metadata": {"resourceVersion": object.resource_version()}, "spec": {"replicas": replicas}});
     let options = PatchParams { field_manager: Some(format!("{}-scale", crate::NAME)), ..PatchParams::default() };
-    api_of(client, deployment).patch_scale(&deployment.name_any(), &options, &Patch::Merge(patch)).await.map(drop)
+    api_of(client, object).patch_scale(&object.name_any(), &options, &Patch::Merge(patch)).await.map(drop)
 }
 
 async fn apply_children(
-    client: &Client,
-    settings: &Settings,
+    Context { client, settings, .. }: &Context,
     resource: &InferenceService,
-) -> Result<(Deployment, Service), Failure> {
+    existing_hpa: Option<&HorizontalPodAutoscaler>,
+) -> Result<(Deployment, Service, Option<HorizontalPodAutoscaler>), Failure> {
+    let hpa = children::hpa(resource);
+    // First, so that no other fault leaves two writers of the count.
+    if let Some(unwanted) = existing_hpa.filter(|_| hpa.is_none()) {
+        delete(client, unwanted).await?;
+    }
     let deployment = children::deployment(resource, settings)
         .map_err(|error| Failure::new(Reason::InvalidSpec, format!("Correct model.source: {error}.")))?;
     let service = children::service(resource);
     check_name_is_free(client, &deployment, resource).await?;
     check_name_is_free(client, &service, resource).await?;
-    Ok((apply(client, &deployment).await?, apply(client, &service).await?))
+    let (deployment, service) = (apply(client, &deployment).await?, apply(client, &service).await?);
+    let Some(hpa) = hpa else { return Ok((deployment, service, None)) };
+    check_name_is_free(client, &hpa, resource).await?;
+    Ok((deployment, service, Some(apply(client, &hpa).await?)))
 }
 
-trait Child:
+pub trait Namespaced:
     Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Serialize + DeserializeOwned
 {
 }
-impl Child for Deployment {}
-impl Child for Service {}
+impl Namespaced for Deployment {}
+impl Namespaced for Service {}
+impl Namespaced for HorizontalPodAutoscaler {}
+impl Namespaced for InferenceService {}
 
 /// Adopting a stranger's object would let whoever may create a resource take over any Deployment or Service.
-async fn check_name_is_free<K: Child>(client: &Client, child: &K, resource: &InferenceService) -> Result<(), Failure> {
+async fn check_name_is_free<K: Namespaced>(
+    client: &Client,
+    child: &K,
+    resource: &InferenceService,
+) -> Result<(), Failure> {
     let name = child.name_any();
     match api_of(client, child).get_metadata_opt(&name).await.map_err(refusal::<K>)? {
         Some(existing) if !is_owned(&existing, resource) => {
@@ -131,12 +160,20 @@ async fn check_name_is_free<K: Child>(client: &Client, child: &K, resource: &Inf
     }
 }
 
-async fn apply<K: Child>(client: &Client, child: &K) -> Result<K, Failure> {
+async fn apply<K: Namespaced>(client: &Client, child: &K) -> Result<K, Failure> {
     let options = PatchParams::apply(crate::NAME).force();
     api_of(client, child).patch(&child.name_any(), &options, &Patch::Apply(child)).await.map_err(refusal::<K>)
 }
 
-fn refusal<K: Child>(error: kube::Error) -> Failure {
+async fn delete<K: Namespaced>(client: &Client, child: &K) -> Result<(), Failure> {
+    let options = DeleteParams::default().preconditions(Preconditions { uid: child.uid(), resource_version: None });
+    match api_of(client, child).delete(&child.name_any(), &options).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => Ok(()),
+        result => result.map(drop).map_err(refusal::<K>),
+    }
+}
+
+fn refusal<K: Namespaced>(error: kube::Error) -> Failure {
     let (reason, cause) = match error {
         kube::Error::Api(status) if status.is_invalid() => (Reason::InvalidSpec, status.message),
         kube::Error::Api(status) => (Reason::ApplyFailed, status.message),
@@ -145,7 +182,7 @@ fn refusal<K: Child>(error: kube::Error) -> Failure {
     Failure::new(reason, format!("Cannot apply the {}: {cause}", K::kind(&())))
 }
 
-fn api_of<K: Child>(client: &Client, child: &K) -> Api<K> {
+fn api_of<K: Namespaced>(client: &Client, child: &K) -> Api<K> {
     Api::namespaced(client.clone(), &child.namespace().unwrap_or_default())
 }
 

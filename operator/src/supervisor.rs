@@ -17,18 +17,21 @@ use weir_crds::{InferenceService, Mode};
 use weir_protocol::failure::Failure;
 use weir_protocol::health::{Level, Reason, Verdict};
 use weir_protocol::peak::RecentPeak;
-use weir_protocol::report::Totals;
-use weir_scaler::{Decision, Demand, History, Observation, Policy};
+use weir_scaler::{Demand, History};
 
+use crate::board::{Board, Snapshot, Subject};
 use crate::cache::{Guarded, Objects};
 use crate::children::Settings;
 use crate::collect::{self, Reports};
 use crate::grade::{self, Facts};
+use crate::metrics::{ErrorKind, Metrics};
 use crate::pods::{self, Replica};
-use crate::reconcile::{self, Reconciler};
-use crate::status::{self, Findings, Publisher};
+use crate::reconcile::own;
+use crate::scaling;
+use crate::status::{self, Findings, Scaler};
+use crate::writer::Writer;
 
-const ROUND_PERIOD: Duration = Duration::from_secs(1);
+pub const ROUND_PERIOD: Duration = Duration::from_secs(1);
 /// A change to an object starts a round early, but no sooner than this after the last.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(200);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(20);
@@ -37,7 +40,10 @@ pub struct Context {
     pub client: kube::Client,
     pub reports: reqwest::Client,
     pub settings: Settings,
+    pub serves_custom_metrics: bool,
     pub leading: watch::Receiver<bool>,
+    pub board: Arc<Board>,
+    pub metrics: Arc<Metrics>,
 }
 
 /// Runs until nothing of the service is left.
@@ -47,18 +53,30 @@ pub async fn run(context: Arc<Context>, mut changes: watch::Receiver<Objects>) {
         let began = Instant::now();
         let objects = changes.borrow_and_update().clone();
         let resource = objects.resource().filter(|resource| resource.meta().deletion_timestamp.is_none());
-        supervisor.take_if(|supervisor| supervisor.uid != resource.and_then(|resource| resource.uid()));
+        if let Some(gone) =
+            supervisor.take_if(|supervisor| supervisor.uid != resource.and_then(|resource| resource.uid()))
+        {
+            context.board.remove(&gone.namespace, &gone.name);
+        }
         if let Some(resource) = resource {
             let span = tracing::info_span!("service", namespace = resource.namespace(), name = resource.name_any());
-            let round =
-                supervisor.get_or_insert_with(|| Supervisor::new(resource.uid())).round(&context, resource, &objects);
+            let round = supervisor.get_or_insert_with(|| Supervisor::new(resource)).round(&context, resource, &objects);
             match timeout(ROUND_TIMEOUT, AssertUnwindSafe(round).catch_unwind()).instrument(span.clone()).await {
                 Ok(Ok(Ok(()))) => {}
                 // The cache was behind. It will catch up, and that starts a round.
                 Ok(Ok(Err(kube::Error::Api(status)))) if status.is_conflict() || status.is_not_found() => {}
-                Ok(Ok(Err(error))) => tracing::warn!(parent: &span, %error, "cannot write; trying again"),
-                Ok(Err(_panic)) => supervisor = None,
-                Err(_timeout) => tracing::warn!(parent: &span, "the API server did not answer; trying again"),
+                Ok(Ok(Err(error))) => {
+                    context.metrics.count_error(ErrorKind::Write);
+                    tracing::warn!(parent: &span, %error, "cannot write; trying again");
+                }
+                Ok(Err(_panic)) => {
+                    context.metrics.count_error(ErrorKind::Panic);
+                    supervisor = Some(Supervisor::new(resource));
+                }
+                Err(_timeout) => {
+                    context.metrics.count_error(ErrorKind::Timeout);
+                    tracing::warn!(parent: &span, "the API server did not answer; trying again");
+                }
             }
         }
         sleep_until(began + SHORTEST_PERIOD).await;
@@ -71,6 +89,8 @@ pub async fn run(context: Arc<Context>, mut changes: watch::Receiver<Objects>) {
 
 struct Supervisor {
     uid: Option<String>,
+    namespace: String,
+    name: String,
     started: Instant,
     reports: Reports,
     demand: Demand,
@@ -80,40 +100,12 @@ struct Supervisor {
     writer: Option<Writer>,
 }
 
-struct Writer {
-    reconciler: Reconciler,
-    publisher: Publisher,
-    /// The version of the Deployment that our last change of count replaced.
-    replaced_version: Option<String>,
-}
-
-impl Writer {
-    /// Returns the API server's refusal, such as an admission policy's, which must not keep status from being written.
-    async fn scale(
-        &mut self,
-        client: &kube::Client,
-        deployment: &Deployment,
-        change: weir_crds::Decision,
-    ) -> kube::Result<Option<Failure>> {
-        match reconcile::scale(client, deployment, change.to).await {
-            Err(kube::Error::Api(status)) if status.is_forbidden() || status.is_invalid() || status.code == 400 => {
-                return Ok(Some(Failure::new(
-                    Reason::ApplyFailed,
-                    format!("Cannot scale the Deployment: {}", status.message),
-                )));
-            }
-            result => result?,
-        }
-        self.replaced_version = deployment.resource_version();
-        self.publisher.scaled(change).await;
-        Ok(None)
-    }
-}
-
 impl Supervisor {
-    fn new(uid: Option<String>) -> Self {
+    fn new(resource: &Guarded) -> Self {
         Self {
-            uid,
+            uid: resource.uid(),
+            namespace: resource.namespace().unwrap_or_default(),
+            name: resource.name_any(),
             started: Instant::now(),
             reports: Reports::default(),
             demand: Demand::default(),
@@ -128,106 +120,107 @@ impl Supervisor {
         let polled = collect::poll(&context.reports, addresses.collect()).await;
         let (now, time) = (self.started.elapsed(), Time(Timestamp::now()));
         let flow = self.reports.record(now, polled);
-        self.follow_leadership(context, guarded);
+        let leading = *context.leading.borrow();
+        self.writer = leading.then(|| self.writer.take().unwrap_or_else(|| Writer::new(context, guarded)));
         let resource = match &guarded.0 {
             Ok(resource) => resource,
-            Err(invalid) => return self.report_unreadable(&invalid.error, guarded.meta().generation, now, &time).await,
+            Err(invalid) => {
+                return self.report_unreadable(context, &invalid.error, guarded.meta().generation, now, &time).await;
+            }
         };
 
         let replicas: Vec<_> =
             objects.pods.iter().filter_map(|(name, pod)| Replica::of(pod, self.reports.get(name), &time)).collect();
-        self.demand = std::mem::take(&mut self.demand).observe(observation(resource, &replicas, flow, now));
-        let deployment = match &mut self.writer {
-            Some(writer) => {
-                writer.reconciler.reconcile(&context.client, &context.settings, resource, objects, now).await
+        self.demand = std::mem::take(&mut self.demand).observe(scaling::observation(resource, &replicas, flow, now));
+        let mut deployment = own(resource, &objects.deployments);
+        let mut blocked = leader_failure(resource);
+        if let Some(writer) = &mut self.writer {
+            // Before an HPA exists to read the old count.
+            if writer.hand_over(context, resource, count_of(deployment.as_deref()), &time).await? {
+                return Ok(());
             }
-            None => reconcile::own_deployment(resource, objects),
-        };
+            deployment = writer.reconciler.reconcile(context, resource, objects, now).await;
+            blocked = writer.reconciler.failure.clone();
+        }
 
-        let current = deployment.as_ref().and_then(|deployment| deployment.spec.as_ref()?.replicas).unwrap_or(0);
-        let decision;
-        (self.history, decision) =
-            decide(std::mem::take(&mut self.history), &self.demand, resource, current.unsigned_abs());
-        let Some(writer) = &mut self.writer else { return Ok(()) };
-        let (mut desired, mut blocked) = (decision.replicas, writer.reconciler.failure.clone());
-        if let Some(deployment) = &deployment {
-            if deployment.resource_version() == writer.replaced_version {
+        let current = count_of(deployment.as_deref());
+        let recommendation;
+        (self.history, recommendation) = weir_scaler::decide(
+            std::mem::take(&mut self.history),
+            &self.demand,
+            &scaling::policy(&resource.spec),
+            current,
+        );
+        let recommended = recommendation.replicas;
+        let decision = scaling::in_mode(&resource.spec, recommendation, current);
+        let mut desired = decision.replicas;
+        if let Some((writer, deployment)) = self.writer.as_mut().zip(deployment.as_deref()) {
+            if writer.is_ahead_of(deployment) {
                 return Ok(());
             }
             if let Some(why) = decision.why {
-                let change = weir_crds::Decision { time: time.clone(), from: current, to: desired.cast_signed(), why };
-                if let Some(refusal) = writer.scale(&context.client, deployment, change).await? {
-                    (desired, blocked) = (current.unsigned_abs(), Some(refusal));
+                let (from, to) = (current.cast_signed(), desired.cast_signed());
+                let change = weir_crds::Decision { time: time.clone(), from, to, why };
+                if let Some(refusal) = writer.scale(context, deployment, change).await? {
+                    (desired, blocked) = (current, Some(refusal));
                 }
             }
-            blocked = blocked.or_else(|| pod_rejection(deployment));
         }
 
+        let blocked = blocked.or_else(|| pod_rejection(deployment.as_deref()?));
         let thresholds = resource.spec.health.thresholds();
         let facts = Facts { replicas: &replicas, desired, thresholds, blocked: blocked.as_ref() };
         let verdict = grade::grade(&facts, &mut self.in_flight, now);
-        let findings =
-            Findings { resource, replicas: &replicas, desired, verdict, demand: &self.demand, limit: decision.limit };
-        writer.publisher.publish(status::build(&findings, &time), now, &time).await
-    }
-
-    fn follow_leadership(&mut self, context: &Context, resource: &Guarded) {
-        if *context.leading.borrow() {
-            self.writer.get_or_insert_with(|| Writer {
-                reconciler: Reconciler::default(),
-                publisher: Publisher::new(context.client.clone(), resource),
-                replaced_version: None,
-            });
-        } else {
-            self.writer = None;
-        }
+        let hpa = own(resource, &objects.autoscalers);
+        let scaler = match resource.spec.mode() {
+            Mode::Manual => Scaler::Manual,
+            Mode::Auto => Scaler::Auto,
+            Mode::Hpa => Scaler::Hpa { hpa: hpa.as_deref(), serves_custom_metrics: context.serves_custom_metrics },
+        };
+        let (replicas, demand, limit) = (&replicas, &self.demand, decision.limit);
+        let findings = Findings { resource, replicas, desired, recommended, verdict, demand, limit, scaler };
+        let status = status::build(&findings, &time);
+        let serving = replicas.iter().filter(|replica| replica.is_serving());
+        let report_age = serving.filter_map(|replica| self.reports.age(&replica.name, now)).max();
+        context.board.post(status::snapshot(&findings, objects, status.clone(), report_age));
+        let Some(writer) = &mut self.writer else { return Ok(()) };
+        writer.publisher.publish(status, now, &time).await
     }
 
     /// Its children are left as they are.
     async fn report_unreadable(
         &mut self,
+        context: &Context,
         error: &str,
         generation: Option<i64>,
         now: Duration,
         time: &Time,
     ) -> kube::Result<()> {
-        let Some(writer) = &mut self.writer else { return Ok(()) };
         let verdict =
             Verdict::new(Level::Critical, Reason::InvalidSpec, format!("The resource cannot be read: {error}."));
-        writer.publisher.publish(status::of_verdict(&verdict, false, generation, time), now, time).await
+        let status = status::of_verdict(&verdict, false, generation, time);
+        let service = Subject { name: self.name.clone(), ..Subject::default() };
+        context.board.post(Snapshot {
+            namespace: self.namespace.clone(),
+            service,
+            status: status.clone(),
+            ..Default::default()
+        });
+        let Some(writer) = &mut self.writer else { return Ok(()) };
+        writer.publisher.publish(status, now, time).await
     }
 }
 
-fn observation(resource: &InferenceService, replicas: &[Replica<'_>], flow: Totals, at: Duration) -> Observation {
-    let serving = replicas.iter().filter(|replica| replica.is_serving()).count();
-    Observation {
-        at,
-        serving: serving as u32,
-        slots_per_replica: resource.spec.engine.slots(),
-        queued: grade::total(grade::serving_reports(replicas), |report| report.queued),
-        flow,
-        complete: serving > 0 && grade::serving_reports(replicas).count() == serving,
-        // The shortest, since a pod's ready time moves whenever its engine restarts.
-        startup: replicas.iter().filter_map(|replica| replica.startup).min(),
-    }
+fn count_of(deployment: Option<&Deployment>) -> u32 {
+    deployment.and_then(|deployment| deployment.spec.as_ref()?.replicas).unwrap_or(0).unsigned_abs()
 }
 
-fn decide(history: History, demand: &Demand, resource: &InferenceService, current: u32) -> (History, Decision) {
-    let spec = &resource.spec;
-    match spec.scaling.as_ref().filter(|scaling| scaling.mode == Mode::Auto) {
-        Some(scaling) => {
-            let policy = Policy {
-                min_replicas: scaling.min_replicas,
-                max_replicas: scaling.max_replicas.unwrap_or(scaling.min_replicas),
-                scale_down_delay: scaling.scale_down_delay.as_ref().map(weir_crds::Duration::get),
-            };
-            weir_scaler::decide(history, demand, &policy, current)
-        }
-        None => {
-            let why = (spec.replicas != current).then(|| format!("spec.replicas is {}.", spec.replicas));
-            (History::default(), Decision { replicas: spec.replicas, limit: None, why })
-        }
-    }
+/// Only the leader meets these faults. The other operators learn of them from status.
+fn leader_failure(resource: &InferenceService) -> Option<Failure> {
+    let status = resource.status.as_ref()?;
+    let is_shown = |reason: &Reason| status.reason == Some(reason.to_string());
+    let reason = [Reason::NameTaken, Reason::InvalidSpec, Reason::ApplyFailed].into_iter().find(is_shown)?;
+    Some(Failure::new(reason, status.message.clone()?))
 }
 
 /// A quota or an admission policy refuses the pods, so no pod can show it.

@@ -10,7 +10,7 @@ usage() {
 Usage: cluster.sh NAME COMMAND
 
   up            start an empty cluster in place of any with this name
-  install       load the images, install the chart and start the model mirror
+  install ...   load the images, install the chart with any further helm flags, and start the model mirror
   exec CMD...   run CMD, such as kubectl or helm, against the cluster
   down          remove the cluster
 USAGE
@@ -52,7 +52,7 @@ install_weir() {
   cd "$ROOT"
   for archive in target/images/*.tar target/test-images/*.tar; do cluster load "$archive"; done
   cluster exec kubectl apply -f tests/cluster/base.yaml
-  cluster exec helm upgrade --install weir charts/weir -n weir-system --set hub.url=http://mirror.weir-test.svc --wait
+  cluster exec helm upgrade --install weir charts/weir -n weir-system --set hub.url=http://mirror.weir-test.svc --wait "$@"
   cluster exec kubectl wait -n weir-test --for=condition=Ready pod/testkit --timeout=2m
 }
 
@@ -63,7 +63,7 @@ case $command in
     cluster_backend >"$state/backend"
     cluster up
     ;;
-  install) install_weir ;;
+  install) install_weir "$@" ;;
   exec) cluster exec "$@" ;;
   down) remove ;;
   *) usage ;;

@@ -1203,25 +1203,416 @@ spec:
                 description: Who sets the number of pods. Without it, `replicas` does.
                 nullable: true
                 properties:
+                  behavior:
+                    description: In `HPA` mode, the HPA's behavior. The default follows `weir_desired_replicas` with no delay, and is Kubernetes' own with other metrics.
+                    nullable: true
+                    properties:
+                      scaleDown:
+                        description: scaleDown is scaling policy for scaling Down. If not set, the default value is to allow to scale down to minReplicas pods, with a 300 second stabilization window (i.e., the highest recommendation for the last 300sec is used).
+                        properties:
+                          policies:
+                            description: 'policies is a list of potential scaling polices which can be used during scaling. If not set, use the default values: - For scale up: allow doubling the number of pods, or an absolute change of 4 pods in a 15s window. - For scale down: allow all pods to be removed in a 15s window.'
+                            items:
+                              description: HPAScalingPolicy is a single policy which must hold true for a specified past interval.
+                              properties:
+                                periodSeconds:
+                                  description: periodSeconds specifies the window of time for which the policy should hold true. PeriodSeconds must be greater than zero and less than or equal to 1800 (30 min).
+                                  format: int32
+                                  type: integer
+                                type:
+                                  description: type is used to specify the scaling policy.
+                                  type: string
+                                value:
+                                  description: value contains the amount of change which is permitted by the policy. It must be greater than zero
+                                  format: int32
+                                  type: integer
+                              required:
+                              - periodSeconds
+                              - type
+                              - value
+                              type: object
+                            type: array
+                          selectPolicy:
+                            description: selectPolicy is used to specify which policy should be used. If not set, the default value Max is used.
+                            type: string
+                          stabilizationWindowSeconds:
+                            description: 'stabilizationWindowSeconds is the number of seconds for which past recommendations should be considered while scaling up or scaling down. StabilizationWindowSeconds must be greater than or equal to zero and less than or equal to 3600 (one hour). If not set, use the default values: - For scale up: 0 (i.e. no stabilization is done). - For scale down: 300 (i.e. the stabilization window is 300 seconds long).'
+                            format: int32
+                            type: integer
+                          tolerance:
+                            description: |-
+                              tolerance is the tolerance on the ratio between the current and desired metric value under which no updates are made to the desired number of replicas (e.g. 0.01 for 1%). Must be greater than or equal to zero. If not set, the default cluster-wide tolerance is applied (by default 10%).
+
+                              For example, if autoscaling is configured with a memory consumption target of 100Mi, and scale-down and scale-up tolerances of 5% and 1% respectively, scaling will be triggered when the actual consumption falls below 95Mi or exceeds 101Mi.
+
+                              This is an alpha field and requires enabling the HPAConfigurableTolerance feature gate.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                        type: object
+                      scaleUp:
+                        description: |-
+                          scaleUp is scaling policy for scaling Up. If not set, the default value is the higher of:
+                            * increase no more than 4 pods per 60 seconds
+                            * double the number of pods per 60 seconds
+                          No stabilization is used.
+                        properties:
+                          policies:
+                            description: 'policies is a list of potential scaling polices which can be used during scaling. If not set, use the default values: - For scale up: allow doubling the number of pods, or an absolute change of 4 pods in a 15s window. - For scale down: allow all pods to be removed in a 15s window.'
+                            items:
+                              description: HPAScalingPolicy is a single policy which must hold true for a specified past interval.
+                              properties:
+                                periodSeconds:
+                                  description: periodSeconds specifies the window of time for which the policy should hold true. PeriodSeconds must be greater than zero and less than or equal to 1800 (30 min).
+                                  format: int32
+                                  type: integer
+                                type:
+                                  description: type is used to specify the scaling policy.
+                                  type: string
+                                value:
+                                  description: value contains the amount of change which is permitted by the policy. It must be greater than zero
+                                  format: int32
+                                  type: integer
+                              required:
+                              - periodSeconds
+                              - type
+                              - value
+                              type: object
+                            type: array
+                          selectPolicy:
+                            description: selectPolicy is used to specify which policy should be used. If not set, the default value Max is used.
+                            type: string
+                          stabilizationWindowSeconds:
+                            description: 'stabilizationWindowSeconds is the number of seconds for which past recommendations should be considered while scaling up or scaling down. StabilizationWindowSeconds must be greater than or equal to zero and less than or equal to 3600 (one hour). If not set, use the default values: - For scale up: 0 (i.e. no stabilization is done). - For scale down: 300 (i.e. the stabilization window is 300 seconds long).'
+                            format: int32
+                            type: integer
+                          tolerance:
+                            description: |-
+                              tolerance is the tolerance on the ratio between the current and desired metric value under which no updates are made to the desired number of replicas (e.g. 0.01 for 1%). Must be greater than or equal to zero. If not set, the default cluster-wide tolerance is applied (by default 10%).
+
+                              For example, if autoscaling is configured with a memory consumption target of 100Mi, and scale-down and scale-up tolerances of 5% and 1% respectively, scaling will be triggered when the actual consumption falls below 95Mi or exceeds 101Mi.
+
+                              This is an alpha field and requires enabling the HPAConfigurableTolerance feature gate.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
                   maxReplicas:
-                    description: The most replicas that `Auto` runs. Required in that mode.
+                    description: The most replicas that `Auto` and `HPA` run. Required in those modes.
                     format: int32
                     maximum: 10000.0
                     minimum: 1.0
                     nullable: true
                     type: integer
+                  metrics:
+                    description: In `HPA` mode, the HPA's metrics. The default is `weir_desired_replicas`, which is the count that `Auto` would choose.
+                    items:
+                      description: MetricSpec specifies how to scale based on a single metric (only `type` and one other matching field should be set at once).
+                      properties:
+                        containerResource:
+                          description: containerResource refers to a resource metric (such as those specified in requests and limits) known to Kubernetes describing a single container in each pod of the current scale target (e.g. CPU or memory). Such metrics are built in to Kubernetes, and have special scaling options on top of those available to normal per-pod metrics using the "pods" source.
+                          properties:
+                            container:
+                              description: container is the name of the container in the pods of the scaling target
+                              type: string
+                            name:
+                              description: name is the name of the resource in question.
+                              type: string
+                            target:
+                              description: target specifies the target value for the given metric
+                              properties:
+                                averageUtilization:
+                                  description: averageUtilization is the target value of the average of the resource metric across all relevant pods, represented as a percentage of the requested value of the resource for the pods. Currently only valid for Resource metric source type
+                                  format: int32
+                                  type: integer
+                                averageValue:
+                                  description: averageValue is the target value of the average of the metric across all relevant pods (as a quantity)
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                                type:
+                                  description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                  type: string
+                                value:
+                                  description: value is the target value of the metric (as a quantity).
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - type
+                              type: object
+                          required:
+                          - container
+                          - name
+                          - target
+                          type: object
+                        external:
+                          description: external refers to a global metric that is not associated with any Kubernetes object. It allows autoscaling based on information coming from components running outside of cluster (for example length of queue in cloud messaging service, or QPS from loadbalancer running outside of cluster).
+                          properties:
+                            metric:
+                              description: metric identifies the target metric by name and selector
+                              properties:
+                                name:
+                                  description: name is the name of the given metric
+                                  type: string
+                                selector:
+                                  description: selector is the string-encoded form of a standard kubernetes label selector for the given metric When set, it is passed as an additional parameter to the metrics server for more specific metrics scoping. When unset, just the metricName will be used to gather metrics.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                                      items:
+                                        description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                      type: object
+                                  type: object
+                              required:
+                              - name
+                              type: object
+                            target:
+                              description: target specifies the target value for the given metric
+                              properties:
+                                averageUtilization:
+                                  description: averageUtilization is the target value of the average of the resource metric across all relevant pods, represented as a percentage of the requested value of the resource for the pods. Currently only valid for Resource metric source type
+                                  format: int32
+                                  type: integer
+                                averageValue:
+                                  description: averageValue is the target value of the average of the metric across all relevant pods (as a quantity)
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                                type:
+                                  description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                  type: string
+                                value:
+                                  description: value is the target value of the metric (as a quantity).
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - type
+                              type: object
+                          required:
+                          - metric
+                          - target
+                          type: object
+                        object:
+                          description: object refers to a metric describing a single kubernetes object (for example, hits-per-second on an Ingress object).
+                          properties:
+                            describedObject:
+                              description: describedObject specifies the descriptions of a object,such as kind,name apiVersion
+                              properties:
+                                apiVersion:
+                                  description: apiVersion is the API version of the referent
+                                  type: string
+                                kind:
+                                  description: 'kind is the kind of the referent; More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds'
+                                  type: string
+                                name:
+                                  description: 'name is the name of the referent; More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                                  type: string
+                              required:
+                              - kind
+                              - name
+                              type: object
+                            metric:
+                              description: metric identifies the target metric by name and selector
+                              properties:
+                                name:
+                                  description: name is the name of the given metric
+                                  type: string
+                                selector:
+                                  description: selector is the string-encoded form of a standard kubernetes label selector for the given metric When set, it is passed as an additional parameter to the metrics server for more specific metrics scoping. When unset, just the metricName will be used to gather metrics.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                                      items:
+                                        description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                      type: object
+                                  type: object
+                              required:
+                              - name
+                              type: object
+                            target:
+                              description: target specifies the target value for the given metric
+                              properties:
+                                averageUtilization:
+                                  description: averageUtilization is the target value of the average of the resource metric across all relevant pods, represented as a percentage of the requested value of the resource for the pods. Currently only valid for Resource metric source type
+                                  format: int32
+                                  type: integer
+                                averageValue:
+                                  description: averageValue is the target value of the average of the metric across all relevant pods (as a quantity)
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                                type:
+                                  description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                  type: string
+                                value:
+                                  description: value is the target value of the metric (as a quantity).
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - type
+                              type: object
+                          required:
+                          - describedObject
+                          - metric
+                          - target
+                          type: object
+                        pods:
+                          description: pods refers to a metric describing each pod in the current scale target (for example, transactions-processed-per-second).  The values will be averaged together before being compared to the target value.
+                          properties:
+                            metric:
+                              description: metric identifies the target metric by name and selector
+                              properties:
+                                name:
+                                  description: name is the name of the given metric
+                                  type: string
+                                selector:
+                                  description: selector is the string-encoded form of a standard kubernetes label selector for the given metric When set, it is passed as an additional parameter to the metrics server for more specific metrics scoping. When unset, just the metricName will be used to gather metrics.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                                      items:
+                                        description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                      type: object
+                                  type: object
+                              required:
+                              - name
+                              type: object
+                            target:
+                              description: target specifies the target value for the given metric
+                              properties:
+                                averageUtilization:
+                                  description: averageUtilization is the target value of the average of the resource metric across all relevant pods, represented as a percentage of the requested value of the resource for the pods. Currently only valid for Resource metric source type
+                                  format: int32
+                                  type: integer
+                                averageValue:
+                                  description: averageValue is the target value of the average of the metric across all relevant pods (as a quantity)
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                                type:
+                                  description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                  type: string
+                                value:
+                                  description: value is the target value of the metric (as a quantity).
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - type
+                              type: object
+                          required:
+                          - metric
+                          - target
+                          type: object
+                        resource:
+                          description: resource refers to a resource metric (such as those specified in requests and limits) known to Kubernetes describing each pod in the current scale target (e.g. CPU or memory). Such metrics are built in to Kubernetes, and have special scaling options on top of those available to normal per-pod metrics using the "pods" source.
+                          properties:
+                            name:
+                              description: name is the name of the resource in question.
+                              type: string
+                            target:
+                              description: target specifies the target value for the given metric
+                              properties:
+                                averageUtilization:
+                                  description: averageUtilization is the target value of the average of the resource metric across all relevant pods, represented as a percentage of the requested value of the resource for the pods. Currently only valid for Resource metric source type
+                                  format: int32
+                                  type: integer
+                                averageValue:
+                                  description: averageValue is the target value of the average of the metric across all relevant pods (as a quantity)
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                                type:
+                                  description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                  type: string
+                                value:
+                                  description: value is the target value of the metric (as a quantity).
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - type
+                              type: object
+                          required:
+                          - name
+                          - target
+                          type: object
+                        type:
+                          description: type is the type of metric source.  It should be one of "ContainerResource", "External", "Object", "Pods" or "Resource", each mapping to a matching field in the object.
+                          type: string
+                      required:
+                      - type
+                      type: object
+                    maxItems: 16
+                    type: array
                   minReplicas:
                     default: 1
-                    description: The fewest replicas that `Auto` keeps.
+                    description: The fewest replicas that `Auto` and `HPA` keep.
                     format: int32
                     maximum: 10000.0
                     minimum: 1.0
                     type: integer
                   mode:
                     default: Auto
-                    description: '`Auto`: Weir sets the count from queue depth and tokens per second. `Manual`: the count is `spec.replicas`.'
+                    description: '`Auto`: Weir sets the count from queue depth and tokens per second. `HPA`: an HPA that Weir owns sets `spec.replicas`. `Manual`: the count is `spec.replicas`, which you, your own HPA or KEDA may set.'
                     enum:
                     - Auto
+                    - HPA
                     - Manual
                     type: string
                   scaleDownDelay:
@@ -1316,6 +1707,11 @@ spec:
                 description: OK, Warning or Critical.
                 nullable: true
                 type: string
+              ignoredReplicas:
+                description: In `Auto`, the value of `spec.replicas`. If it is the same when the mode changes, Weir sets it to the count so far.
+                format: int32
+                nullable: true
+                type: integer
               load:
                 description: The load on all pods. Absent while a ready pod is not reporting.
                 nullable: true

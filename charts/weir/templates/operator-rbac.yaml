@@ -4,17 +4,18 @@ metadata:
   name: weir-operator
   namespace: {{ .Release.Namespace }}
 ---
-# No Secrets, no deletes, and no writes to a resource's spec.
+# No Secrets, no deletes but of HPAs, and no writes to a resource's spec but its count.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: weir-operator
 rules:
   - {apiGroups: [serving.weir.dev], resources: [inferenceservices], verbs: [list, watch]}
-  - {apiGroups: [serving.weir.dev], resources: [inferenceservices/status], verbs: [patch]}
+  - {apiGroups: [serving.weir.dev], resources: [inferenceservices/status, inferenceservices/scale], verbs: [patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [apps], resources: [deployments/scale], verbs: [patch]}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---

@@ -34,11 +34,20 @@ spec:
             - {name: WEIR_SERVER_IMAGE, value: {{ include "weir.image" (list . "weir-server") }}}
             - {name: WEIR_IMAGE_PULL_POLICY, value: {{ quote .Values.image.pullPolicy }}}
             - {name: WEIR_HUB_URL, value: {{ quote .Values.hub.url }}}
+            {{- if .Values.customMetrics.enabled }}
+            - {name: WEIR_CUSTOM_METRICS_LISTEN, value: "0.0.0.0:6443"}
+            {{- with .Values.customMetrics.tlsSecret }}
+            - {name: WEIR_TLS_SECRET, value: {{ quote . }}}
+            {{- end }}
+            {{- end }}
             - {name: WEIR_LOG_FORMAT, value: {{ quote .Values.operator.logFormat }}}
             - {name: WEIR_LOG_LEVEL, value: {{ quote .Values.operator.logLevel }}}
             - {name: WEIR_TERMINATION_LOG, value: /dev/termination-log}
           ports:
             - {name: http, containerPort: 8080}
+            {{- if .Values.customMetrics.enabled }}
+            - {name: https, containerPort: 6443}
+            {{- end }}
           readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 2, timeoutSeconds: 5}
           livenessProbe: {httpGet: {path: /livez, port: http}, timeoutSeconds: 5}
           resources: {{ toJson .Values.operator.resources }}
@@ -57,3 +66,6 @@ spec:
   selector: {{- include "weir.selector" "operator" | nindent 4 }}
   ports:
     - {name: http, port: 8080, targetPort: http}
+    {{- if .Values.customMetrics.enabled }}
+    - {name: https, port: 443, targetPort: https}
+    {{- end }}

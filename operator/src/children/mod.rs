@@ -2,6 +2,7 @@
 
 mod containers;
 mod deployment;
+mod hpa;
 mod parts;
 mod presets;
 mod service;
@@ -14,6 +15,7 @@ use weir_crds::{InferenceService, SERVICE_LABEL};
 
 pub use containers::{ENGINE, FETCH, SIDECAR};
 pub use deployment::deployment;
+pub use hpa::hpa;
 pub use service::service;
 
 /// What the installation, not the resource, decides about model pods.

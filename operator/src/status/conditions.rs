@@ -1,9 +1,18 @@
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use weir_crds::Mode;
 use weir_protocol::health::{Level, Reason, Verdict};
+use weir_protocol::text::one_line;
 use weir_scaler::Limit;
 
 use super::Findings;
+
+/// What sets the count.
+#[derive(Clone, Copy)]
+pub enum Scaler<'a> {
+    Manual,
+    Auto,
+    Hpa { hpa: Option<&'a HorizontalPodAutoscaler>, serves_custom_metrics: bool },
+}
 
 fn condition(
     kind: &str,
@@ -34,24 +43,54 @@ pub fn health(verdict: &Verdict, serving: bool, generation: Option<i64>, now: &T
 }
 
 pub fn scaling(findings: &Findings<'_>, now: &Time) -> [Condition; 2] {
-    let active = match (findings.resource.spec.mode(), findings.limit) {
-        (Mode::Manual, _) => (false, "Manual", "The count is spec.replicas."),
-        (Mode::Auto, Some(Limit::StaleData)) => (
+    let hpa_words;
+    let active = match (findings.scaler, findings.limit) {
+        (Scaler::Manual, _) => (false, "Manual", "The count is spec.replicas."),
+        (Scaler::Auto, Some(Limit::StaleData)) => (
             false,
             "StaleData",
             "No replica is removed until the ready ones report their load. spec.replicas is ignored.",
         ),
-        (Mode::Auto, _) => {
+        (Scaler::Auto, _) => {
             (true, "Auto", "The count follows queue depth and tokens per second. spec.replicas is ignored.")
         }
+        (Scaler::Hpa { hpa, serves_custom_metrics }, _) => {
+            hpa_words = hpa_activity(hpa, serves_custom_metrics);
+            (hpa_words.0, hpa_words.1, hpa_words.2.as_str())
+        }
     };
-    let limited = if findings.limit == Some(Limit::Maximum) {
+    let at_maximum = match findings.scaler {
+        Scaler::Manual => false,
+        Scaler::Auto => findings.limit == Some(Limit::Maximum),
+        Scaler::Hpa { hpa, .. } => {
+            hpa_condition(hpa, "ScalingLimited").is_some_and(|(_, reason, _)| reason == "TooManyReplicas")
+        }
+    };
+    let limited = if at_maximum {
         (true, "MaxReplicas", "The load needs more replicas than scaling.maxReplicas allows.")
     } else {
         (false, "WithinLimits", "No limit holds the count back.")
     };
     let generation = findings.resource.metadata.generation;
     [condition("ScalingActive", active, generation, now), condition("ScalingLimited", limited, generation, now)]
+}
+
+fn hpa_activity(hpa: Option<&HorizontalPodAutoscaler>, serves_custom_metrics: bool) -> (bool, &'static str, String) {
+    match hpa_condition(hpa, "ScalingActive") {
+        None => (false, "HPAPending", "The HPA has not run yet.".into()),
+        Some((true, ..)) => (true, "HPA", "The HPA of the same name sets spec.replicas.".into()),
+        Some((_, "FailedGetObjectMetric" | "FailedGetPodsMetric", _)) if !serves_custom_metrics => {
+            let advice = "The HPA cannot read its metric from custom.metrics.k8s.io. Set customMetrics.enabled=true in \
+                Weir's chart or, if the cluster has prometheus-adapter, give it Weir's rules.";
+            (false, "NoMetricsAPI", advice.into())
+        }
+        Some((.., message)) => (false, "HPAInactive", one_line(message, super::MAX_MESSAGE_CHARACTERS)),
+    }
+}
+
+fn hpa_condition<'a>(hpa: Option<&'a HorizontalPodAutoscaler>, kind: &str) -> Option<(bool, &'a str, &'a str)> {
+    let found = hpa?.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == kind)?;
+    Some((found.status == "True", found.reason.as_deref()?, found.message.as_deref()?))
 }
 
 /// A condition's time is that of its last change between true and false.

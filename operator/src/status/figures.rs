@@ -14,7 +14,12 @@ use crate::pods::Replica;
 const MAX_PODS: usize = 16;
 const MAX_GPUS_PER_POD: usize = 16;
 
-fn rounded(value: f64, decimals: i32) -> f64 {
+pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    (count > 0.0).then(|| sum / count)
+}
+
+pub fn rounded(value: f64, decimals: i32) -> f64 {
     (value * 10_f64.powi(decimals)).round() / 10_f64.powi(decimals)
 }
 
@@ -28,10 +33,7 @@ pub fn load(replicas: &[Replica<'_>], demand: &Demand) -> Option<Load> {
     let queued = total(reports(), |report| report.queued);
     let expected_wait =
         if queued == 0 { Some(0.0) } else { demand.request_cost().map(|cost| cost * f64::from(queued)) };
-    let mean = |figure: fn(&Statistics) -> Option<f64>| {
-        let known: Vec<_> = reports().filter_map(|report| figure(&report.statistics)).collect();
-        (!known.is_empty()).then(|| known.iter().sum::<f64>() / known.len() as f64)
-    };
+    let mean = |figure: fn(&Statistics) -> Option<f64>| mean(reports().filter_map(|report| figure(&report.statistics)));
     Some(Load {
         in_flight: total(reports(), LoadReport::in_flight).into(),
         queue_depth: queued.into(),

@@ -3,6 +3,7 @@
 mod conditions;
 mod figures;
 mod publish;
+mod snapshot;
 mod throttle;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -13,7 +14,9 @@ use weir_protocol::text::one_line;
 use weir_scaler::{Demand, Limit};
 
 use crate::pods::{PodState, Replica};
+pub use conditions::Scaler;
 pub use publish::Publisher;
+pub use snapshot::snapshot;
 
 const MAX_MESSAGE_CHARACTERS: usize = 600;
 
@@ -22,9 +25,12 @@ pub struct Findings<'a> {
     pub resource: &'a InferenceService,
     pub replicas: &'a [Replica<'a>],
     pub desired: u32,
+    /// The policy's own answer, whatever the mode.
+    pub recommended: u32,
     pub verdict: Verdict,
     pub demand: &'a Demand,
     pub limit: Option<Limit>,
+    pub scaler: Scaler<'a>,
 }
 
 /// Without `decisions`, which the [`Publisher`] keeps. Every condition is dated `now`.
@@ -38,6 +44,7 @@ pub fn build(findings: &Findings<'_>, now: &Time) -> InferenceServiceStatus {
         replicas: how_many(|replica| replica.state != PodState::Draining),
         ready_replicas: how_many(|replica| replica.is_serving()),
         desired_replicas: findings.desired.try_into().ok(),
+        ignored_replicas: matches!(findings.scaler, Scaler::Auto).then_some(resource.spec.replicas.cast_signed()),
         selector: Some(format!("{SERVICE_LABEL}={name}")),
         load: figures::load(replicas, findings.demand),
         pods: figures::pods(replicas),

@@ -41,6 +41,10 @@ impl Publisher {
         self.decisions.drain(..self.decisions.len().saturating_sub(MAX_DECISIONS));
     }
 
+    pub fn written(&self) -> &InferenceServiceStatus {
+        &self.written
+    }
+
     pub async fn publish(
         &mut self,
         mut status: InferenceServiceStatus,
@@ -71,7 +75,7 @@ impl Publisher {
     }
 
     /// Each is an Event of its own: a series would keep only the first one's numbers.
-    async fn event(&self, kind: &str, reason: &str, message: String, time: &Time) {
+    pub async fn event(&self, kind: &str, reason: &str, message: String, time: &Time) {
         tracing::info!(reason, "{message}");
         let event = Event {
             metadata: ObjectMeta {

@@ -42,11 +42,28 @@ pub struct SendArgs {
     body: Option<String>,
     #[arg(long)]
     key: Option<String>,
+    /// Written NAME:VALUE
+    #[arg(long)]
+    header: Vec<String>,
+    /// The certificates to trust, as PEM text
+    #[arg(long)]
+    ca: Option<String>,
+    /// A client certificate and its key, as PEM text
+    #[arg(long)]
+    identity: Option<String>,
 }
 
 pub fn http(keep_alive: bool) -> reqwest::Result<reqwest::Client> {
     let builder = reqwest::Client::builder().tls_certs_only([]).no_proxy().timeout(REQUEST_TIMEOUT);
     builder.pool_max_idle_per_host(if keep_alive { usize::MAX } else { 0 }).build()
+}
+
+/// Both are PEM text.
+pub fn https(ca: &str, identity: Option<&str>) -> reqwest::Result<reqwest::ClientBuilder> {
+    let trusted = reqwest::Certificate::from_pem_bundle(ca.as_bytes())?;
+    let builder = reqwest::Client::builder().tls_certs_only(trusted).no_proxy().timeout(REQUEST_TIMEOUT);
+    let identity = identity.map(|pem| reqwest::Identity::from_pem(pem.as_bytes())).transpose()?;
+    Ok(identity.into_iter().fold(builder, reqwest::ClientBuilder::identity))
 }
 
 /// The JSON of each event of a stream, which must end with `[DONE]`.
@@ -81,12 +98,14 @@ pub async fn ask(args: AskArgs) -> anyhow::Result<()> {
 }
 
 pub async fn send(args: SendArgs) -> anyhow::Result<()> {
-    let http = http(false)?;
+    let http = https(args.ca.as_deref().unwrap_or_default(), args.identity.as_deref())?.build()?;
     await_route(&http, &args.url).await;
     let request = match args.body {
         Some(body) => http.post(args.url).body(body),
         None => http.get(args.url),
     };
+    let headers = args.header.iter().filter_map(|header| header.split_once(':'));
+    let request = headers.fold(request, |request, (name, value)| request.header(name, value));
     let response = args.key.into_iter().fold(request, reqwest::RequestBuilder::bearer_auth).send().await?;
     println!("{} {}", response.status().as_u16(), response.text().await?);
     Ok(())

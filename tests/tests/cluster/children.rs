@@ -44,6 +44,8 @@ async fn the_operator_may_do_its_job_and_no_more() {
         ("patch infer --subresource status", true),
         ("patch infer", false),
         ("get secrets", false),
+        ("get secrets -n weir-system", false),
+        ("create apiservices", false),
         ("list configmaps", false),
         ("create pods", false),
         ("delete deployments", false),
@@ -62,14 +64,7 @@ async fn a_new_operator_takes_over_without_touching_the_pods_or_forgetting_decis
     let (pods, events) = (namespace.kubectl("get pods -o name").await, namespace.events().await.len());
     let load = namespace.load("chat", "--clients 1 --duration 10s");
 
-    namespace.kubectl("-n weir-system rollout restart deployment/weir-operator").await;
-    namespace.kubectl("-n weir-system rollout status deployment/weir-operator --timeout 2m").await;
-    eventually(
-        PATIENCE,
-        async || namespace.list("-n weir-system pods -l app.kubernetes.io/component=operator").await.len(),
-        |&pods| pods == 1,
-    )
-    .await;
+    namespace.restart("operator").await;
     namespace.apply(&fake("chat", json!({"replicas": 1, "scaling": {"maxReplicas": 5, "scaleDownDelay": "1h"}}))).await;
     let after = namespace.until("chat", |status| status["observedGeneration"] == 2).await;
     load.await.unwrap();

@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use crate::support::{eventually, repository};
 
 pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const METRICS_API: &str = "/apis/custom.metrics.k8s.io/v1beta2";
 
 /// A test that needs the machine's cores, or disturbs the operator, holds this alone.
 static CLUSTER: RwLock<()> = RwLock::const_new(());
@@ -38,6 +39,12 @@ pub async fn run(command: &mut Command, input: &str) -> Result<String, String> {
 pub async fn testkit(arguments: &[&str]) -> Result<String, String> {
     run(in_cluster("kubectl").args(["exec", "-n", "weir-test", "testkit", "--", "weir-testkit"]).args(arguments), "")
         .await
+}
+
+/// Installs or upgrades the chart with the tests' values, and then `flags`.
+pub async fn install(flags: &str) -> Result<String, String> {
+    let fixed = "upgrade --install weir charts/weir -n weir-system --wait -f tests/cluster/values.yaml";
+    run(in_cluster("helm").args(fixed.split(' ')).args(flags.split_whitespace()), "").await
 }
 
 pub struct Namespace {
@@ -103,6 +110,28 @@ impl Namespace {
         .await
     }
 
+    pub async fn patch(&self, object: &str, patch: &Value) {
+        run(self.command(&format!("patch {object} --type merge -p")).arg(patch.to_string()), "").await.unwrap();
+    }
+
+    /// Returns once the old pods have gone.
+    pub async fn restart(&self, component: &str) {
+        self.kubectl(&format!("-n weir-system rollout restart deployment/weir-{component}")).await;
+        self.settle(component).await;
+    }
+
+    pub async fn settle(&self, component: &str) {
+        self.kubectl(&format!("-n weir-system rollout status deployment/weir-{component} --timeout 2m")).await;
+        let pods = async || self.list(&format!("-n weir-system pods -l app.kubernetes.io/component={component}")).await;
+        eventually(PATIENCE, pods, |pods| pods.iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_null())).await;
+    }
+
+    /// The answer of the custom metrics API at a path within this namespace.
+    pub async fn custom_metric(&self, path: &str) -> Result<Value, String> {
+        let mut get = self.command(&format!("get --raw {METRICS_API}/namespaces/{}/{path}", self.name));
+        Ok(serde_json::from_str(&run(&mut get, "").await?).unwrap())
+    }
+
     pub async fn events(&self) -> Vec<(String, String)> {
         let events = self
             .list("events --field-selector involvedObject.kind=InferenceService --sort-by .metadata.resourceVersion")
@@ -121,6 +150,23 @@ impl Namespace {
     pub fn load(&self, name: &str, flags: &str) -> JoinHandle<String> {
         let arguments = format!("load --url {} {flags}", self.url(name));
         tokio::spawn(async move { testkit(&arguments.split_whitespace().collect::<Vec<_>>()).await.unwrap() })
+    }
+
+    /// Sends load until it is told to stop.
+    pub fn steady_load(&self, name: &str, flags: &str) -> SteadyLoad {
+        let (stop, stopped) = tokio::sync::watch::channel(());
+        let arguments = format!("load --url {} --duration 6s {flags}", self.url(name));
+        let task = tokio::spawn(async move {
+            let mut batches = tokio::task::JoinSet::new();
+            // Each batch starts before the last has ended, so that the load has no gap.
+            for _ in (0..100).take_while(|_| stopped.has_changed().is_ok()) {
+                let arguments = arguments.clone();
+                batches.spawn(async move { testkit(&arguments.split_whitespace().collect::<Vec<_>>()).await.unwrap() });
+                tokio::time::sleep(Duration::from_secs(6)).await;
+            }
+            batches.join_all().await;
+        });
+        SteadyLoad { stop, task }
     }
 
     /// Records every status that the namespace's resources take from now on.
@@ -156,6 +202,19 @@ impl Drop for Namespace {
             }
         }
         self.command(&format!("delete namespace {} --wait=false", self.name)).into_std().output().unwrap();
+    }
+}
+
+pub struct SteadyLoad {
+    stop: tokio::sync::watch::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+impl SteadyLoad {
+    /// Fails if any request did.
+    pub async fn stop(self) {
+        drop(self.stop);
+        self.task.await.unwrap();
     }
 }
 

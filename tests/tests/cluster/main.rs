@@ -2,11 +2,15 @@
 #![allow(clippy::unwrap_used, reason = "a test's helper fails by panicking")]
 
 mod admission;
+mod chart;
 mod children;
 mod demo;
 mod engines;
 mod faults;
 mod harness;
+mod hpa;
+mod metrics_api;
+mod monitoring;
 mod scaling;
 mod sources;
 mod status;

@@ -9,6 +9,7 @@ mod harness;
 mod keys;
 mod launch;
 mod metering;
+mod monitoring;
 mod queue;
 mod server;
 mod stall;

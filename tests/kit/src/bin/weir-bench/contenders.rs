@@ -9,6 +9,7 @@ use anyhow::Context;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
+use weir_testkit::authority::Issued;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contender {
@@ -51,7 +52,7 @@ impl Server {
         command.args(["--cpu-list", &core.to_string()]);
         match contender {
             Contender::Nginx => {
-                std::fs::write(&configuration, nginx(listen, upstream, files.path()))?;
+                std::fs::write(&configuration, nginx(&nginx_proxy(listen, upstream), files.path()))?;
                 command.args(["nginx", "-e", "stderr", "-c"]).arg(configuration)
             }
             Contender::Haproxy => {
@@ -67,6 +68,30 @@ impl Server {
             }
         };
         Self::start(command, listen, files).await.with_context(|| format!("cannot start {contender:?}"))
+    }
+
+    /// nginx, serving `/file` to clients with a certificate from `ca`.
+    pub async fn file_over_tls(file: &[u8], own: &Issued, ca: &str) -> anyhow::Result<Self> {
+        let (listen, files) = (free_address()?, tempfile::tempdir()?);
+        let server = format!(
+            "server {{
+                listen {listen} ssl; root {}; ssl_certificate own; ssl_certificate_key own;
+                ssl_client_certificate ca; ssl_verify_client on;
+            }}",
+            files.path().display()
+        );
+        let (own, configuration) = (own.identity(), nginx(&server, files.path()));
+        for (name, content) in [
+            ("file", file),
+            ("own", own.as_bytes()),
+            ("ca", ca.as_bytes()),
+            ("configuration", configuration.as_bytes()),
+        ] {
+            std::fs::write(files.path().join(name), content)?;
+        }
+        let mut command = Command::new("nginx");
+        command.args(["-e", "stderr", "-c"]).arg(files.path().join("configuration"));
+        Self::start(command, listen, files).await.context("cannot start nginx")
     }
 
     async fn start(mut command: Command, address: SocketAddr, files: TempDir) -> anyhow::Result<Self> {
@@ -94,23 +119,27 @@ fn free_address() -> std::io::Result<SocketAddr> {
     TcpListener::bind("127.0.0.1:0")?.local_addr()
 }
 
-/// One worker, no log, no buffering, and connections to the engine that are kept.
-fn nginx(listen: SocketAddr, upstream: SocketAddr, files: &Path) -> String {
+/// One worker, and no log.
+fn nginx(server: &str, files: &Path) -> String {
     let files = files.display();
     let folders =
         ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {files};")).concat();
     format!(
         "daemon off; master_process off; pid {files}/pid;
         events {{ worker_connections 2048; }}
-        http {{
-            access_log off; keepalive_requests 1000000; {folders}
-            upstream engine {{ server {upstream}; keepalive 512; keepalive_requests 1000000; }}
-            server {{
-                listen {listen};
-                location / {{
-                    proxy_pass http://engine; proxy_http_version 1.1; proxy_set_header Connection '';
-                    proxy_buffering off; proxy_request_buffering off;
-                }}
+        http {{ access_log off; keepalive_requests 1000000; {folders} {server} }}"
+    )
+}
+
+/// No buffering, and connections to the engine that are kept.
+fn nginx_proxy(listen: SocketAddr, upstream: SocketAddr) -> String {
+    format!(
+        "upstream engine {{ server {upstream}; keepalive 512; keepalive_requests 1000000; }}
+        server {{
+            listen {listen};
+            location / {{
+                proxy_pass http://engine; proxy_http_version 1.1; proxy_set_header Connection '';
+                proxy_buffering off; proxy_request_buffering off;
             }}
         }}"
     )

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::contenders::{Contender, Server, divide_cores};
+use crate::figures::median;
 use crate::load;
 
 const CONTENDERS: [Contender; 4] = [Contender::Nginx, Contender::Haproxy, Contender::BareHyper, Contender::Weir];
@@ -85,10 +86,4 @@ async fn stream_cost(proxy: &Server, streams: u32, tokens: usize) -> anyhow::Res
     };
     let ((), open_bytes) = tokio::try_join!(load::streams(proxy.address, streams, tokens, SPREAD), while_all_are_open)?;
     Ok(StreamCost { cpu: proxy.cpu_time()? - cpu, added_bytes: open_bytes - bytes })
-}
-
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }

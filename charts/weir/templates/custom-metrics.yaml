@@ -1,0 +1,83 @@
+{{- if .Values.customMetrics.enabled }}
+{{- /* Another provider's version would not collide with ours by name. Ours would silently take its place. */}}
+{{- range list "v1beta1" "v1beta2" }}
+{{- $service := dig "spec" "service" dict (lookup "apiregistration.k8s.io/v1" "APIService" "" (print . ".custom.metrics.k8s.io")) }}
+{{- if and $service (ne $service.name "weir-operator") }}
+{{- fail (printf "%s/%s already serves custom.metrics.k8s.io, and a cluster has room for one provider. Leave customMetrics.enabled off; docs/hpa.md has rules for prometheus-adapter." $service.namespace $service.name) }}
+{{- end }}
+{{- end }}
+{{- $subjects := list (dict "kind" "ServiceAccount" "name" "weir-operator" "namespace" .Release.Namespace) | toJson }}
+# The chart owns it, so that uninstalling removes it. The operator fills in caBundle.
+apiVersion: apiregistration.k8s.io/v1
+kind: APIService
+metadata:
+  name: v1beta2.custom.metrics.k8s.io
+spec:
+  group: custom.metrics.k8s.io
+  version: v1beta2
+  groupPriorityMinimum: 100
+  versionPriority: 200
+  service: {name: weir-operator, namespace: {{ .Release.Namespace }}, port: 443}
+{{- if not .Values.customMetrics.tlsSecret }}
+---
+# The operator fills it.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: weir-operator-tls
+  namespace: {{ .Release.Namespace }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: weir-custom-metrics
+rules:
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    resourceNames: [v1beta2.custom.metrics.k8s.io]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: weir-custom-metrics
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: weir-custom-metrics}
+subjects: {{ $subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: weir-custom-metrics
+  namespace: {{ .Release.Namespace }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ .Values.customMetrics.tlsSecret | default "weir-operator-tls" | quote }}]
+    verbs: [get{{ if not .Values.customMetrics.tlsSecret }}, patch{{ end }}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: weir-custom-metrics
+  namespace: {{ .Release.Namespace }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: weir-custom-metrics}
+subjects: {{ $subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: weir-authentication-reader
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
+subjects: {{ $subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: weir-view-metrics
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+  - {apiGroups: [custom.metrics.k8s.io], resources: ["*"], verbs: [get]}
+{{- end }}

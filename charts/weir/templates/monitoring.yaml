@@ -1,0 +1,42 @@
+{{- if .Values.monitoring.podMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: weir-models
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson .Values.monitoring.labels }}
+spec:
+  namespaceSelector: {any: true}
+  selector:
+    matchExpressions: [{key: serving.weir.dev/service, operator: Exists}]
+  podMetricsEndpoints:
+    - port: admin
+      relabelings:
+        - {sourceLabels: [__meta_kubernetes_pod_label_serving_weir_dev_service], targetLabel: inference_service}
+{{- end }}
+{{- if .Values.monitoring.serviceMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: weir-operator
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson .Values.monitoring.labels }}
+spec:
+  selector:
+    matchLabels: {{- include "weir.selector" "operator" | nindent 6 }}
+  endpoints:
+    # A series' `namespace` is its service's, not the operator's.
+    - {port: http, honorLabels: true}
+{{- end }}
+{{- if .Values.monitoring.alerts }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: weir
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson .Values.monitoring.labels }}
+spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}

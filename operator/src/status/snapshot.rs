@@ -1,0 +1,107 @@
+//! A round's findings, as autoscalers and Prometheus read them.
+
+use std::time::Duration;
+
+use kube::ResourceExt;
+use weir_crds::InferenceServiceStatus;
+use weir_protocol::health::Reason;
+use weir_protocol::report::LoadReport;
+
+use super::Findings;
+use super::figures::{mean, rounded};
+use crate::board::{Metric, Snapshot, Subject};
+use crate::cache::Objects;
+use crate::grade::serving_reports;
+use crate::pods::Replica;
+
+pub fn snapshot(
+    findings: &Findings<'_>,
+    objects: &Objects,
+    status: InferenceServiceStatus,
+    report_age: Option<Duration>,
+) -> Snapshot {
+    let Findings { resource, replicas, .. } = *findings;
+    let load = status.load.as_ref();
+    let value = |metric| match metric {
+        Metric::QueueDepth => load.map(|load| load.queue_depth as f64),
+        Metric::InFlight => load.map(|load| load.in_flight as f64),
+        Metric::TokensPerSecond => load.map(|load| load.tokens_per_second),
+        Metric::CpuUtilization | Metric::GpuUtilization => {
+            load.and(mean(serving_reports(replicas).filter_map(|report| pod_value(report, metric))))
+        }
+        // The pods that do report are enough to ask for more, and never for fewer.
+        Metric::DesiredReplicas => {
+            (load.is_some() || findings.recommended > findings.desired).then_some(findings.recommended.into())
+        }
+    };
+    let pod = |replica: &Replica<'_>| Subject {
+        name: replica.name.clone(),
+        labels: objects.pods.get(&replica.name).map(|pod| pod.labels().clone()).unwrap_or_default(),
+        values: Metric::OF_SERVICES.map(|metric| pod_value(replica.report?, metric)),
+        stale: replica.report.is_none(),
+    };
+    let service = Subject {
+        name: resource.name_any(),
+        labels: resource.labels().clone(),
+        values: Metric::OF_SERVICES.map(value),
+        stale: load.is_none(),
+    };
+    let stalled = replicas.iter().filter(|replica| replica.verdict().reason == Reason::EngineStalled);
+    Snapshot {
+        namespace: resource.namespace().unwrap_or_default(),
+        service,
+        pods: replicas.iter().map(pod).collect(),
+        stalled_replicas: stalled.count() as u32,
+        status,
+        report_age,
+    }
+}
+
+fn pod_value(report: &LoadReport, metric: Metric) -> Option<f64> {
+    match metric {
+        Metric::QueueDepth => Some(report.queued.into()),
+        Metric::InFlight => Some(report.in_flight().into()),
+        Metric::TokensPerSecond => Some(rounded(report.tokens_per_second, 1)),
+        Metric::CpuUtilization => report.resources.as_ref()?.cpu_utilization(),
+        Metric::GpuUtilization => {
+            let gpus = report.resources.as_ref()?.gpus.iter();
+            mean(gpus.filter_map(|gpu| Some(f64::from(gpu.utilization_percent?) / 100.0)))
+        }
+        Metric::DesiredReplicas => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+    use weir_scaler::Demand;
+
+    use super::*;
+    use crate::pods::PodState;
+    use crate::status::Scaler;
+    use crate::testing::{replica, report, resource};
+
+    #[test]
+    fn a_silent_pod_makes_values_absent_and_lets_only_a_higher_count_through() {
+        let (busy, resource) = (report(3), resource("{model: {source: 'hf://o/r/m.gguf'}}"));
+        let values = |second, recommended| {
+            let replicas = &[replica(PodState::Serving, Some(&busy)), replica(PodState::Serving, second)];
+            let findings = Findings {
+                resource: &resource,
+                replicas,
+                desired: 2,
+                recommended,
+                verdict: busy.verdict.clone(),
+                demand: &Demand::default(),
+                limit: None,
+                scaler: Scaler::Manual,
+            };
+            let status = crate::status::build(&findings, &Time(Default::default()));
+            let snapshot = snapshot(&findings, &Objects::default(), status, None);
+            (snapshot.service.values, snapshot.pods[1].value(Metric::InFlight))
+        };
+        assert_eq!(values(Some(&busy), 2), ([Some(4.0), Some(6.0), Some(0.0), None, None, Some(2.0)], Some(3.0)));
+        assert_eq!(values(None, 2), ([None; 6], None));
+        assert_eq!(values(None, 3).0, [None, None, None, None, None, Some(3.0)]);
+    }
+}

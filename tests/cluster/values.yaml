@@ -1,0 +1,4 @@
+# How the cluster tests have Weir installed.
+hub: {url: "http://mirror.weir-test.svc"}
+customMetrics: {enabled: true}
+operator: {replicas: 2}
