@@ -91,19 +91,16 @@ impl Server {
         }
         let segments = uri.path().trim_matches('/').split('/');
         let segments: Vec<_> = segments.map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
-        let discovery = Access::Discovery { path: uri.path().into() };
         let version = json!({"groupVersion": format!("{GROUP}/{VERSION}"), "version": VERSION});
         match segments.iter().map(AsRef::as_ref).collect::<Vec<&str>>()[..] {
+            // The aggregator reads discovery as a user with no rights, and an HPA finds no API if that is refused.
             ["apis", GROUP] => {
-                self.authorize(&user, &discovery).await?;
                 let group = json!({"kind": "APIGroup", "apiVersion": "v1", "name": GROUP, "versions": [version], "preferredVersion": version});
                 Ok(Json(group).into_response())
             }
-            ["apis", GROUP, VERSION] => {
-                self.authorize(&user, &discovery).await.map(|()| Json(resources()).into_response())
-            }
+            ["apis", GROUP, VERSION] => Ok(Json(resources()).into_response()),
             ["apis", GROUP, VERSION, "namespaces", namespace, resource, name, metric] => {
-                let access = Access::Metric {
+                let access = Access {
                     namespace: namespace.into(),
                     resource: resource.into(),
                     name: name.into(),

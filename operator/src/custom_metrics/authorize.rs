@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use k8s_openapi::api::authorization::v1::{
-    NonResourceAttributes, ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
-};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::api::PostParams;
 use kube::{Api, Client};
 use parking_lot::Mutex;
@@ -18,13 +16,14 @@ use super::{GROUP, User, VERSION};
 const REMEMBER_FOR: Duration = Duration::from_secs(10);
 /// An HPA for each of a thousand services fits. Past it, everything is asked again.
 const MAX_REMEMBERED: usize = 8192;
-/// Within the 5 s that the aggregator gives discovery.
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(4);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Access {
-    Discovery { path: String },
-    Metric { namespace: String, resource: String, name: String, metric: String },
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Access {
+    pub namespace: String,
+    pub resource: String,
+    pub name: String,
+    pub metric: String,
 }
 
 type Review = Box<dyn Fn(User, Access) -> BoxFuture<'static, anyhow::Result<bool>> + Send + Sync>;
@@ -71,31 +70,24 @@ impl Authorizer {
 
 /// The same question that the API server asks itself about this path.
 fn review(user: User, access: Access) -> SubjectAccessReview {
-    let (verb, User { name, uid, groups, extra }) = (Some("get".into()), user);
-    let mut spec = SubjectAccessReviewSpec {
-        user: Some(name),
-        uid,
-        groups: Some(groups),
-        extra: Some(extra),
-        ..Default::default()
+    let attributes = ResourceAttributes {
+        group: Some(GROUP.into()),
+        version: Some(VERSION.into()),
+        namespace: Some(access.namespace),
+        resource: Some(access.resource),
+        name: Some(access.name),
+        subresource: Some(access.metric),
+        verb: Some("get".into()),
+        ..ResourceAttributes::default()
     };
-    match access {
-        Access::Discovery { path } => {
-            spec.non_resource_attributes = Some(NonResourceAttributes { path: Some(path), verb })
-        }
-        Access::Metric { namespace, resource, name, metric } => {
-            spec.resource_attributes = Some(ResourceAttributes {
-                group: Some(GROUP.into()),
-                version: Some(VERSION.into()),
-                namespace: Some(namespace),
-                resource: Some(resource),
-                name: Some(name),
-                subresource: Some(metric),
-                verb,
-                ..ResourceAttributes::default()
-            });
-        }
-    }
+    let spec = SubjectAccessReviewSpec {
+        user: Some(user.name),
+        uid: user.uid,
+        groups: Some(user.groups),
+        extra: Some(user.extra),
+        resource_attributes: Some(attributes),
+        ..SubjectAccessReviewSpec::default()
+    };
     SubjectAccessReview { spec, ..SubjectAccessReview::default() }
 }
 
@@ -109,7 +101,7 @@ mod tests {
         let authorizer = Authorizer::new(move |_, _| std::future::ready(answers.lock().next().unwrap()));
         let ask = async |name: &str| {
             let user = User { name: name.into(), ..User::default() };
-            authorizer.allows(&user, &Access::Discovery { path: "/".into() }).await.ok()
+            authorizer.allows(&user, &Access::default()).await.ok()
         };
         assert_eq!([ask("a").await, ask("a").await, ask("b").await], [Some(true), Some(true), Some(false)]);
         tokio::time::advance(REMEMBER_FOR).await;

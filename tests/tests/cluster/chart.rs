@@ -23,6 +23,7 @@ async fn discovery_survives_the_loss_of_the_leader() {
         assert!(namespace.kubectl(&format!("get --raw {METRICS_API}")).await.contains("pods/weir_queue_depth"));
         (holder().await, namespace.get(&format!("-n weir-system pod {leader}")).await.is_null())
     };
+    eventually(PATIENCE, async || namespace.kubectl("api-versions").await, |all| all.contains("custom.metrics")).await;
     eventually(PATIENCE, discover, |(holder, gone)| *gone && !holder.is_empty() && *holder != leader).await;
     namespace.settle("operator").await;
 }
