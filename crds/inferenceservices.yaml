@@ -1906,5 +1906,5 @@ spec:
       scale:
         labelSelectorPath: .status.selector
         specReplicasPath: .spec.replicas
-        statusReplicasPath: .status.replicas
+        statusReplicasPath: .status.desiredReplicas
       status: {}

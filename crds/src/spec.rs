@@ -16,7 +16,8 @@ use crate::{Duration, Engine, InferenceServiceStatus, Mode, Model, Pod, Scaling}
     namespaced,
     shortname = "infer",
     status = "InferenceServiceStatus",
-    scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.replicas", label_selector_path = ".status.selector"),
+    // An HPA within its tolerance copies this count to the spec, so a rollout's extra pods must not be in it.
+    scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.desiredReplicas", label_selector_path = ".status.selector"),
     printcolumn = r#"{"name": "Health", "type": "string", "jsonPath": ".status.health"}"#,
     printcolumn = r#"{"name": "Ready", "type": "integer", "jsonPath": ".status.readyReplicas"}"#,
     printcolumn = r#"{"name": "Desired", "type": "integer", "jsonPath": ".status.desiredReplicas"}"#,

@@ -32,6 +32,8 @@ pub struct Replica<'a> {
     pub state: PodState,
     /// Only while it is fresh.
     pub report: Option<&'a LoadReport>,
+    /// Its sidecar is said to run, so a report is due.
+    pub has_sidecar: bool,
     /// From creation to ready.
     pub startup: Option<Duration>,
 }
@@ -63,7 +65,7 @@ impl<'a> Replica<'a> {
         let startup = ready.and_then(|ready| {
             ready.last_transition_time.as_ref()?.0.duration_since(pod.creation_timestamp()?.0).try_into().ok()
         });
-        Some(Self { name: pod.name_any(), state, report, startup })
+        Some(Self { name: pod.name_any(), state, report, has_sidecar: sidecar_address(pod).is_some(), startup })
     }
 
     pub fn is_serving(&self) -> bool {

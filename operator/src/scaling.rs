@@ -37,8 +37,8 @@ pub fn policy(spec: &InferenceServiceSpec) -> Policy {
     }
 }
 
-pub fn in_mode(spec: &InferenceServiceSpec, recommendation: Decision, current: u32) -> Decision {
-    let writer = match spec.mode() {
+pub fn in_mode(mode: Mode, spec: &InferenceServiceSpec, recommendation: Decision, current: u32) -> Decision {
+    let writer = match mode {
         Mode::Auto => return recommendation,
         Mode::Hpa => ", which the HPA sets,",
         Mode::Manual => "",
@@ -48,10 +48,11 @@ pub fn in_mode(spec: &InferenceServiceSpec, recommendation: Decision, current: u
 }
 
 /// The count to write into `spec.replicas` on leaving `Auto`, where it has long meant nothing. An edit that changes
-/// it too is taken at its word.
+/// it too is taken at its word, unless a new HPA is about to overrule it.
 pub fn handover(spec: &InferenceServiceSpec, written: &InferenceServiceStatus, current: u32) -> Option<u32> {
     let left_as_it_was = spec.mode() != Mode::Auto && written.ignored_replicas == Some(spec.replicas.cast_signed());
-    (left_as_it_was && current > spec.replicas).then_some(current)
+    let to_hpa = spec.mode() == Mode::Hpa && written.ignored_replicas.is_some();
+    ((left_as_it_was || to_hpa) && current > spec.replicas).then_some(current)
 }
 
 #[cfg(test)]
@@ -67,6 +68,7 @@ mod tests {
         };
         assert_eq!(kept("replicas: 1", Some(1), 4), Some(4));
         assert_eq!(kept("scaling: {mode: HPA, maxReplicas: 9}", Some(1), 4), Some(4));
+        assert_eq!(kept("scaling: {mode: HPA, maxReplicas: 9}", Some(2), 4), Some(4));
         assert_eq!(kept("replicas: 2", Some(1), 4), None);
         assert_eq!(kept("replicas: 5", Some(5), 4), None);
         assert_eq!(kept("replicas: 1", None, 4), None);

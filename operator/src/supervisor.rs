@@ -134,14 +134,22 @@ impl Supervisor {
         self.demand = std::mem::take(&mut self.demand).observe(scaling::observation(resource, &replicas, flow, now));
         let mut deployment = own(resource, &objects.deployments);
         let mut blocked = leader_failure(resource);
+        let mut awaits_handover = false;
         if let Some(writer) = &mut self.writer {
             // Before an HPA exists to read the old count.
-            if writer.hand_over(context, resource, count_of(deployment.as_deref()), &time).await? {
-                return Ok(());
+            match scaling::handover(&resource.spec, writer.publisher.written(), count_of(deployment.as_deref())) {
+                Some(replicas) => match writer.hand_over(context, resource, replicas, &time).await? {
+                    None => return Ok(()),
+                    refusal => (blocked, awaits_handover) = (refusal, true),
+                },
+                None => {
+                    deployment = writer.reconciler.reconcile(context, resource, objects, now).await;
+                    blocked = writer.reconciler.failure.clone();
+                }
             }
-            deployment = writer.reconciler.reconcile(context, resource, objects, now).await;
-            blocked = writer.reconciler.failure.clone();
         }
+        // Until its count has been handed over, the service stays in Auto.
+        let mode = if awaits_handover { Mode::Auto } else { resource.spec.mode() };
 
         let current = count_of(deployment.as_deref());
         let recommendation;
@@ -152,7 +160,7 @@ impl Supervisor {
             current,
         );
         let recommended = recommendation.replicas;
-        let decision = scaling::in_mode(&resource.spec, recommendation, current);
+        let decision = scaling::in_mode(mode, &resource.spec, recommendation, current);
         let mut desired = decision.replicas;
         if let Some((writer, deployment)) = self.writer.as_mut().zip(deployment.as_deref()) {
             if writer.is_ahead_of(deployment) {
@@ -172,7 +180,7 @@ impl Supervisor {
         let facts = Facts { replicas: &replicas, desired, thresholds, blocked: blocked.as_ref() };
         let verdict = grade::grade(&facts, &mut self.in_flight, now);
         let hpa = own(resource, &objects.autoscalers);
-        let scaler = match resource.spec.mode() {
+        let scaler = match mode {
             Mode::Manual => Scaler::Manual,
             Mode::Auto => Scaler::Auto,
             Mode::Hpa => Scaler::Hpa { hpa: hpa.as_deref(), serves_custom_metrics: context.serves_custom_metrics },

@@ -8,8 +8,7 @@ use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
 use crate::cache::Guarded;
-use crate::reconcile::{self, Reconciler};
-use crate::scaling;
+use crate::reconcile::{self, Namespaced, Reconciler};
 use crate::status::Publisher;
 use crate::supervisor::Context;
 
@@ -31,40 +30,46 @@ impl Writer {
         deployment.resource_version() == self.replaced_version
     }
 
-    /// Returns whether it changed the resource.
+    /// Sets `spec.replicas`. Returns the API server's refusal.
     pub async fn hand_over(
         &self,
         context: &Context,
         resource: &InferenceService,
-        current: u32,
+        replicas: u32,
         time: &Time,
-    ) -> kube::Result<bool> {
-        let Some(replicas) = scaling::handover(&resource.spec, self.publisher.written(), current) else {
-            return Ok(false);
-        };
-        reconcile::scale(&context.client, resource, replicas.cast_signed()).await?;
-        let message = format!("Set spec.replicas to {replicas}, the count that Auto had reached.");
-        self.publisher.event("Normal", "LeftAuto", message, time).await;
-        Ok(true)
+    ) -> kube::Result<Option<Failure>> {
+        let refused = scale(context, resource, replicas.cast_signed()).await?;
+        if refused.is_none() {
+            let message = format!("Set spec.replicas to {replicas}, the count that Auto had reached.");
+            self.publisher.event("Normal", "LeftAuto", message, time).await;
+        }
+        Ok(refused)
     }
 
-    /// Returns the API server's refusal, such as an admission policy's, which must not keep status from being written.
+    /// Returns the API server's refusal.
     pub async fn scale(
         &mut self,
         context: &Context,
         deployment: &Deployment,
         change: weir_crds::Decision,
     ) -> kube::Result<Option<Failure>> {
-        match reconcile::scale(&context.client, deployment, change.to).await {
-            Err(kube::Error::Api(status)) if status.is_forbidden() || status.is_invalid() || status.code == 400 => {
-                let message = format!("Cannot scale the Deployment: {}", status.message);
-                return Ok(Some(Failure::new(Reason::ApplyFailed, message)));
-            }
-            result => result?,
+        if let Some(refusal) = scale(context, deployment, change.to).await? {
+            return Ok(Some(refusal));
         }
         self.replaced_version = deployment.resource_version();
         context.metrics.count_decision(change.to > change.from);
         self.publisher.scaled(change).await;
         Ok(None)
+    }
+}
+
+/// A refusal, such as an admission policy's, is no error: it must not keep status from being written.
+async fn scale<K: Namespaced>(context: &Context, object: &K, replicas: i32) -> kube::Result<Option<Failure>> {
+    match reconcile::scale(&context.client, object, replicas).await {
+        Err(kube::Error::Api(status)) if status.is_forbidden() || status.is_invalid() || status.code == 400 => {
+            let message = format!("Cannot scale the {}: {}", K::kind(&()), status.message);
+            Ok(Some(Failure::new(Reason::ApplyFailed, message)))
+        }
+        result => result.map(|()| None),
     }
 }

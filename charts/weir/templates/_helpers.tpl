@@ -9,3 +9,26 @@ app.kubernetes.io/component: {{ . }}
 {{- $image := (first .).Values.image -}}
 {{- printf "%s/%s:%v" (trimSuffix "/" $image.registry) (last .) $image.tag | quote -}}
 {{- end }}
+
+{{/* Takes the component's name. */}}
+{{- define "weir.spread" -}}
+- maxSkew: 1
+  topologyKey: kubernetes.io/hostname
+  whenUnsatisfiable: ScheduleAnyway
+  labelSelector:
+    matchLabels: {{- include "weir.selector" . | nindent 6 }}
+{{- end }}
+
+{{/* Takes the root context and the component's name. */}}
+{{- define "weir.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: weir-{{ last . }}
+  namespace: {{ (first .).Release.Namespace }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "weir.selector" (last .) | nindent 6 }}
+{{- end }}

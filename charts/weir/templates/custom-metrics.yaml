@@ -6,6 +6,10 @@
 {{- fail (printf "%s/%s already serves custom.metrics.k8s.io, and a cluster has room for one provider. Leave customMetrics.enabled off; docs/hpa.md has rules for prometheus-adapter." $service.namespace $service.name) }}
 {{- end }}
 {{- end }}
+{{- /* `helm template` can look nothing up, but Argo CD and Flux tell it the cluster's APIs. */}}
+{{- if .Capabilities.APIVersions.Has "custom.metrics.k8s.io/v1beta1" }}
+{{- fail "Another provider already serves custom.metrics.k8s.io. Leave customMetrics.enabled off." }}
+{{- end }}
 {{- $subjects := list (dict "kind" "ServiceAccount" "name" "weir-operator" "namespace" .Release.Namespace) | toJson }}
 # The chart owns it, so that uninstalling removes it. The operator fills in caBundle.
 apiVersion: apiregistration.k8s.io/v1

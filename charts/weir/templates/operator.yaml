@@ -17,6 +17,7 @@ spec:
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.operator.nodeSelector }}
       tolerations: {{ toJson .Values.operator.tolerations }}
+      topologySpreadConstraints: {{- include "weir.spread" "operator" | nindent 8 }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -69,3 +70,5 @@ spec:
     {{- if .Values.customMetrics.enabled }}
     - {name: https, port: 443, targetPort: https}
     {{- end }}
+---
+{{ include "weir.disruptionBudget" (list . "operator") }}

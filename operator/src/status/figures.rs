@@ -9,7 +9,7 @@ use weir_protocol::text::one_line;
 use weir_scaler::Demand;
 
 use crate::grade::{serving_reports, total};
-use crate::pods::Replica;
+use crate::pods::{PodState, Replica};
 
 const MAX_PODS: usize = 16;
 const MAX_GPUS_PER_POD: usize = 16;
@@ -25,7 +25,12 @@ pub fn rounded(value: f64, decimals: i32) -> f64 {
 
 /// Draining pods' requests count, and their slots do not.
 pub fn load(replicas: &[Replica<'_>], demand: &Demand) -> Option<Load> {
-    if replicas.iter().any(|replica| replica.is_serving() && replica.report.is_none()) {
+    // A pod that has turned unready may still hold requests.
+    let silent = |replica: &Replica<'_>| replica.report.is_none() && (replica.is_serving() || replica.has_sidecar);
+    let staying = || replicas.iter().filter(|replica| replica.state != PodState::Draining);
+    if staying().any(|replica| replica.is_serving() && silent(replica))
+        || (staying().any(silent) && !staying().any(Replica::is_serving))
+    {
         return None;
     }
     let reports = || replicas.iter().filter_map(|replica| replica.report);
@@ -89,7 +94,6 @@ fn gpu(gpu: &Gpu) -> GpuStatus {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pods::PodState;
     use crate::testing::{replica, report};
 
     #[test]
@@ -108,5 +112,7 @@ mod tests {
         assert_eq!(load(&replicas, &Demand::default()), Some(expected));
         replicas.push(replica(PodState::Serving, None));
         assert_eq!(load(&replicas, &Demand::default()), None);
+        let unready = |has_sidecar| [Replica { has_sidecar, ..replica(PodState::Starting, None) }];
+        assert_eq!([true, false].map(|has| load(&unready(has), &Demand::default()).is_some()), [false, true]);
     }
 }

@@ -8,6 +8,7 @@ use weir_protocol::health::Reason;
 use weir_protocol::report::LoadReport;
 
 use super::Findings;
+use super::conditions::keep_transition_times;
 use super::figures::{mean, rounded};
 use crate::board::{Metric, Snapshot, Subject};
 use crate::cache::Objects;
@@ -17,10 +18,14 @@ use crate::pods::Replica;
 pub fn snapshot(
     findings: &Findings<'_>,
     objects: &Objects,
-    status: InferenceServiceStatus,
+    mut status: InferenceServiceStatus,
     report_age: Option<Duration>,
 ) -> Snapshot {
     let Findings { resource, replicas, .. } = *findings;
+    if let Some(stored) = &resource.status {
+        status.decisions.clone_from(&stored.decisions);
+        keep_transition_times(&mut status.conditions, &stored.conditions);
+    }
     let load = status.load.as_ref();
     let value = |metric| match metric {
         Metric::QueueDepth => load.map(|load| load.queue_depth as f64),
@@ -83,7 +88,8 @@ mod tests {
 
     #[test]
     fn a_silent_pod_makes_values_absent_and_lets_only_a_higher_count_through() {
-        let (busy, resource) = (report(3), resource("{model: {source: 'hf://o/r/m.gguf'}}"));
+        let busy = LoadReport { tokens_per_second: 2.5, ..report(3) };
+        let resource = resource("{model: {source: 'hf://o/r/m.gguf'}}");
         let values = |second, recommended| {
             let replicas = &[replica(PodState::Serving, Some(&busy)), replica(PodState::Serving, second)];
             let findings = Findings {
@@ -100,7 +106,7 @@ mod tests {
             let snapshot = snapshot(&findings, &Objects::default(), status, None);
             (snapshot.service.values, snapshot.pods[1].value(Metric::InFlight))
         };
-        assert_eq!(values(Some(&busy), 2), ([Some(4.0), Some(6.0), Some(0.0), None, None, Some(2.0)], Some(3.0)));
+        assert_eq!(values(Some(&busy), 2), ([Some(4.0), Some(6.0), Some(5.0), None, None, Some(2.0)], Some(3.0)));
         assert_eq!(values(None, 2), ([None; 6], None));
         assert_eq!(values(None, 3).0, [None, None, None, None, None, Some(3.0)]);
     }

@@ -23,21 +23,26 @@ struct Watchdog {
     checked: Duration,
     /// The share of its limit that the silence has used. The limit changes with the requests.
     spent: f64,
+    /// How long /health has failed with nothing running. That is the only sign that such an engine will ever give.
+    failing_idle: Duration,
     stalled_at: Duration,
 }
 
 impl Watchdog {
     fn new(timeout: Duration) -> Self {
-        Self { timeout, checked: Duration::ZERO, spent: 0.0, stalled_at: Duration::ZERO }
+        Self { timeout, checked: Duration::ZERO, spent: 0.0, failing_idle: Duration::ZERO, stalled_at: Duration::ZERO }
     }
 
     /// Returns the engine's next state.
     fn check<W>(&mut self, now: Duration, ledger: &Ledger<W>, state: EngineState, counter: StepCounter) -> EngineState {
         let progressed = ledger.last_progress() > self.checked;
-        // With nothing running, a failing /health is the only sign that the engine will ever give.
-        let idle_and_failing = state == EngineState::Failing && ledger.in_flight() == 0;
-        let limit = self.limit(ledger, counter).or(idle_and_failing.then_some(self.timeout));
+        let limit = self.limit(ledger, counter);
         let elapsed = now - std::mem::replace(&mut self.checked, now);
+        self.failing_idle = match state {
+            EngineState::Failing if ledger.in_flight() == 0 => self.failing_idle + elapsed,
+            EngineState::Failing if !progressed => self.failing_idle,
+            _ => Duration::ZERO,
+        };
         self.spent += limit.map_or(0.0, |limit| elapsed.div_duration_f64(limit));
         let next = match state {
             EngineState::Starting | EngineState::Down => state,
@@ -45,7 +50,7 @@ impl Watchdog {
                 EngineState::Up
             }
             _ if progressed => state,
-            EngineState::Up | EngineState::Failing if self.spent >= 1.0 => {
+            EngineState::Up | EngineState::Failing if self.spent >= 1.0 || self.failing_idle >= self.timeout => {
                 self.stalled_at = now;
                 return EngineState::Stalled;
             }
@@ -160,6 +165,15 @@ mod tests {
     fn clients_that_give_up_do_not_hide_a_stall() {
         let script: Vec<_> = (1..9).flat_map(|id| [(id * 100, Start(true, 0)), (id * 100 + 31, Leave(id))]).collect();
         assert_verdict(Fresh, &script, 304);
+    }
+
+    #[test]
+    fn short_spells_of_failing_health_do_not_add_up() {
+        let (ledger, mut watchdog) = (Ledger::<()>::new(1, 0), Watchdog::new(Duration::from_secs(64)));
+        for second in 1..3600 {
+            let state = if second % 100 < 30 { EngineState::Failing } else { EngineState::Up };
+            assert_eq!(watchdog.check(Duration::from_secs(second), &ledger, state, Absent), state);
+        }
     }
 
     #[test]
