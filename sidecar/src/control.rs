@@ -1,8 +1,8 @@
-//! The Unix socket through which preStop hooks reach the proxy. Nothing outside the pod can start a drain.
+//! The Unix socket through which preStop hooks and `launch` reach the proxy. Nothing outside the pod can start a drain.
 //!
 //! A hook sends one byte, and gets one back when its wait is over.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 pub struct Args {
     /// The proxy's control socket
     #[arg(long, env = "WEIR_CONTROL_SOCKET", value_name = "FILE")]
-    control_socket: PathBuf,
+    pub control_socket: PathBuf,
 }
 
 #[derive(Clone, Copy)]
@@ -21,10 +21,12 @@ pub enum Order {
     Drain = b'd' as isize,
     /// From the engine's hook, which also runs on a liveness restart and so must not start a drain.
     AwaitDrain = b'w' as isize,
+    /// From `launch`, before it starts the engine. A restart may be over between two probes.
+    Launching = b'l' as isize,
 }
 
-pub async fn send(args: &Args, order: Order) -> anyhow::Result<()> {
-    let mut proxy = UnixStream::connect(&args.control_socket).await.context("cannot reach the proxy")?;
+pub async fn send(socket: &Path, order: Order) -> anyhow::Result<()> {
+    let mut proxy = UnixStream::connect(socket).await.context("cannot reach the proxy")?;
     proxy.write_u8(order as u8).await?;
     proxy.read_u8().await.context("the proxy ended before it had drained")?;
     Ok(())

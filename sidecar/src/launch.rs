@@ -6,19 +6,26 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::time::Duration;
 
 use anyhow::Context;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use tokio::signal::unix::{SignalKind, signal};
 use weir_protocol::resources::Resources;
 
+use crate::control::{self, Order};
 use crate::resources::{self, SamplerArgs};
+
+const TELLING_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The file that gets each sample, for the proxy to read
     #[arg(long, env = "WEIR_RESOURCES_FILE", value_name = "FILE")]
     resources_file: PathBuf,
+    /// The proxy's control socket, to tell it that the engine is a new one
+    #[arg(long, env = "WEIR_CONTROL_SOCKET", value_name = "FILE")]
+    control_socket: Option<PathBuf>,
     #[command(flatten)]
     sampler: SamplerArgs,
     /// The engine's program and arguments
@@ -30,6 +37,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut child_ended = signal(SignalKind::child())?;
     let mut termination = std::pin::pin!(weir_runtime::termination()?);
     let (program, arguments) = args.command.split_first().context("no command")?;
+    if let Some(socket) = &args.control_socket {
+        // A proxy that is not listening yet has no verdict to forget.
+        let _ = tokio::time::timeout(TELLING_LIMIT, control::send(socket, Order::Launching)).await;
+    }
     let engine = Command::new(program).args(arguments).spawn();
     let engine = Pid::from_child(&engine.with_context(|| format!("cannot start {}", program.display()))?);
 

@@ -49,8 +49,8 @@ async fn main() -> ExitCode {
             Command::Sample(args) => resources::print(&args)?,
             Command::Fetch(args) => fetch::run(args).await?,
             Command::Install(args) => install::run(&args)?,
-            Command::Drain(args) => control::send(&args, control::Order::Drain).await?,
-            Command::AwaitDrain(args) => control::send(&args, control::Order::AwaitDrain).await?,
+            Command::Drain(args) => control::send(&args.control_socket, control::Order::Drain).await?,
+            Command::AwaitDrain(args) => control::send(&args.control_socket, control::Order::AwaitDrain).await?,
         }
         Ok(ExitCode::SUCCESS)
     };

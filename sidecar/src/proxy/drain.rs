@@ -69,7 +69,12 @@ pub async fn serve_hooks(listener: UnixListener, proxy: Arc<Proxy>) {
 }
 
 async fn answer_hook(mut hook: UnixStream, proxy: Arc<Proxy>) -> std::io::Result<()> {
-    if hook.read_u8().await? == Order::Drain as u8 {
+    let order = hook.read_u8().await?;
+    if order == Order::Launching as u8 {
+        if *proxy.engine_state.borrow() != EngineState::Starting {
+            proxy.set_engine_state(EngineState::Down);
+        }
+    } else if order == Order::Drain as u8 {
         proxy.lifecycle.advance(Phase::Draining);
         await_quiet(&proxy).await;
         proxy.lifecycle.advance(Phase::Closing);
