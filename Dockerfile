@@ -12,7 +12,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends cmake libclang-
 WORKDIR /src
 COPY . .
 RUN cargo build --locked --release --workspace \
- && images/assemble.sh /out/weir target/release/weir-operator target/release/weir-sidecar \
+ && images/assemble.sh /out/weir target/release/weir-operator target/release/weir-sidecar target/release/weir-gateway \
  && images/assemble.sh /out/weir-server target/release/weir-server
 
 FROM scratch AS weir-server

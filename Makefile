@@ -21,8 +21,8 @@ test: lint demo-images
 	images/build.sh weir-bare weir-llamacpp
 	scripts/test.sh
 
-bench: setup-bench build
-	scripts/bench.sh
+bench: setup-bench setup-demo demo-images
+	scripts/bench.sh "$(TRACES)"
 
 lint: setup-test build
 	scripts/lint.sh

@@ -13,7 +13,7 @@ for name in "$@"; do
   root=$work/$name folder=target/images entrypoint=()
   case $name in
     weir)
-      images/assemble.sh "$root" target/release/weir-{operator,sidecar}
+      images/assemble.sh "$root" target/release/weir-{operator,sidecar,gateway}
       entrypoint=(weir-operator)
       ;;
     weir-server)

@@ -1,14 +1,33 @@
 #!/usr/bin/env bash
 # Prints every figure of docs/benchmarks.md.
+# Usage: bench.sh [TRACES]    the folder of request traces, without which the last three cannot run
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
+traces=${1:+$(realpath "$1")}
 cd "$ROOT"
 
 bench() {
   printf '\n## %s\n\n' "$1"
-  target/release/weir-bench "$@"
+  "${runner[@]}" target/release/weir-bench "$@"
 }
 
+# Only the built-in cluster's Services can be reached from here. Its HPA gets Kubernetes' default period.
+bench_on_cluster() {
+  local runner=(tests/cluster/cluster.sh bench exec)
+  WEIR_CLUSTER=builtin WEIR_HPA_SYNC_PERIOD=15s tests/cluster/cluster.sh bench up >&2
+  tests/cluster/cluster.sh bench install --set customMetrics.enabled=true >&2
+  bench "$@"
+  tests/cluster/cluster.sh bench down >&2
+}
+
+runner=()
+trap 'tests/cluster/cluster.sh bench down' EXIT
 bench sidecar
 bench metrics-api
+bench waiting
+bench_on_cluster reaction
+[[ $traces ]] || die "the rest need request traces: run make bench TRACES=FOLDER. docs/benchmarks.md says where to get them"
+bench routing "$traces"
+bench scaling "$traces"
+bench_on_cluster reality "$traces"

@@ -8,7 +8,7 @@ cd "$ROOT"
 
 cluster=${1:?usage: demo.sh CLUSTER [NAMESPACE]} namespace=${2:-default}
 readonly QUESTION="What is the capital of France?"
-url=http://chat.$namespace.svc/v1
+url=http://weir-gateway.weir-system.svc/$namespace/chat/v1
 shown=
 
 kube() { tests/cluster/cluster.sh "$cluster" exec kubectl -n "$namespace" "$@"; }

@@ -3,7 +3,7 @@ image:
   registry: localhost
   tag: dev
   pullPolicy: IfNotPresent
-  # For the operator. Model pods take theirs from the resource's pod.imagePullSecrets.
+  # For the operator and the gateway. Model pods take theirs from the resource's pod.imagePullSecrets.
   pullSecrets: []
 
 operator:
@@ -18,6 +18,23 @@ operator:
   nodeSelector: {}
   tolerations: []
 
+gateway:
+  # With 0 there is no gateway, and no service scales to zero.
+  replicas: 2
+  # Where clients reach it, for status.url. The default is its Service.
+  url: ""
+  # The memory for waiting requests in each replica. Keep the limit below at twice this.
+  queueMiB: 1024
+  # How long a replica that is going may take to finish its requests.
+  drainSeconds: 630
+  logFormat: text
+  logLevel: info
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 2Gi}
+  nodeSelector: {}
+  tolerations: []
+
 customMetrics:
   # Serves custom.metrics.k8s.io for HPAs. A cluster has room for one provider of it.
   enabled: false
@@ -26,7 +43,7 @@ customMetrics:
 
 # These need the Prometheus operator's resources.
 monitoring:
-  # Scrapes every model pod.
+  # Scrapes every model pod, and the gateway.
   podMonitor: false
   # Scrapes the operator, which the alerts read.
   serviceMonitor: false

@@ -15,9 +15,9 @@ use kube::CustomResourceExt;
 pub use engine::{Engine, EngineKind};
 pub use model::Model;
 pub use pod::{Pod, Volume};
-pub use scaling::{Mode, Scaling};
+pub use scaling::{Mode, Scaling, Target};
 pub use spec::{Health, InferenceService, InferenceServiceSpec, Priority, Queue};
-pub use status::{Decision, GpuStatus, InferenceServiceStatus, Load, PodStatus};
+pub use status::{Decision, GpuStatus, InferenceServiceStatus, Learned, Load, PodStatus};
 pub use units::{Duration, Quantity, Resources};
 
 /// On every pod and child of a resource, with the resource's name as its value.

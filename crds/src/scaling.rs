@@ -24,20 +24,30 @@ pub enum Mode {
         "rule": "!has(self.maxReplicas) || self.minReplicas <= self.maxReplicas",
         "message": "minReplicas must not be above maxReplicas",
     },
+    {
+        "rule": "self.minReplicas > 0 || self.mode == 'Auto'",
+        "message": "minReplicas may be 0 only in mode Auto",
+    },
 ]))]
 pub struct Scaling {
     /// `Auto`: Weir sets the count from queue depth and tokens per second. `HPA`: an HPA that Weir owns sets `spec.replicas`. `Manual`: the count is `spec.replicas`, which you, your own HPA or KEDA may set.
     #[serde(default)]
     pub mode: Mode,
-    /// The fewest replicas that `Auto` and `HPA` keep.
+    /// The fewest replicas that `Auto` and `HPA` keep. With 0, which needs `Auto`, the gateway holds a request while a pod starts.
     #[serde(default = "crate::spec::one")]
-    #[schemars(with = "i32", range(min = 1, max = 10_000))]
+    #[schemars(with = "i32", range(min = 0, max = 10_000))]
     pub min_replicas: u32,
     /// The most replicas that `Auto` and `HPA` run. Required in those modes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = 10_000))]
     pub max_replicas: Option<u32>,
-    /// How long the load must stay lower before `Auto` removes a replica. The default is the time that a pod took to start, but from 30s to 5m.
+    /// How soon first tokens should come. `Auto` runs the fewest replicas that meet it.
+    #[serde(default)]
+    pub target: Target,
+    /// How long after the last request the last pod goes, when `minReplicas` is 0.
+    #[serde(default = "crate::spec::five_minutes")]
+    pub idle_timeout: Duration,
+    /// How long the load must stay lower before `Auto` removes a replica. The default is learned from the pods' start-up time and the traffic's bursts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scale_down_delay: Option<Duration>,
     /// In `HPA` mode, the HPA's metrics. The default is `weir_desired_replicas`, which is the count that `Auto` would choose.
@@ -47,4 +57,24 @@ pub struct Scaling {
     /// In `HPA` mode, the HPA's behavior. The default follows `weir_desired_replicas` with no delay, and is Kubernetes' own with other metrics.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub behavior: Option<HorizontalPodAutoscalerBehavior>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "duration(self.timeToFirstToken) >= duration('50ms')",
+    "message": "timeToFirstToken must be at least 50ms",
+}]))]
+pub struct Target {
+    /// A request is on time if its first token comes within this, plus 1.3 times the time to read its own prompt.
+    pub time_to_first_token: Duration,
+    /// The share of requests that should be on time.
+    #[schemars(range(min = 50, max = 99.99))]
+    pub attainment_percent: f64,
+}
+
+impl Default for Target {
+    fn default() -> Self {
+        Self { time_to_first_token: Duration::seconds(2), attainment_percent: 95.0 }
+    }
 }

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_protocol::health::Thresholds;
 
-use crate::{Duration, Engine, InferenceServiceStatus, Mode, Model, Pod, Scaling};
+use crate::{Duration, Engine, InferenceServiceStatus, Mode, Model, Pod, Scaling, Target};
 
 /// The model to serve, the engine that serves it, and how it is graded and scaled.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +32,9 @@ use crate::{Duration, Engine, InferenceServiceStatus, Mode, Model, Pod, Scaling}
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!(self.engine.kind in ['weir', 'llamacpp']) || !self.model.source.matches('^hf://[^/]+/[^/]+/?$')",
     "message": "this engine serves one GGUF file: write model.source as hf://ORG/REPO/FILE.gguf",
+}, {
+    "rule": "self.gateway || !has(self.scaling) || self.scaling.minReplicas > 0",
+    "message": "only the gateway can wake a service: set minReplicas to 1 or more, or leave gateway on",
 }]))]
 pub struct InferenceServiceSpec {
     /// Where the model comes from.
@@ -49,6 +52,9 @@ pub struct InferenceServiceSpec {
     /// Who sets the number of pods. Without it, `replicas` does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scaling: Option<Scaling>,
+    /// Whether the gateway serves it. If not, only its own Service does.
+    #[serde(default = "yes")]
+    pub gateway: bool,
     /// Limits on requests that wait for a slot.
     #[serde(default)]
     pub queue: Queue,
@@ -68,12 +74,16 @@ impl InferenceServiceSpec {
     pub fn mode(&self) -> Mode {
         self.scaling.as_ref().map_or(Mode::Manual, |scaling| scaling.mode)
     }
+
+    pub fn target(&self) -> Target {
+        self.scaling.as_ref().map(|scaling| scaling.target.clone()).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Queue {
-    /// Requests that may wait in one pod. Past it, the answer is 429.
+    /// Requests that may wait in one gateway replica, and in one pod. Past it, the answer is 429.
     #[schemars(with = "i32", range(min = 0, max = 10_000))]
     pub max_length: u32,
     /// How long a request may wait. Past it, the answer is 503.
@@ -148,6 +158,10 @@ pub(crate) fn one() -> u32 {
     1
 }
 
-fn five_minutes() -> Duration {
+fn yes() -> bool {
+    true
+}
+
+pub(crate) fn five_minutes() -> Duration {
     Duration::minutes(5)
 }

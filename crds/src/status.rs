@@ -40,9 +40,12 @@ pub struct InferenceServiceStatus {
     /// The generation of the spec that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// The load on all pods. Absent while a ready pod is not reporting.
+    /// The load on all pods and gateways. Absent while one of them is not reporting.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub load: Option<Load>,
+    /// What the policy has learned, as of the last write. A new operator carries on from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learned: Option<Learned>,
     /// At most 16 pods, worst first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<PodStatus>,
@@ -65,7 +68,7 @@ pub struct Load {
     pub slots: i64,
     /// Tokens generated in the last 10 s, per second.
     pub tokens_per_second: f64,
-    /// What the ready pods would generate with every slot taken. Known once a pod has been that busy.
+    /// What the ready pods would generate with every slot taken.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capacity_tokens_per_second: Option<f64>,
     /// The recent mean for streamed requests, queue included.
@@ -80,6 +83,40 @@ pub struct Load {
     /// How long the queue takes to clear.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected_wait_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Learned {
+    /// Stands for the model, the engine and the hardware. When they change, learning starts again.
+    pub fingerprint: String,
+    /// How fast one replica reads prompts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefill_tokens_per_second: Option<f64>,
+    /// How fast one replica generates, with every slot taken and no prompt to read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decode_tokens_per_second: Option<f64>,
+    /// The mean length of a prompt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean_prompt_tokens: Option<f64>,
+    /// The mean size of a request's body.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean_request_bytes: Option<f64>,
+    /// The mean length of an answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean_output_tokens: Option<f64>,
+    /// From a pod's creation until it is ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cold_start_seconds: Option<f64>,
+    /// The mean work of about the last half hour, in full replicas.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean_work_replicas: Option<f64>,
+    /// How far the work rises above what was foreseen, as a standard deviation over its mean.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub burstiness: Option<f64>,
+    /// The standard deviations of headroom that late or punctual requests have added or taken away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headroom_trim: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

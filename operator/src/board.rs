@@ -72,6 +72,8 @@ pub struct Snapshot {
     /// As of this round, written or not.
     pub status: InferenceServiceStatus,
     pub stalled_replicas: u32,
+    /// The share of the last minute's requests that were on time.
+    pub attainment: Option<f64>,
     /// Of the ready pod that has been silent longest.
     pub report_age: Option<Duration>,
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http_body_util::{BodyExt, Limited};
 use weir_protocol::pod::{ADMIN_PORT, REPORT_ROUTE};
@@ -13,7 +14,7 @@ use weir_protocol::report::{self, LoadReport, Totals};
 const POLL_TIMEOUT: Duration = Duration::from_millis(900);
 const POLLS_AT_ONCE: usize = 128;
 /// A report stands in for missed ones this long. After that the pod's load is unknown.
-const FRESH_FOR: Duration = Duration::from_secs(4);
+pub const FRESH_FOR: Duration = Duration::from_secs(4);
 
 pub fn client() -> reqwest::Result<reqwest::Client> {
     let builder = reqwest::Client::builder().tls_certs_only([]).no_proxy().redirect(reqwest::redirect::Policy::none());
@@ -31,9 +32,13 @@ pub async fn poll(client: &reqwest::Client, pods: Vec<(String, IpAddr)>) -> Vec<
 }
 
 async fn read(client: &reqwest::Client, address: SocketAddr) -> anyhow::Result<LoadReport> {
-    let response = client.get(format!("http://{address}{REPORT_ROUTE}")).send().await?.error_for_status()?;
-    let body = Limited::new(reqwest::Body::from(response), report::MAX_BYTES).collect().await;
-    Ok(LoadReport::parse(&body.map_err(anyhow::Error::from_boxed)?.to_bytes())?)
+    Ok(LoadReport::parse(&get(client, format!("http://{address}{REPORT_ROUTE}"), report::MAX_BYTES).await?)?)
+}
+
+pub async fn get(client: &reqwest::Client, url: String, max_bytes: usize) -> anyhow::Result<Bytes> {
+    let response = client.get(url).send().await?.error_for_status()?;
+    let body = Limited::new(reqwest::Body::from(response), max_bytes).collect().await;
+    Ok(body.map_err(anyhow::Error::from_boxed)?.to_bytes())
 }
 
 /// When each pod last reported, or was first asked to, and that report while it is fresh.
@@ -41,12 +46,19 @@ async fn read(client: &reqwest::Client, address: SocketAddr) -> anyhow::Result<L
 pub struct Reports(HashMap<String, (Duration, Option<LoadReport>)>);
 
 impl Reports {
-    /// Returns what the pods have counted since their previous reports.
-    pub fn record(&mut self, now: Duration, polled: Vec<(String, Option<LoadReport>)>) -> Totals {
-        let mut before = std::mem::take(&mut self.0);
-        polled.into_iter().fold(Totals::default(), |flow, (pod, report)| {
+    /// Returns what the pods have counted since their previous reports, and whether that is all of it. The speed of a
+    /// pod that `is_outdated` is left out.
+    pub fn record(
+        &mut self,
+        now: Duration,
+        polled: Vec<(String, Option<LoadReport>)>,
+        is_outdated: impl Fn(&str) -> bool,
+    ) -> (Totals, bool) {
+        let (mut before, mut flow, mut is_whole) = (std::mem::take(&mut self.0), Totals::default(), true);
+        for (pod, report) in polled {
             let (heard, previous) = before.remove(&pod).unwrap_or((now, None));
-            let previous = previous.filter(|_| now < heard + FRESH_FOR);
+            let is_recent = now < heard + FRESH_FOR;
+            let previous = previous.filter(|_| is_recent);
             let counted = match (&report, &previous) {
                 (Some(report), Some(previous)) if previous.boot_id == report.boot_id => {
                     report.totals.since(previous.totals)
@@ -55,9 +67,11 @@ impl Reports {
                 // A first report's totals cover an unknown time, and would look like a burst.
                 _ => Totals::default(),
             };
+            flow = flow.plus(if is_outdated(&pod) { counted.without_measurements() } else { counted });
+            is_whole &= is_recent || report.is_none();
             self.0.insert(pod, if report.is_some() { (now, report) } else { (heard, previous) });
-            flow.plus(counted)
-        })
+        }
+        (flow, is_whole)
     }
 
     pub fn get(&self, pod: &str) -> Option<&LoadReport> {
@@ -81,11 +95,13 @@ mod tests {
         let flows = steps.map(|(second, boot_id, generated_tokens)| {
             let totals = Totals { generated_tokens, ..Totals::default() };
             let report = LoadReport { boot_id: boot_id.into(), totals, ..report(0) };
-            reports.record(Duration::from_secs(second), vec![("pod".into(), Some(report))]).generated_tokens
+            let (flow, is_whole) =
+                reports.record(Duration::from_secs(second), vec![("pod".into(), Some(report))], |_| false);
+            is_whole.then_some(flow.generated_tokens)
         });
-        assert_eq!(flows, [0, 10, 30, 7, 0, 0]);
+        assert_eq!(flows, [Some(0), Some(10), Some(30), Some(7), None, Some(0)]);
         let later = Duration::from_secs(65);
-        reports.record(later, vec![("pod".into(), None)]);
+        reports.record(later, vec![("pod".into(), None)], |_| false);
         assert_eq!((reports.get("pod"), reports.age("pod", later)), (None, Some(Duration::from_secs(4))));
     }
 }

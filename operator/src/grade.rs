@@ -7,13 +7,18 @@ use weir_protocol::health::{CALM_PERIOD, Level, Reason, Thresholds, Verdict};
 use weir_protocol::peak::RecentPeak;
 use weir_protocol::report::LoadReport;
 use weir_protocol::text::count;
+use weir_scaler::Target;
 
 use crate::pods::{PodState, Replica};
+use crate::queues::Queues;
 
 pub struct Facts<'a> {
     pub replicas: &'a [Replica<'a>],
+    pub queues: Queues,
     pub desired: u32,
     pub thresholds: Thresholds,
+    /// The share of the last minute's requests that were on time, if it is below the target.
+    pub missed: Option<(f64, Target)>,
     /// Why the children or their pods cannot be made.
     pub blocked: Option<&'a Failure>,
 }
@@ -29,32 +34,52 @@ pub fn total<'a>(reports: impl Iterator<Item = &'a LoadReport>, figure: impl Fn(
 
 /// `peak` remembers the total in flight, so that the level falls only after a calm period.
 pub fn grade(facts: &Facts<'_>, peak: &mut RecentPeak, now: Duration) -> Verdict {
-    let Facts { replicas, .. } = *facts;
-    peak.set(now, total(serving_reports(replicas), LoadReport::in_flight));
+    let Facts { replicas, queues, .. } = *facts;
+    peak.set(now, total(serving_reports(replicas), LoadReport::in_flight).saturating_add(queues.queued));
+    let at_gateway = if queues.refusing {
+        Some(Verdict::new(Level::Critical, Reason::RefusingRequests, "The gateway's queue is turning requests away."))
+    } else {
+        queues.stale.then(|| Verdict::new(Level::Warning, Reason::StaleData, "A gateway is not reporting its queue."))
+    };
     let faulty = replicas.iter().find(|replica| matches!(replica.state, PodState::Faulty(_)));
     let fault = facts.blocked.map(|failure| Verdict::new(Level::Critical, failure.reason, &failure.message));
     let fault = fault.or(faulty.map(attributed));
 
     if !replicas.iter().any(Replica::is_serving) {
         // A pod on its way makes it a Warning, unless its twin has already failed on the same way.
-        return fault.unwrap_or_else(|| match facts.desired {
+        let verdict = fault.unwrap_or_else(|| match facts.desired {
+            0 if queues.queued > 0 => {
+                Verdict::new(Level::Critical, Reason::ScaledToZero, "Requests are waiting, and spec.replicas is 0.")
+            }
             0 => Verdict::new(Level::Ok, Reason::ScaledToZero, "No replicas are wanted."),
             desired => {
                 Verdict::new(Level::Warning, Reason::Starting, format!("Starting {}.", count(desired, "replica")))
             }
         });
+        return at_gateway.into_iter().fold(verdict, Verdict::or_worse);
     }
 
     let pod_findings = replicas.iter().filter(|replica| replica.is_serving()).map(attributed).filter(|verdict| {
         // One busy pod among idle ones is not a busy service.
         verdict.level > Level::Ok && !matches!(verdict.reason, Reason::HighLoad | Reason::Overloaded)
     });
-    // A pod's own peak shows a spike that fell between two polls.
-    let peak =
-        serving_reports(replicas).map(|report| report.peak_in_flight).fold(peak.within(now, CALM_PERIOD), u32::max);
+    // A pod's or a gateway's own peak shows a spike that fell between two polls.
+    let peak = serving_reports(replicas)
+        .map(|report| report.peak_in_flight)
+        .fold(peak.within(now, CALM_PERIOD).max(queues.peak_in_flight), u32::max);
     let load = facts.thresholds.grade(peak, total(serving_reports(replicas), |report| report.slots));
     let others_serve = fault.map(|fault| Verdict { level: Level::Warning, ..fault });
-    match others_serve.into_iter().chain(pod_findings).reduce(Verdict::or_worse) {
+    // Once the traffic has gone, nobody is kept waiting.
+    let missed = facts.missed.filter(|_| peak > 0).map(|(attainment, target)| {
+        let message = format!(
+            "{:.1}% of the last minute's requests were on time, and the target is {}%.",
+            attainment * 100.0,
+            (target.attainment * 1e4).round() / 100.0
+        );
+        Verdict::new(Level::Warning, Reason::TargetMissed, message)
+    });
+    let load = missed.into_iter().fold(load, Verdict::or_worse);
+    match others_serve.into_iter().chain(pod_findings).chain(at_gateway).reduce(Verdict::or_worse) {
         Some(finding) if serving_reports(replicas).next().is_none() => finding,
         Some(finding) => finding.or_worse(load),
         None => load,
@@ -71,9 +96,34 @@ mod tests {
     use super::*;
     use crate::testing::{replica, report};
 
+    fn facts<'a>(replicas: &'a [Replica<'a>]) -> Facts<'a> {
+        let (queues, thresholds) = (Queues::default(), Thresholds::DEFAULT);
+        Facts { replicas, queues, desired: replicas.len() as u32, thresholds, missed: None, blocked: None }
+    }
+
+    #[test]
+    fn the_gateways_queue_refusals_and_silence_count_and_so_does_a_missed_target_under_traffic() {
+        let reason = |facts: Facts<'_>| grade(&facts, &mut RecentPeak::default(), Duration::ZERO).reason;
+        let (busy, idle, quiet) = (report(1), report(0), Queues::default());
+        let (busy, idle) = ([serving(&busy)], [serving(&idle)]);
+        for (queues, expected) in [
+            (Queues { queued: 5, ..quiet }, Reason::HighLoad),
+            (Queues { queued: 6, ..quiet }, Reason::Overloaded),
+            (Queues { refusing: true, ..quiet }, Reason::RefusingRequests),
+            (Queues { stale: true, ..quiet }, Reason::StaleData),
+            (Queues { unverified: 99, ..quiet }, Reason::Serving),
+        ] {
+            assert_eq!(reason(Facts { queues, ..facts(&busy) }), expected);
+        }
+        let missed = Some((0.5, Target::DEFAULT));
+        assert_eq!(
+            [&busy, &idle].map(|replicas| reason(Facts { missed, ..facts(replicas) })),
+            [Reason::TargetMissed, Reason::Serving]
+        );
+    }
+
     fn graded_at(replicas: &[Replica<'_>], peak: &mut RecentPeak, second: u64) -> (Level, Reason) {
-        let facts = Facts { replicas, desired: replicas.len() as u32, thresholds: Thresholds::DEFAULT, blocked: None };
-        let verdict = grade(&facts, peak, Duration::from_secs(second));
+        let verdict = grade(&facts(replicas), peak, Duration::from_secs(second));
         (verdict.level, verdict.reason)
     }
 

@@ -5,12 +5,17 @@ mod cache;
 mod children;
 mod collect;
 pub mod custom_metrics;
+mod gateways;
 mod grade;
+mod learned;
 mod metrics;
 mod pods;
+mod queues;
 mod reconcile;
+mod round;
 mod routes;
 mod scaling;
+mod startup;
 mod status;
 mod supervisor;
 #[cfg(test)]
@@ -30,6 +35,7 @@ use tokio::time::{sleep, timeout};
 
 use board::Board;
 use cache::Cache;
+use gateways::Gateways;
 use metrics::Metrics;
 use supervisor::Context;
 
@@ -50,6 +56,9 @@ pub struct Args {
     /// This replica's name in the leader's Lease [default: a random one]
     #[arg(long, env = "WEIR_IDENTITY", value_name = "NAME")]
     identity: Option<String>,
+    /// The address at which clients reach the gateways in this namespace. Without it, no service uses a gateway
+    #[arg(long, env = "WEIR_GATEWAY_URL", value_name = "URL")]
+    gateway_url: Option<reqwest::Url>,
     #[command(flatten)]
     settings: children::Settings,
     #[command(flatten)]
@@ -68,6 +77,8 @@ pub async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
     let listener = weir_runtime::listen("http", args.listen).await?;
     tokio::spawn(axum::serve(listener, routes::router(board.clone(), metrics.clone(), readiness)).into_future());
     let mut has_certificate = custom_metrics::start(&args.custom_metrics, &client, &board).await?;
+    let reports = collect::client()?;
+    let gateways = args.gateway_url.as_ref().map(|url| Gateways::watch(url, &client, &reports));
     tokio::select! {
         () = cache.synced() => {}
         () = &mut termination => return Ok(ExitCode::SUCCESS),
@@ -80,9 +91,10 @@ pub async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
     let lease = lease.with_duration(LEASE_SECONDS).with_grace(RENEW_SECONDS_BEFORE_EXPIRY).build().await?;
     let (leading, lease_task) = lease.watch().await;
     let mut leadership = leading.clone();
-    let (reports, settings) = (collect::client()?, args.settings.clone());
+    let settings = args.settings.clone();
     let serves_custom_metrics = args.custom_metrics.is_enabled();
-    let context = Arc::new(Context { client, reports, settings, serves_custom_metrics, leading, board, metrics });
+    let context =
+        Arc::new(Context { client, reports, gateways, settings, serves_custom_metrics, leading, board, metrics });
     tokio::spawn(async move {
         // So that the first requests find every service on the board.
         sleep(supervisor::ROUND_PERIOD).await;

@@ -21,7 +21,7 @@ const DIRECTIONS: [&str; 2] = ["down", "up"];
 /// A name after `weir_service_`, its help, and its value.
 type Series = (&'static str, &'static str, fn(&Snapshot) -> Option<f64>);
 
-const SERVICE_SERIES: [Series; 12] = [
+const SERVICE_SERIES: [Series; 13] = [
     ("health_level", "0 for OK, 1 for Warning, 2 for Critical.", |it| {
         it.status.health.map(|level| (level as u8).into())
     }),
@@ -32,6 +32,7 @@ const SERVICE_SERIES: [Series; 12] = [
         let limited = it.status.conditions.iter().find(|condition| condition.type_ == "ScalingLimited")?;
         Some((limited.status == "True").into())
     }),
+    ("on_time_ratio", "The share of the last minute's requests that met the latency target.", |it| it.attainment),
     ("slots", "Requests that can run at once.", |it| it.status.load.as_ref().map(|load| load.slots as f64)),
     ("queue_depth", "Requests waiting for a slot.", |it| it.service.value(Metric::QueueDepth)),
     ("in_flight", "Requests running or waiting.", |it| it.service.value(Metric::InFlight)),

@@ -1,7 +1,6 @@
 //! What state each pod is in, from the kubelet's status and the sidecar's report.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -34,8 +33,6 @@ pub struct Replica<'a> {
     pub report: Option<&'a LoadReport>,
     /// Its sidecar is said to run, so a report is due.
     pub has_sidecar: bool,
-    /// From creation to ready.
-    pub startup: Option<Duration>,
 }
 
 impl<'a> Replica<'a> {
@@ -44,14 +41,14 @@ impl<'a> Replica<'a> {
         if matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Failed" | "Succeeded")) {
             return None;
         }
-        let ready = condition(pod, "Ready").filter(|ready| ready.status == "True");
+        let ready = is_ready(pod);
         // The sidecar knows before the kubelet does.
         let engine_down = report
             .map(|report| &report.verdict)
             .filter(|verdict| matches!(verdict.reason, Reason::EngineDown | Reason::EngineStalled));
         let state = if pod.metadata.deletion_timestamp.is_some() {
             PodState::Draining
-        } else if ready.is_some() && engine_down.is_none() {
+        } else if ready && engine_down.is_none() {
             PodState::Serving
         } else {
             let reported = engine_down.map(|verdict| Failure::new(verdict.reason, &verdict.message));
@@ -62,10 +59,7 @@ impl<'a> Replica<'a> {
             };
             fault.map_or(PodState::Starting, PodState::Faulty)
         };
-        let startup = ready.and_then(|ready| {
-            ready.last_transition_time.as_ref()?.0.duration_since(pod.creation_timestamp()?.0).try_into().ok()
-        });
-        Some(Self { name: pod.name_any(), state, report, has_sidecar: sidecar_address(pod).is_some(), startup })
+        Some(Self { name: pod.name_any(), state, report, has_sidecar: sidecar_address(pod).is_some() })
     }
 
     pub fn is_serving(&self) -> bool {
@@ -85,6 +79,10 @@ impl<'a> Replica<'a> {
     }
 }
 
+pub fn is_ready(pod: &Pod) -> bool {
+    condition(pod, "Ready").is_some_and(|ready| ready.status == "True")
+}
+
 /// Where the pod's sidecar listens, once it runs.
 pub fn sidecar_address(pod: &Pod) -> Option<IpAddr> {
     let sidecar = containers(pod).find(|container| container.name == SIDECAR)?;
@@ -92,11 +90,11 @@ pub fn sidecar_address(pod: &Pod) -> Option<IpAddr> {
     pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()
 }
 
-fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+pub fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == kind)
 }
 
-fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+pub fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
     pod.status
         .iter()
         .flat_map(|status| status.init_container_statuses.iter().chain(&status.container_statuses).flatten())

@@ -2,39 +2,60 @@
 
 use std::time::Duration;
 
-use weir_crds::{InferenceService, InferenceServiceSpec, InferenceServiceStatus, Mode};
-use weir_protocol::report::Totals;
-use weir_scaler::{Decision, Observation, Policy};
+use weir_crds::{InferenceServiceSpec, InferenceServiceStatus, Mode};
+use weir_protocol::report::{LoadReport, Totals};
+use weir_scaler::{Decision, Observation, Policy, Target};
 
-use crate::grade;
+use crate::grade::{serving_reports, total};
 use crate::pods::Replica;
+use crate::queues::Queues;
 
 const MOST_REPLICAS: u32 = 10_000;
 
-pub fn observation(resource: &InferenceService, replicas: &[Replica<'_>], flow: Totals, at: Duration) -> Observation {
+/// It has no `startup`.
+pub fn observation(
+    spec: &InferenceServiceSpec,
+    replicas: &[Replica<'_>],
+    queues: Queues,
+    flow: Totals,
+    at: Duration,
+) -> Observation {
     let serving = replicas.iter().filter(|replica| replica.is_serving()).count();
     Observation {
         at,
         serving: serving as u32,
-        slots_per_replica: resource.spec.engine.slots(),
-        queued: grade::total(grade::serving_reports(replicas), |report| report.queued),
+        slots_per_replica: spec.engine.slots(),
+        running: total(serving_reports(replicas), |report| report.running),
+        queued: total(serving_reports(replicas), |report| report.queued).saturating_add(queues.queued),
         flow,
-        complete: serving > 0 && grade::serving_reports(replicas).count() == serving,
-        // The shortest, since a pod's ready time moves whenever its engine restarts.
-        startup: replicas.iter().filter_map(|replica| replica.startup).min(),
+        complete: !queues.stale && serving_reports(replicas).count() == serving,
+        knocking: queues.unverified > 0,
+        startup: None,
     }
 }
 
 /// The policy runs in every mode: other autoscalers read its answer, and a change of mode finds its history whole.
-pub fn policy(spec: &InferenceServiceSpec) -> Policy {
-    let scaling = spec.scaling.as_ref();
+pub fn policy(spec: &InferenceServiceSpec, has_gateway: bool) -> Policy {
+    let (scaling, target) = (spec.scaling.as_ref(), spec.target());
     // An HPA applies its own maximum, and can say that it is held back only if it is asked for more.
     let maximum = scaling.filter(|scaling| scaling.mode == Mode::Auto).and_then(|scaling| scaling.max_replicas);
     Policy {
-        min_replicas: scaling.map_or(1, |scaling| scaling.min_replicas),
+        // Nothing but a gateway could wake it.
+        min_replicas: scaling.map_or(1, |scaling| scaling.min_replicas).max((!has_gateway).into()),
         max_replicas: maximum.unwrap_or(MOST_REPLICAS),
+        target: Target { first_token: target.time_to_first_token.get(), attainment: target.attainment_percent / 100.0 },
         scale_down_delay: scaling.and_then(|scaling| scaling.scale_down_delay.as_ref()).map(weir_crds::Duration::get),
+        idle_timeout: scaling.map_or(Duration::MAX, |scaling| scaling.idle_timeout.get()),
+        headroom: None,
     }
+}
+
+/// The serving pods that should go for `count` to remain. Kubernetes removes unready ones first by itself.
+pub fn least_busy<'a>(replicas: &'a [Replica<'_>], count: u32) -> Vec<&'a str> {
+    let mut serving: Vec<_> = replicas.iter().filter(|replica| replica.is_serving()).collect();
+    serving.sort_by_key(|replica| replica.report.map_or(u32::MAX, LoadReport::in_flight));
+    serving.truncate(serving.len().saturating_sub(count as usize));
+    serving.into_iter().map(|replica| replica.name.as_str()).collect()
 }
 
 pub fn in_mode(mode: Mode, spec: &InferenceServiceSpec, recommendation: Decision, current: u32) -> Decision {

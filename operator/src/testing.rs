@@ -39,5 +39,5 @@ pub fn report(in_flight: u32) -> LoadReport {
 }
 
 pub fn replica(state: PodState, report: Option<&LoadReport>) -> Replica<'_> {
-    Replica { name: "chat-1".into(), state, report, has_sidecar: true, startup: None }
+    Replica { name: "chat-1".into(), state, report, has_sidecar: true }
 }

@@ -1,16 +1,22 @@
 //! What the leading operator keeps for one service, to write its children, count and status.
 
 use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
 use weir_crds::InferenceService;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
-use crate::cache::Guarded;
+use crate::cache::{ByName, Guarded};
 use crate::reconcile::{self, Namespaced, Reconciler};
 use crate::status::Publisher;
 use crate::supervisor::Context;
+
+const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+const LOWEST_COST: &str = "-1";
 
 pub struct Writer {
     pub reconciler: Reconciler,
@@ -44,6 +50,22 @@ impl Writer {
             self.publisher.event("Normal", "LeftAuto", message, time).await;
         }
         Ok(refused)
+    }
+
+    /// Kubernetes removes the pods with the lowest cost first. That is only a wish, so a failure stops nothing.
+    pub async fn mark_for_removal(&self, context: &Context, pods: &ByName<Pod>, chosen: &[&str]) {
+        for (name, pod) in pods.iter().filter(|(_, pod)| pod.metadata.deletion_timestamp.is_none()) {
+            let is_chosen = chosen.contains(&name.as_str());
+            if is_chosen != pod.annotations().get(DELETION_COST).is_some_and(|cost| cost == LOWEST_COST) {
+                let patch = Patch::Merge(
+                    json!({"metadata": {"annotations": {DELETION_COST: is_chosen.then_some(LOWEST_COST)}}}),
+                );
+                let api = Api::<Pod>::namespaced(context.client.clone(), &pod.namespace().unwrap_or_default());
+                if let Err(error) = api.patch_metadata(name, &PatchParams::default(), &patch).await {
+                    tracing::warn!(%error, pod = name, "cannot set a pod's deletion cost");
+                }
+            }
+        }
     }
 
     /// Returns the API server's refusal.

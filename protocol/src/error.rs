@@ -37,6 +37,32 @@ impl ApiError {
         Self::new(413, "body_too_large", format!("The request body is larger than {limit} bytes."))
     }
 
+    pub fn invalid_key() -> Self {
+        Self::new(401, "invalid_api_key", "Send a valid API key as `Authorization: Bearer KEY`.")
+    }
+
+    pub fn queue_full() -> Self {
+        Self::new(429, "queue_full", "Every slot is busy and the queue is full. Try again shortly.")
+    }
+
+    pub fn no_room() -> Self {
+        Self::new(429, "queue_full", "The queue holds as many bytes as it may. Try again shortly.")
+    }
+
+    pub fn queue_timeout(limit: std::time::Duration) -> Self {
+        let message = format!("No slot came free within {} s. Try again shortly.", limit.as_secs_f64());
+        Self::new(503, "queue_timeout", message)
+    }
+
+    pub fn cut_short() -> Self {
+        Self::new(502, "engine_failed", "The engine stopped in the middle of the answer.")
+    }
+
+    /// The last event of a stream that has failed.
+    pub fn event(&self) -> String {
+        format!("data: {}\n\n", self.body())
+    }
+
     /// The `Retry-After` header, for errors that pass.
     pub fn retry_after(&self) -> Option<&'static str> {
         matches!(self.status, 429 | 503).then_some("1")

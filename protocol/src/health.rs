@@ -32,6 +32,7 @@ pub enum Reason {
     Draining,
     Starting,
     HighLoad,
+    TargetMissed,
     Overloaded,
     RefusingRequests,
     MemoryPressure,

@@ -1,10 +1,14 @@
 //! What Weir's programs tell each other. Nothing here does I/O or reads a clock.
 
+pub mod delays;
 pub mod error;
+pub mod evidence;
 pub mod failure;
 pub mod health;
+pub mod offer;
 pub mod peak;
 pub mod pod;
+pub mod queues;
 pub mod report;
 pub mod resources;
 pub mod source;

@@ -1,7 +1,11 @@
 //! The load report: what a sidecar tells the operator each second.
 
+use std::ops::Add;
+
 use serde::{Deserialize, Serialize};
 
+use crate::delays::Delays;
+use crate::evidence::Evidence;
 use crate::health::Verdict;
 use crate::resources::Resources;
 
@@ -58,6 +62,7 @@ impl LoadReport {
                 .figures()
                 .chain([report.tokens_per_second])
                 .all(|figure| (0.0..1e18).contains(&figure))
+            && report.totals.evidence.is_possible()
             && report.resources.as_ref().is_none_or(Resources::is_possible);
         if possible { Ok(report) } else { Err(ReportError::Impossible) }
     }
@@ -92,9 +97,12 @@ impl Statistics {
 }
 
 /// Counts since the sidecar started, so that a lost report loses nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Totals {
+    /// Requests that came straight here, refused or not, and their bodies' size. A gateway counts those that it offers.
+    pub arrived: u64,
+    pub arrived_bytes: u64,
     /// Requests turned away by a full queue or a wait past its limit.
     pub refused: u64,
     /// Requests that generated at least one token and have ended.
@@ -111,22 +119,37 @@ pub struct Totals {
     pub first_tokens: u64,
     /// Time from arrival to the first token, added over those streams.
     pub first_token_micros: u64,
+    /// Requests that ran to their end, probes aside, and their sizes.
+    pub measured: u64,
+    pub measured_bytes: u64,
+    pub measured_prompt_tokens: u64,
+    pub measured_output_tokens: u64,
+    pub evidence: Evidence,
+    pub delays: Delays,
 }
 
 impl Totals {
     /// What was counted after `earlier`.
     #[must_use]
     pub fn since(self, earlier: Self) -> Self {
-        self.combine(earlier, u64::saturating_sub)
+        self.combine(earlier, u64::saturating_sub, |later, earlier| (later - earlier).max(0.0))
     }
 
     #[must_use]
     pub fn plus(self, other: Self) -> Self {
-        self.combine(other, u64::saturating_add)
+        self.combine(other, u64::saturating_add, f64::add)
     }
 
-    fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+    #[must_use]
+    pub fn without_measurements(self) -> Self {
+        let evidence = Evidence::default();
+        Self { measured: 0, measured_bytes: 0, measured_prompt_tokens: 0, measured_output_tokens: 0, evidence, ..self }
+    }
+
+    fn combine(self, other: Self, operation: impl Fn(u64, u64) -> u64, on_sums: impl Fn(f64, f64) -> f64) -> Self {
         Self {
+            arrived: operation(self.arrived, other.arrived),
+            arrived_bytes: operation(self.arrived_bytes, other.arrived_bytes),
             refused: operation(self.refused, other.refused),
             answered: operation(self.answered, other.answered),
             prompt_tokens: operation(self.prompt_tokens, other.prompt_tokens),
@@ -136,6 +159,12 @@ impl Totals {
             full_tokens: operation(self.full_tokens, other.full_tokens),
             first_tokens: operation(self.first_tokens, other.first_tokens),
             first_token_micros: operation(self.first_token_micros, other.first_token_micros),
+            measured: operation(self.measured, other.measured),
+            measured_bytes: operation(self.measured_bytes, other.measured_bytes),
+            measured_prompt_tokens: operation(self.measured_prompt_tokens, other.measured_prompt_tokens),
+            measured_output_tokens: operation(self.measured_output_tokens, other.measured_output_tokens),
+            evidence: self.evidence.combine(other.evidence, on_sums),
+            delays: self.delays.combine(other.delays, operation),
         }
     }
 }
@@ -173,6 +202,7 @@ mod tests {
             ("tokensPerSecond", json!(-0.5)),
             ("tokensPerSecond", json!(1e300)),
             ("statistics", json!({"meanOutputTokens": -1})),
+            ("totals", json!({"evidence": [[1e300, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0]]})),
             ("resources", json!({"cpuCores": -1.0})),
         ] {
             assert!(parse_with(field, value).is_err(), "{field}");

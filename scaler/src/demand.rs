@@ -1,175 +1,170 @@
-//! How many replicas' worth of work a service has, from its queue and its measured tokens per second.
+//! The work that arrives, in replicas: its mean, its bursts, and what it is right now.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use weir_protocol::report::Totals;
+use crate::costs::Costs;
+use crate::fading::Fading;
+use crate::observation::Observation;
 
-/// Throughput and the use of slots are means over this long.
-const WINDOW: Duration = Duration::from_secs(10);
-/// A queue counts once it has stood this long, and refusals are a rate over it.
-const RECENT: Duration = Duration::from_secs(2);
-/// Measurements fade by a factor of e over this much busy time. At rest they stand still.
-const MEMORY_SECONDS: f64 = 60.0;
-/// A replica's capacity is known after this much time with every slot taken.
-const MIN_FULL_SECONDS: f64 = 1.5;
-/// A backlog gets as long to clear as a replica takes to start, within these bounds.
-const BACKLOG_HORIZON: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(60));
+/// An engine refuses an overlong prompt at once, so no prompt is priced above this many mean ones.
+const LONGEST_PROMPT_IN_MEANS: f64 = 32.0;
+/// No figure from any report counts for more replicas than a service can have.
+const MOST_WORK: f64 = 1e5;
+/// Over these times, in seconds, the past fades by a factor of e.
+const TOKENS_MEMORY: f64 = 3.0;
+const MEAN_MEMORY: f64 = 100.0;
+const BURSTS_MEMORY: f64 = 1800.0;
+/// Traffic has only just begun if its mean was below this share of what it is now.
+const START_OF_TRAFFIC: f64 = 0.05;
+/// Work that has been this many times what was foreseen, in both halves of this span, is at a new level.
+const NEW_LEVEL: f64 = 1.15;
+const LEVEL_SPAN: Duration = Duration::from_secs(60);
+const BURST_SPAN: Duration = Duration::from_secs(3);
+/// How much past a restored figure stands for.
+const RESTORED_SECONDS: f64 = 120.0;
 
-/// One round of load reports.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Observation {
-    /// Measured from any fixed start.
-    pub at: Duration,
-    /// Replicas that take requests.
-    pub serving: u32,
-    pub slots_per_replica: u32,
-    pub queued: u32,
-    /// What all replicas counted since the previous observation.
-    pub flow: Totals,
-    /// Every serving replica has reported lately, and there is at least one.
-    pub complete: bool,
-    /// How long a replica takes from creation to ready.
-    pub startup: Option<Duration>,
+struct Moment {
+    at: Duration,
+    seconds: f64,
+    /// Replica-seconds that arrived in those seconds.
+    work: f64,
+    arrived: f64,
+    refused: f64,
+    queued: u32,
+    mean: f64,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Demand {
-    /// Oldest first. The first only marks where the window starts: its flow lies before it.
-    window: VecDeque<Observation>,
-    capacity: FadingRatio,
-    output: FadingRatio,
-    first_token: FadingRatio,
-}
-
-/// Replicas' worth of work, by kind.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Need {
-    pub running: f64,
-    pub queued: f64,
-    pub refused: f64,
-    /// The figures behind those three.
-    pub tokens_per_second: f64,
-    pub queue_depth: u32,
-    pub refusals_per_second: f64,
-}
-
-impl Need {
-    pub fn replicas(&self) -> f64 {
-        self.running + self.queued + self.refused
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct FadingRatio {
-    amount: f64,
-    per: f64,
-}
-
-impl FadingRatio {
-    fn add(self, kept: f64, amount: f64, per: f64) -> Self {
-        Self { amount: self.amount * kept + amount, per: self.per * kept + per }
-    }
-
-    fn value(self, min_per: f64) -> Option<f64> {
-        (self.per >= min_per && self.amount > 0.0).then(|| self.amount / self.per)
-    }
-}
-
-fn seconds(micros: u64) -> f64 {
-    micros as f64 / 1e6
+    /// Oldest first, back to one cold start or one level span before the last burst span.
+    past: VecDeque<Moment>,
+    mean: Fading,
+    long_mean: Fading,
+    squared_excess: Fading,
+    tokens_per_second: Fading,
+    arrivals_per_second: Fading,
 }
 
 impl Demand {
-    #[must_use]
-    pub fn observe(mut self, observation: Observation) -> Self {
-        let Observation { at, flow, .. } = observation;
-        if flow.slot_micros > 0 {
-            let elapsed = self.window.back().map_or(Duration::ZERO, |previous| at.saturating_sub(previous.at));
-            let kept = (-elapsed.as_secs_f64() / MEMORY_SECONDS).exp();
-            self.capacity = self.capacity.add(kept, flow.full_tokens as f64, seconds(flow.full_micros));
-            self.output = self.output.add(kept, flow.generated_tokens as f64, flow.answered as f64);
-            self.first_token = self.first_token.add(kept, seconds(flow.first_token_micros), flow.first_tokens as f64);
+    pub fn restore(mean: f64, burstiness: f64) -> Self {
+        let seeded = |value| Fading::seeded(value, RESTORED_SECONDS);
+        Self { long_mean: seeded(mean), squared_excess: seeded((mean * burstiness).powi(2) / 2.0), ..Self::default() }
+    }
+
+    pub fn observe(&mut self, observation: &Observation, costs: Option<Costs>, cold_start: Duration) {
+        let Observation { at, flow, queued, .. } = *observation;
+        let previous = self.past.back().copied().unwrap_or(Moment { at, queued, ..Moment::default() });
+        let seconds = at.saturating_sub(previous.at).as_secs_f64();
+        // An unstreamed answer's tokens are all counted at its end, and are no burst.
+        self.tokens_per_second.add(flow.generated_tokens as f64, seconds, TOKENS_MEMORY);
+        let by_slots = flow.slot_micros as f64 / 1e6 / observation.slots();
+        let work = costs.map_or(by_slots, |costs| {
+            let bytes =
+                (flow.arrived_bytes as f64).min(flow.arrived as f64 * costs.prompt_bytes * LONGEST_PROMPT_IN_MEANS);
+            let unserved = f64::from(queued) - f64::from(previous.queued) + flow.refused as f64;
+            // No more can have been generated than the replicas that were busy could make.
+            let busy = (flow.slot_micros as f64 / 1e6).min(f64::from(observation.serving) * seconds);
+            let generating = (self.tokens_per_second.or_zero() * seconds * costs.seconds_per_output_token).min(busy);
+            bytes * costs.seconds_per_prompt_byte
+                + generating
+                + unserved * costs.output_tokens * costs.seconds_per_output_token
+        });
+        // What a missing report would have told is not nothing.
+        let least = if observation.complete { -MOST_WORK } else { self.mean() };
+        let work = work.min(MOST_WORK * seconds).max(least * seconds);
+        self.arrivals_per_second.add(flow.arrived as f64, seconds, MEAN_MEMORY);
+        self.mean.add(work, seconds, MEAN_MEMORY);
+        self.past.push_back(Moment {
+            at,
+            seconds,
+            work,
+            arrived: flow.arrived as f64,
+            refused: flow.refused as f64,
+            queued,
+            mean: self.mean(),
+        });
+        while self.past.get(1).is_some_and(|second| second.at + cold_start.max(LEVEL_SPAN) + BURST_SPAN * 2 <= at) {
+            self.past.pop_front();
         }
-        self.window.push_back(observation);
-        while self.window.get(1).is_some_and(|second| second.at + WINDOW <= at) {
-            self.window.pop_front();
+        // What has been learned of the traffic outlasts a night at zero replicas.
+        if observation.serving > 0 && observation.complete {
+            // Replicas that are ready now were planned a cold start ago. Only a rise since then hurts.
+            // But the very start of traffic happens once, and says nothing of its bursts.
+            let then = self
+                .past
+                .get(self.past.partition_point(|moment| moment.at + cold_start + BURST_SPAN * 2 < at))
+                .map_or(0.0, |moment| moment.mean);
+            let foreseen = if then > self.mean() * START_OF_TRAFFIC { then } else { self.mean() };
+            // Nor does a rise that has lasted.
+            let halves = [LEVEL_SPAN / 2, LEVEL_SPAN].map(|span| self.work_over(span));
+            let level = halves[0].min(2.0 * halves[1] - halves[0]);
+            let foreseen = if level > foreseen * NEW_LEVEL { level } else { foreseen };
+            let excess = (self.burst() - foreseen).max(0.0);
+            self.squared_excess.add(excess * excess * seconds, seconds, BURSTS_MEMORY);
+            self.long_mean.add(self.mean() * seconds, seconds, BURSTS_MEMORY);
         }
-        self
     }
 
-    /// Tokens per second that one replica generates with every slot taken.
-    pub fn capacity(&self) -> Option<f64> {
-        self.capacity.value(MIN_FULL_SECONDS)
+    pub fn mean(&self) -> f64 {
+        self.mean.or_zero().max(0.0)
     }
 
-    fn mean_output_tokens(&self) -> Option<f64> {
-        self.output.value(0.5)
+    pub fn long_mean(&self) -> f64 {
+        self.long_mean.or_zero()
     }
 
-    pub fn mean_first_token_seconds(&self) -> Option<f64> {
-        self.first_token.value(0.5)
+    /// The standard deviation of work that is as likely to rise so far above its mean.
+    pub fn spread(&self) -> f64 {
+        (2.0 * self.squared_excess.or_zero()).sqrt()
     }
 
-    /// The replica-seconds that one request takes.
-    pub fn request_cost(&self) -> Option<f64> {
-        Some(self.mean_output_tokens()? / self.capacity()?)
+    /// The spread over the mean.
+    pub fn burstiness(&self) -> f64 {
+        self.spread() / self.long_mean().max(0.01)
     }
 
-    pub fn latest(&self) -> Observation {
-        self.window.back().copied().unwrap_or_default()
+    /// The work of the last few seconds.
+    pub fn burst(&self) -> f64 {
+        self.work_over(BURST_SPAN)
     }
 
-    pub fn need(&self) -> Need {
-        let latest = self.latest();
-        let (serving, slots) = (f64::from(latest.serving), f64::from(latest.slots_per_replica.max(1)));
-        let tokens_per_second = self.rate(WINDOW, |flow| flow.generated_tokens as f64);
-        let refusals_per_second = self.rate(RECENT, |flow| flow.refused as f64);
+    pub fn work_over(&self, span: Duration) -> f64 {
+        self.per_second(span, |moment| moment.work)
+    }
 
-        // Slots show prefill and unstreamed work. Tokens show when fewer, fuller replicas could not keep up.
-        let by_slots = self.rate(WINDOW, |flow| seconds(flow.slot_micros)) / slots;
-        let by_tokens = self.capacity().map_or(0.0, |capacity| tokens_per_second / capacity);
-        let queue_depth = self.standing_queue();
-        let stuck = self.queue_growth() >= 0.0 && f64::from(queue_depth) >= (serving * slots).max(1.0);
-        let running = by_slots.max(by_tokens).min(serving);
+    pub fn tokens_per_second(&self) -> f64 {
+        self.tokens_per_second.or_zero()
+    }
 
-        // More replicas than give every waiting request a slot would stand idle.
-        let slot_each = f64::from(queue_depth) / slots;
-        let (queued, refused) = match self.request_cost() {
-            Some(cost) => {
-                let horizon = latest.startup.unwrap_or(BACKLOG_HORIZON.1).clamp(BACKLOG_HORIZON.0, BACKLOG_HORIZON.1);
-                let backlog = cost * (self.queue_growth() + f64::from(queue_depth) / horizon.as_secs_f64());
-                // However cheap its requests, a queue as long as the slots that is not shrinking earns one more replica.
-                let least = if stuck { serving + 0.5 - running } else { 0.0 };
-                (backlog.max(least).min(slot_each), cost * refusals_per_second)
+    /// Whether more requests have come in `span` than chance would bring: six standard deviations more.
+    pub fn is_crowded(&self, span: Duration) -> bool {
+        let [came, usual] = [self.per_second(span, |moment| moment.arrived), self.arrivals_per_second.or_zero()]
+            .map(|rate| rate * span.as_secs_f64());
+        came > usual + 6.0 * usual.max(1.0).sqrt()
+    }
+
+    pub fn refusals_per_second(&self, span: Duration) -> f64 {
+        self.per_second(span, |moment| moment.refused)
+    }
+
+    /// The shortest that the queue has been for the whole of `span`.
+    pub fn standing_queue(&self, span: Duration) -> u32 {
+        let now = self.past.back().map_or(Duration::ZERO, |latest| latest.at);
+        let start = self.past.iter().rposition(|moment| moment.at + span <= now);
+        start.and_then(|start| self.past.range(start..).map(|moment| moment.queued).min()).unwrap_or(0)
+    }
+
+    fn per_second(&self, span: Duration, amount: impl Fn(&Moment) -> f64) -> f64 {
+        let (mut sum, mut seconds) = (0.0, 0.0);
+        for moment in self.past.iter().rev() {
+            // Rounds are never exactly a second apart.
+            if seconds > span.as_secs_f64() - 0.25 {
+                break;
             }
-            None => (slot_each, refusals_per_second * RECENT.as_secs_f64() / slots),
-        };
-        Need { running, queued, refused, tokens_per_second, queue_depth, refusals_per_second }
-    }
-
-    /// The observations of the last `span`, after the one that marks its start.
-    fn last(&self, span: Duration) -> impl Iterator<Item = &Observation> {
-        let now = self.latest().at;
-        self.window.iter().skip(self.window.iter().rposition(|observation| observation.at + span <= now).unwrap_or(0))
-    }
-
-    fn per_second(&self, amount: f64, span: Duration) -> f64 {
-        let start = self.last(span).next().map_or(Duration::ZERO, |first| first.at);
-        amount / self.latest().at.saturating_sub(start).max(Duration::from_secs(1)).as_secs_f64()
-    }
-
-    fn rate(&self, span: Duration, amount: impl Fn(&Totals) -> f64) -> f64 {
-        self.per_second(self.last(span).skip(1).fold(0.0, |sum, observation| sum + amount(&observation.flow)), span)
-    }
-
-    fn standing_queue(&self) -> u32 {
-        self.last(RECENT).map(|observation| observation.queued).min().unwrap_or(0)
-    }
-
-    /// Requests per second that arrive beyond what is served. While a backlog clears it is negative.
-    fn queue_growth(&self) -> f64 {
-        let before = self.window.front().map_or(0, |first| first.queued);
-        self.per_second(f64::from(self.latest().queued) - f64::from(before), WINDOW)
+            (sum, seconds) = (sum + amount(moment), seconds + moment.seconds);
+        }
+        (sum / f64::max(seconds, span.as_secs_f64() - 0.25)).max(0.0)
     }
 }

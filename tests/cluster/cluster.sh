@@ -25,7 +25,10 @@ export KUBECONFIG=$state/kubeconfig
 # These would send helm to another cluster, whatever the kubeconfig says.
 unset "${!HELM_KUBE@}"
 
-builtin_cluster() { as_root env CLUSTER_DIR="$state/builtin" TOOLS="$TOOLS" "$ROOT/tests/cluster/builtin/main.sh" "$@"; }
+builtin_cluster() {
+  as_root env CLUSTER_DIR="$state/builtin" TOOLS="$TOOLS" HPA_SYNC_PERIOD="${WEIR_HPA_SYNC_PERIOD:-2s}" \
+    "$ROOT/tests/cluster/builtin/main.sh" "$@"
+}
 
 kind_cluster() {
   case $1 in

@@ -210,6 +210,10 @@ spec:
                   rule: self.kind != 'custom' || has(self.image) && has(self.command) && size(self.command) > 0
                 - message: the weir engine takes at most 256 slots
                   rule: self.kind != 'weir' || !has(self.slots) || self.slots <= 256
+              gateway:
+                default: true
+                description: Whether the gateway serves it. If not, only its own Service does.
+                type: boolean
               health:
                 default:
                   criticalLoadPercent: 700
@@ -1170,7 +1174,7 @@ spec:
                 properties:
                   maxLength:
                     default: 256
-                    description: Requests that may wait in one pod. Past it, the answer is 429.
+                    description: Requests that may wait in one gateway replica, and in one pod. Past it, the answer is 429.
                     format: int32
                     maximum: 10000.0
                     minimum: 0.0
@@ -1296,6 +1300,14 @@ spec:
                             x-kubernetes-int-or-string: true
                         type: object
                     type: object
+                  idleTimeout:
+                    default: 5m
+                    description: How long after the last request the last pod goes, when `minReplicas` is 0.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration such as 500ms, 90s, 1m30s or 2h, of at most 168h
+                      rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m|h)){1,4}$') && duration(self) <= duration('168h')
                   maxReplicas:
                     description: The most replicas that `Auto` and `HPA` run. Required in those modes.
                     format: int32
@@ -1602,10 +1614,10 @@ spec:
                     type: array
                   minReplicas:
                     default: 1
-                    description: The fewest replicas that `Auto` and `HPA` keep.
+                    description: The fewest replicas that `Auto` and `HPA` keep. With 0, which needs `Auto`, the gateway holds a request while a pod starts.
                     format: int32
                     maximum: 10000.0
-                    minimum: 1.0
+                    minimum: 0.0
                     type: integer
                   mode:
                     default: Auto
@@ -1616,25 +1628,54 @@ spec:
                     - Manual
                     type: string
                   scaleDownDelay:
-                    description: How long the load must stay lower before `Auto` removes a replica. The default is the time that a pod took to start, but from 30s to 5m.
+                    description: How long the load must stay lower before `Auto` removes a replica. The default is learned from the pods' start-up time and the traffic's bursts.
                     maxLength: 32
                     nullable: true
                     type: string
                     x-kubernetes-validations:
                     - message: write a duration such as 500ms, 90s, 1m30s or 2h, of at most 168h
                       rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m|h)){1,4}$') && duration(self) <= duration('168h')
+                  target:
+                    default:
+                      attainmentPercent: 95.0
+                      timeToFirstToken: 2s
+                    description: How soon first tokens should come. `Auto` runs the fewest replicas that meet it.
+                    properties:
+                      attainmentPercent:
+                        default: 95.0
+                        description: The share of requests that should be on time.
+                        format: double
+                        maximum: 99.99
+                        minimum: 50.0
+                        type: number
+                      timeToFirstToken:
+                        default: 2s
+                        description: A request is on time if its first token comes within this, plus 1.3 times the time to read its own prompt.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a duration such as 500ms, 90s, 1m30s or 2h, of at most 168h
+                          rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m|h)){1,4}$') && duration(self) <= duration('168h')
+                    type: object
+                    x-kubernetes-validations:
+                    - message: timeToFirstToken must be at least 50ms
+                      rule: duration(self.timeToFirstToken) >= duration('50ms')
                 type: object
                 x-kubernetes-validations:
                 - message: set maxReplicas, or use mode Manual
                   rule: self.mode == 'Manual' || has(self.maxReplicas)
                 - message: minReplicas must not be above maxReplicas
                   rule: '!has(self.maxReplicas) || self.minReplicas <= self.maxReplicas'
+                - message: minReplicas may be 0 only in mode Auto
+                  rule: self.minReplicas > 0 || self.mode == 'Auto'
             required:
             - model
             type: object
             x-kubernetes-validations:
             - message: 'this engine serves one GGUF file: write model.source as hf://ORG/REPO/FILE.gguf'
               rule: '!(self.engine.kind in [''weir'', ''llamacpp'']) || !self.model.source.matches(''^hf://[^/]+/[^/]+/?$'')'
+            - message: 'only the gateway can wake a service: set minReplicas to 1 or more, or leave gateway on'
+              rule: self.gateway || !has(self.scaling) || self.scaling.minReplicas > 0
           status:
             description: What Weir has measured and decided. Written at once for a change of level or count, and otherwise at most every 10 s.
             nullable: true
@@ -1712,12 +1753,67 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              learned:
+                description: What the policy has learned, as of the last write. A new operator carries on from it.
+                nullable: true
+                properties:
+                  burstiness:
+                    description: How far the work rises above what was foreseen, as a standard deviation over its mean.
+                    format: double
+                    nullable: true
+                    type: number
+                  coldStartSeconds:
+                    description: From a pod's creation until it is ready.
+                    format: double
+                    nullable: true
+                    type: number
+                  decodeTokensPerSecond:
+                    description: How fast one replica generates, with every slot taken and no prompt to read.
+                    format: double
+                    nullable: true
+                    type: number
+                  fingerprint:
+                    description: Stands for the model, the engine and the hardware. When they change, learning starts again.
+                    type: string
+                  headroomTrim:
+                    description: The standard deviations of headroom that late or punctual requests have added or taken away.
+                    format: double
+                    nullable: true
+                    type: number
+                  meanOutputTokens:
+                    description: The mean length of an answer.
+                    format: double
+                    nullable: true
+                    type: number
+                  meanPromptTokens:
+                    description: The mean length of a prompt.
+                    format: double
+                    nullable: true
+                    type: number
+                  meanRequestBytes:
+                    description: The mean size of a request's body.
+                    format: double
+                    nullable: true
+                    type: number
+                  meanWorkReplicas:
+                    description: The mean work of about the last half hour, in full replicas.
+                    format: double
+                    nullable: true
+                    type: number
+                  prefillTokensPerSecond:
+                    description: How fast one replica reads prompts.
+                    format: double
+                    nullable: true
+                    type: number
+                required:
+                - fingerprint
+                type: object
               load:
-                description: The load on all pods. Absent while a ready pod is not reporting.
+                description: The load on all pods and gateways. Absent while one of them is not reporting.
                 nullable: true
                 properties:
                   capacityTokensPerSecond:
-                    description: What the ready pods would generate with every slot taken. Known once a pod has been that busy.
+                    description: What the ready pods would generate with every slot taken.
                     format: double
                     nullable: true
                     type: number

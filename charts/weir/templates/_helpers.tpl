@@ -32,3 +32,41 @@ spec:
   selector:
     matchLabels: {{- include "weir.selector" (last .) | nindent 6 }}
 {{- end }}
+
+{{/* These three take the root context and the component's name, and give what the components have in common. */}}
+{{- define "weir.pod" -}}
+{{- $root := first . -}}
+{{- $own := index $root.Values (last .) -}}
+serviceAccountName: weir-{{ last . }}
+enableServiceLinks: false
+imagePullSecrets: {{ toJson $root.Values.image.pullSecrets }}
+nodeSelector: {{ toJson $own.nodeSelector }}
+tolerations: {{ toJson $own.tolerations }}
+topologySpreadConstraints: {{- include "weir.spread" (last .) | nindent 2 }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "weir.container" -}}
+{{- $root := first . -}}
+{{- $own := index $root.Values (last .) -}}
+command: [weir-{{ last . }}]
+image: {{ include "weir.image" (list $root "weir") }}
+imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+resources: {{ toJson $own.resources }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "weir.logging" -}}
+{{- $root := first . -}}
+{{- $own := index $root.Values (last .) -}}
+- {name: WEIR_LOG_FORMAT, value: {{ quote $own.logFormat }}}
+- {name: WEIR_LOG_LEVEL, value: {{ quote $own.logLevel }}}
+- {name: WEIR_TERMINATION_LOG, value: /dev/termination-log}
+{{- end }}

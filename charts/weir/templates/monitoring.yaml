@@ -14,6 +14,18 @@ spec:
     - port: admin
       relabelings:
         - {sourceLabels: [__meta_kubernetes_pod_label_serving_weir_dev_service], targetLabel: inference_service}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: weir-gateway
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson .Values.monitoring.labels }}
+spec:
+  selector:
+    matchLabels: {{- include "weir.selector" "gateway" | nindent 6 }}
+  podMetricsEndpoints:
+    - {port: admin, honorLabels: true}
 {{- end }}
 {{- if .Values.monitoring.serviceMonitor }}
 ---

@@ -16,7 +16,8 @@ rules:
   - {apiGroups: [apps], resources: [deployments/scale], verbs: [patch]}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # The patch sets a deletion cost before a scale-down.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

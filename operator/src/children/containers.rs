@@ -123,7 +123,8 @@ impl Containers<'_> {
 
     pub fn engine(&self) -> Container {
         let engine = &self.resource.spec.engine;
-        let mut launch = command(INSTALLED_PROGRAM, &["launch", CONTROL_SOCKET, RESOURCES_FILE, "--"]).unwrap_or_default();
+        let mut launch =
+            command(INSTALLED_PROGRAM, &["launch", CONTROL_SOCKET, RESOURCES_FILE, "--"]).unwrap_or_default();
         launch.extend(self.preset.program.iter().filter(|_| engine.command.is_empty()).map(|&word| word.into()));
         launch.extend(engine.command.clone());
         let image = engine.image.as_deref().or(self.preset.image);

@@ -13,6 +13,7 @@ use super::containers::{
     Containers, ENGINE, KEYS_VOLUME, MODEL_VOLUME, RUN_VOLUME, SHARED_MEMORY_VOLUME, TOOLS_VOLUME,
 };
 use super::{Settings, presets};
+use crate::learned::{FINGERPRINT_ANNOTATION, fingerprint};
 
 const DEFAULT_USER: i64 = 65532;
 /// For endpoints to drop the pod and for the engine to exit, on top of the drain.
@@ -43,6 +44,7 @@ fn pod_template(resource: &InferenceService, settings: &Settings) -> Result<PodT
     let mut pod = resource.spec.pod.clone().unwrap_or_default();
     pod.labels.extend(super::labels(resource));
     pod.annotations.entry("kubectl.kubernetes.io/default-container".into()).or_insert(ENGINE.into());
+    pod.annotations.insert(FINGERPRINT_ANNOTATION.into(), fingerprint(&resource.spec));
     let user = pod.run_as_user.unwrap_or(DEFAULT_USER);
     let spec = PodSpec {
         init_containers: Some(vec![containers.install(), containers.fetch(), containers.sidecar()]),

@@ -5,6 +5,7 @@ use weir_protocol::text::one_line;
 use weir_scaler::Limit;
 
 use super::Findings;
+use crate::pods::PodState;
 
 /// What sets the count.
 #[derive(Clone, Copy)]
@@ -33,11 +34,8 @@ fn condition(
 /// Ready: a request would be taken. Healthy: the level is OK.
 pub fn health(verdict: &Verdict, serving: bool, generation: Option<i64>, now: &Time) -> [Condition; 2] {
     let (reason, serving_reason) = (verdict.reason.to_string(), Reason::Serving.to_string());
-    let ready = if serving {
-        (true, &*serving_reason, "A replica takes requests.")
-    } else {
-        (false, &*reason, &*verdict.message)
-    };
+    let ready =
+        if serving { (true, &*serving_reason, "It takes requests.") } else { (false, &*reason, &*verdict.message) };
     let healthy = (verdict.level == Level::Ok, &*reason, &*verdict.message);
     [condition("Ready", ready, generation, now), condition("Healthy", healthy, generation, now)]
 }
@@ -49,10 +47,10 @@ pub fn scaling(findings: &Findings<'_>, now: &Time) -> [Condition; 2] {
         (Scaler::Auto, Some(Limit::StaleData)) => (
             false,
             "StaleData",
-            "No replica is removed until the ready ones report their load. spec.replicas is ignored.",
+            "No replica is removed until the ready ones and the gateways report their load. spec.replicas is ignored.",
         ),
         (Scaler::Auto, _) => {
-            (true, "Auto", "The count follows queue depth and tokens per second. spec.replicas is ignored.")
+            (true, "Auto", "The count follows the work and the latency target. spec.replicas is ignored.")
         }
         (Scaler::Hpa { hpa, serves_custom_metrics }, _) => {
             hpa_words = hpa_activity(hpa, serves_custom_metrics);
@@ -66,7 +64,17 @@ pub fn scaling(findings: &Findings<'_>, now: &Time) -> [Condition; 2] {
             hpa_condition(hpa, "ScalingLimited").is_some_and(|(_, reason, _)| reason == "TooManyReplicas")
         }
     };
-    let limited = if at_maximum {
+    let faults = findings.replicas.iter().filter_map(|replica| match &replica.state {
+        PodState::Faulty(failure) => Some(failure).filter(|failure| failure.reason == Reason::Unschedulable),
+        _ => None,
+    });
+    let shortage = faults.chain(findings.blocked.filter(|failure| failure.reason == Reason::PodRejected)).next();
+    let shortage = shortage.map(|failure| {
+        one_line(&format!("A pod has no place to run: {}", failure.message), super::MAX_MESSAGE_CHARACTERS)
+    });
+    let limited = if let Some(message) = &shortage {
+        (true, "NoCapacity", message.as_str())
+    } else if at_maximum {
         (true, "MaxReplicas", "The load needs more replicas than scaling.maxReplicas allows.")
     } else {
         (false, "WithinLimits", "No limit holds the count back.")

@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 
 use weir_crds::{GpuStatus, Load, PodStatus};
-use weir_protocol::report::{LoadReport, Statistics};
+use weir_protocol::report::Statistics;
 use weir_protocol::resources::Gpu;
 use weir_protocol::text::one_line;
-use weir_scaler::Demand;
+use weir_scaler::Autoscaler;
 
 use crate::grade::{serving_reports, total};
 use crate::pods::{PodState, Replica};
+use crate::queues::Queues;
 
 const MAX_PODS: usize = 16;
 const MAX_GPUS_PER_POD: usize = 16;
@@ -24,28 +25,33 @@ pub fn rounded(value: f64, decimals: i32) -> f64 {
 }
 
 /// Draining pods' requests count, and their slots do not.
-pub fn load(replicas: &[Replica<'_>], demand: &Demand) -> Option<Load> {
+pub fn load(replicas: &[Replica<'_>], queues: Queues, autoscaler: &Autoscaler) -> Option<Load> {
     // A pod that has turned unready may still hold requests.
     let silent = |replica: &Replica<'_>| replica.report.is_none() && (replica.is_serving() || replica.has_sidecar);
     let staying = || replicas.iter().filter(|replica| replica.state != PodState::Draining);
-    if staying().any(|replica| replica.is_serving() && silent(replica))
+    if queues.stale
+        || staying().any(|replica| replica.is_serving() && silent(replica))
         || (staying().any(silent) && !staying().any(Replica::is_serving))
     {
         return None;
     }
     let reports = || replicas.iter().filter_map(|replica| replica.report);
     let serving = Some(serving_reports(replicas).count() as f64).filter(|&serving| serving > 0.0);
-    let queued = total(reports(), |report| report.queued);
+    let queued = total(reports(), |report| report.queued).saturating_add(queues.queued);
+    let costs = autoscaler.learned().costs;
     let expected_wait =
-        if queued == 0 { Some(0.0) } else { demand.request_cost().map(|cost| cost * f64::from(queued)) };
+        if queued == 0 { Some(0.0) } else { costs.map(|costs| costs.seconds_per_request() * f64::from(queued)) };
     let mean = |figure: fn(&Statistics) -> Option<f64>| mean(reports().filter_map(|report| figure(&report.statistics)));
     Some(Load {
-        in_flight: total(reports(), LoadReport::in_flight).into(),
+        in_flight: total(reports(), |report| report.running).saturating_add(queued).into(),
         queue_depth: queued.into(),
         slots: total(serving_reports(replicas), |report| report.slots).into(),
         tokens_per_second: rounded(reports().fold(0.0, |sum, report| sum + report.tokens_per_second), 1),
-        capacity_tokens_per_second: demand.capacity().zip(serving).map(|(each, serving)| rounded(each * serving, 1)),
-        time_to_first_token_seconds: demand.mean_first_token_seconds().map(|seconds| rounded(seconds, 3)),
+        capacity_tokens_per_second: costs
+            .and_then(|costs| costs.capacity())
+            .zip(serving)
+            .map(|(each, serving)| rounded(each * serving, 1)),
+        time_to_first_token_seconds: autoscaler.mean_first_token_seconds().map(|seconds| rounded(seconds, 3)),
         mean_output_tokens: mean(|means| means.mean_output_tokens).map(|tokens| rounded(tokens, 0)),
         mean_generation_seconds: mean(|means| means.mean_generation_seconds).map(|seconds| rounded(seconds, 2)),
         expected_wait_seconds: expected_wait.zip(serving).map(|(seconds, serving)| rounded(seconds / serving, 1)),
@@ -106,13 +112,16 @@ mod tests {
 
     #[test]
     fn a_silent_pod_makes_the_load_unknown_not_lower() {
-        let busy = report(3);
+        let (busy, queues) = (report(3), Queues { queued: 10, ..Queues::default() });
         let mut replicas = vec![replica(PodState::Serving, Some(&busy)), replica(PodState::Draining, Some(&busy))];
-        let expected = Load { in_flight: 6, queue_depth: 4, slots: 1, ..Load::default() };
-        assert_eq!(load(&replicas, &Demand::default()), Some(expected));
+        let expected = Load { in_flight: 16, queue_depth: 14, slots: 1, ..Load::default() };
+        assert_eq!(load(&replicas, queues, &Autoscaler::default()), Some(expected));
         replicas.push(replica(PodState::Serving, None));
-        assert_eq!(load(&replicas, &Demand::default()), None);
+        assert_eq!(load(&replicas, queues, &Autoscaler::default()), None);
         let unready = |has_sidecar| [Replica { has_sidecar, ..replica(PodState::Starting, None) }];
-        assert_eq!([true, false].map(|has| load(&unready(has), &Demand::default()).is_some()), [false, true]);
+        assert_eq!(
+            [true, false].map(|has| load(&unready(has), queues, &Autoscaler::default()).is_some()),
+            [false, true]
+        );
     }
 }

@@ -39,11 +39,20 @@ pub fn snapshot(
             (load.is_some() || findings.recommended > findings.desired).then_some(findings.recommended.into())
         }
     };
+    // An HPA on a pods' metric must see the gateways' queue too.
+    let share = f64::from(findings.queues.queued) / serving_reports(replicas).count().max(1) as f64;
+    let with_share = |replica: &Replica<'_>, metric| match metric {
+        Metric::QueueDepth | Metric::InFlight if findings.queues.stale => None,
+        Metric::QueueDepth | Metric::InFlight if replica.is_serving() => {
+            Some(pod_value(replica.report?, metric)? + share)
+        }
+        _ => pod_value(replica.report?, metric),
+    };
     let pod = |replica: &Replica<'_>| Subject {
         name: replica.name.clone(),
         labels: objects.pods.get(&replica.name).map(|pod| pod.labels().clone()).unwrap_or_default(),
-        values: Metric::OF_SERVICES.map(|metric| pod_value(replica.report?, metric)),
-        stale: replica.report.is_none(),
+        values: Metric::OF_SERVICES.map(|metric| with_share(replica, metric)),
+        stale: replica.report.is_none() || findings.queues.stale,
     };
     let service = Subject {
         name: resource.name_any(),
@@ -57,6 +66,7 @@ pub fn snapshot(
         service,
         pods: replicas.iter().map(pod).collect(),
         stalled_replicas: stalled.count() as u32,
+        attainment: findings.autoscaler.attainment(),
         status,
         report_age,
     }
@@ -79,10 +89,11 @@ fn pod_value(report: &LoadReport, metric: Metric) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-    use weir_scaler::Demand;
+    use weir_scaler::Autoscaler;
 
     use super::*;
     use crate::pods::PodState;
+    use crate::queues::Queues;
     use crate::status::Scaler;
     use crate::testing::{replica, report, resource};
 
@@ -98,7 +109,10 @@ mod tests {
                 desired: 2,
                 recommended,
                 verdict: busy.verdict.clone(),
-                demand: &Demand::default(),
+                queues: Queues { queued: 3, ..Queues::default() },
+                gateway_url: None,
+                blocked: None,
+                autoscaler: &Autoscaler::default(),
                 limit: None,
                 scaler: Scaler::Manual,
             };
@@ -106,7 +120,7 @@ mod tests {
             let snapshot = snapshot(&findings, &Objects::default(), status, None);
             (snapshot.service.values, snapshot.pods[1].value(Metric::InFlight))
         };
-        assert_eq!(values(Some(&busy), 2), ([Some(4.0), Some(6.0), Some(5.0), None, None, Some(2.0)], Some(3.0)));
+        assert_eq!(values(Some(&busy), 2), ([Some(7.0), Some(9.0), Some(5.0), None, None, Some(2.0)], Some(4.5)));
         assert_eq!(values(None, 2), ([None; 6], None));
         assert_eq!(values(None, 3).0, [None, None, None, None, None, Some(3.0)]);
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weir_crds::InferenceServiceStatus as Status;
+use weir_crds::{InferenceServiceStatus as Status, Learned};
 
 const FIGURES_PERIOD: Duration = Duration::from_secs(10);
 
@@ -25,6 +25,12 @@ fn state(status: &Status) -> impl PartialEq {
 /// A figure that appears or vanishes is news. One that drifts is not.
 fn without_drift(status: &Status) -> Status {
     let mut status = status.clone();
+    status.learned = status.learned.map(|learned| Learned {
+        fingerprint: learned.fingerprint,
+        cold_start_seconds: learned.cold_start_seconds,
+        mean_output_tokens: learned.mean_output_tokens,
+        ..Learned::default()
+    });
     for pod in &mut status.pods {
         let gpus = pod.gpus.iter_mut();
         let gpu_figures =

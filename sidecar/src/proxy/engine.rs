@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Limited};
+use weir_relay::upstream::UpstreamError;
 
 use super::state::Proxy;
-use super::upstream::UpstreamError;
 
 const PROBE_PERIOD: Duration = Duration::from_millis(500);
 const PROBE_PERIOD_UNTIL_UP: Duration = Duration::from_millis(200);
@@ -49,7 +48,6 @@ pub async fn watch(proxy: Arc<Proxy>) {
 
 async fn is_healthy(proxy: &Proxy) -> Result<bool, UpstreamError> {
     let (head, body) = proxy.engine.get("/health").await?.into_parts();
-    // Read only so that the connection can be used again.
-    let _ = Limited::new(body, 1 << 16).collect().await;
+    body.discard().await;
     Ok(head.status.is_success())
 }

@@ -3,70 +3,78 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::header::{HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Either, Limited};
 use hyper::body::Incoming;
 use weir_protocol::error::ApiError;
+use weir_protocol::offer::{PACE_HEADER, REFUSAL_HEADER, Refusal, TERMS_HEADER, Terms};
+use weir_relay::answer::{self, Outcome};
+use weir_relay::json;
+use weir_relay::message::{RequestType, error_response, is_stream, put_header, remove_unforwarded, take_header};
+use weir_relay::priority::Priority;
+use weir_relay::upload;
+use weir_relay::upstream::{UpstreamBody, UpstreamError};
+use weir_relay::whole::Whole;
 
-use super::answer::{self, Outcome};
-use super::json;
 use super::ledger::Arrival;
-use super::priority::Priority;
-use super::request::{self, RequestType, UsageForm};
+use super::request::{self, UsageForm};
 use super::routes::Body;
 use super::state::Proxy;
 use super::stream::MeteredStream;
-use super::ticket::Ticket;
-use super::upstream::{UpstreamBody, UpstreamError};
-use super::whole::Whole;
+use super::ticket::{Denial, Ticket};
 
 /// An unstreamed answer is held whole to read its `usage`. 2,048 embeddings of 3,072 numbers fit.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 const CALLER: HeaderName = HeaderName::from_static("weir-caller");
-const PRIORITY: HeaderName = HeaderName::from_static("weir-priority");
 const EXTRA_USAGE: HeaderName = HeaderName::from_static("extra-usage");
 const REQUEST_ID: HeaderName = HeaderName::from_static("weir-request-id");
 const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
-/// These describe one connection, or a body that the proxy may change.
-static UNFORWARDED: [HeaderName; 8] = [
-    header::CONNECTION,
-    HeaderName::from_static("keep-alive"),
-    header::TRANSFER_ENCODING,
-    header::CONTENT_LENGTH,
-    header::TE,
-    header::UPGRADE,
-    header::EXPECT,
-    header::ACCEPT_ENCODING,
-];
 
 pub async fn inference(
     proxy: &Arc<Proxy>,
     kind: RequestType,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, ApiError> {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
+    let offer: Option<Terms> = take_header(&mut head.headers, TERMS_HEADER);
     let header_caller = head.headers.get(CALLER).map(|value| String::from_utf8_lossy(value.as_bytes()));
-    let read = proxy.uploads.read(body).await.and_then(|(body, held)| {
-        Ok((request::inspect(&body)?, Priority::of_header(head.headers.get(PRIORITY), proxy.max_priority)?, held))
-    });
-    let (inspected, priority, held) = read.inspect_err(|error| {
-        let no_room = error.status == 429;
-        if no_room {
-            proxy.ledger.lock().refuse(proxy.now());
+    let (room, mut held) = (if offer.is_some() { &proxy.room_for_offers } else { &proxy.room }, None);
+    let take_room = |bytes: usize| {
+        let Some(more) = bytes.try_into().ok().and_then(|bytes| room.try_acquire_many(bytes).ok()) else {
+            return false;
+        };
+        match &mut held {
+            None => held = Some(more),
+            Some(held) => held.merge(more),
         }
-        proxy.metrics.series(header_caller.as_deref(), kind).turned_away(if no_room {
-            Outcome::Rejected
-        } else {
-            Outcome::Error
-        });
-    })?;
+        true
+    };
+    let read = upload::read(body, proxy.max_body_bytes, take_room).await;
+    let read =
+        read.and_then(|body| Ok((request::inspect(&body)?, Priority::of_request(&head.headers, proxy.max_priority)?)));
+    let (inspected, priority) = match read {
+        Ok(read) => read,
+        Err(error) if error.status == 429 && offer.is_some() => return Ok(refused(Refusal::Full)),
+        Err(error) => {
+            let outcome = if error.status == 429 { Outcome::Rejected } else { Outcome::Error };
+            if outcome == Outcome::Rejected {
+                proxy.ledger.lock().refuse(proxy.now());
+            }
+            proxy.metrics.series(header_caller.as_deref(), kind).turned_away(outcome);
+            return Err(error);
+        }
+    };
 
     let series = proxy.metrics.series(inspected.caller.as_deref().or(header_caller.as_deref()), kind);
-    let body_bytes = inspected.body.len().try_into().unwrap_or(u32::MAX);
-    let arrival = Arrival { caller: series.caller.clone(), priority, streamed: inspected.streamed, body_bytes };
-    let ticket = Ticket::acquire(proxy, series, arrival).await?;
+    let body_bytes = json::prompt_bytes(&inspected.body);
+    let arrival = Arrival { caller: series.caller.clone(), priority, streamed: inspected.streamed, body_bytes, offer };
+    let ticket = match Ticket::acquire(proxy, series, arrival).await {
+        Ok(ticket) => ticket,
+        Err(Denial::Error(error)) => return Err(error),
+        Err(Denial::Refusal(refusal)) => return Ok(refused(refusal)),
+    };
     drop(held);
 
     let id = ticket.id;
@@ -79,7 +87,16 @@ pub async fn inference(
         sent => whole_answer(sent, usage, ticket).await?,
     };
     response.headers_mut().insert(REQUEST_ID, id.into());
+    if let Some(pace) = offer.and_then(|_| proxy.ledger.lock().seconds_per_byte()) {
+        put_header(response.headers_mut(), PACE_HEADER, &pace);
+    }
     Ok(response)
+}
+
+fn refused(refusal: Refusal) -> Response<Body> {
+    let mut response = error_response(&ApiError::queue_full());
+    put_header(response.headers_mut(), REFUSAL_HEADER, &refusal);
+    response
 }
 
 async fn whole_answer(
@@ -146,17 +163,4 @@ async fn collect(response: Response<UpstreamBody>) -> Result<Response<Bytes>, Ap
     let body = body
         .map_err(|error| ApiError::new(502, "engine_failed", format!("Cannot read the engine's answer: {error}.")))?;
     Ok(Response::from_parts(head, body.to_bytes()))
-}
-
-fn is_stream(response: &Response<UpstreamBody>) -> bool {
-    let content_type = response.headers().get(header::CONTENT_TYPE);
-    response.status().is_success()
-        && content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"))
-}
-
-fn remove_unforwarded(headers: &mut HeaderMap) {
-    // There are few headers, and comparing them costs less than hashing each of these.
-    while let Some(name) = headers.keys().find_map(|name| UNFORWARDED.iter().find(|unforwarded| *unforwarded == name)) {
-        headers.remove(name);
-    }
 }

@@ -1,20 +1,15 @@
 //! `proxy`: admits requests to the engine's slots, meters the answers, and grades the pod.
 
 mod admin;
-mod answer;
 mod drain;
 mod engine;
 mod engine_metrics;
-mod events;
 mod forward;
 mod grade;
 mod grpc;
-mod json;
 mod keys;
 mod ledger;
-mod listener;
 mod metrics;
-mod priority;
 mod request;
 mod routes;
 mod sample;
@@ -23,10 +18,7 @@ mod state;
 mod statistics;
 mod stream;
 mod ticket;
-mod upload;
-mod upstream;
 mod views;
-mod whole;
 mod window;
 
 use std::net::SocketAddr;
@@ -37,10 +29,12 @@ use std::time::Duration;
 use clap::value_parser;
 use http::uri::{Authority, Uri};
 use weir_protocol::health::Thresholds;
+use weir_relay::lifecycle::Phase;
+use weir_relay::listener;
+use weir_relay::priority::Priority;
 
 use crate::resources::SamplerArgs;
 use engine_metrics::EngineKind;
-use priority::Priority;
 use state::Proxy;
 
 #[derive(clap::Args)]
@@ -125,7 +119,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     tokio::spawn(listener::serve(inference, proxy.clone()));
 
     termination.await;
-    proxy.lifecycle.advance(drain::Phase::Closing);
-    proxy.lifecycle.reached(drain::Phase::Drained).await;
+    proxy.lifecycle.advance(Phase::Closing);
+    proxy.lifecycle.reached(Phase::Drained).await;
     Ok(())
 }

@@ -7,34 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use weir_protocol::error::ApiError;
-
-use super::json;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RequestType {
-    Chat,
-    Completion,
-    Embedding,
-}
-
-impl RequestType {
-    pub fn of_route(path: &str) -> Option<Self> {
-        match path {
-            "/v1/chat/completions" => Some(Self::Chat),
-            "/v1/completions" => Some(Self::Completion),
-            "/v1/embeddings" => Some(Self::Embedding),
-            _ => None,
-        }
-    }
-
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Chat => "chat",
-            Self::Completion => "completion",
-            Self::Embedding => "embedding",
-        }
-    }
-}
+use weir_relay::json::{self, field};
 
 #[derive(Deserialize)]
 struct Fields<'a> {
@@ -67,11 +40,7 @@ pub struct Inspected {
 
 /// Checks that the body is a JSON object, and makes a stream end with the engine's true token counts.
 pub fn inspect(body: &Bytes) -> Result<Inspected, ApiError> {
-    if !body.trim_ascii_start().starts_with(b"{") {
-        return Err(ApiError::invalid("The request body must be a JSON object."));
-    }
-    let fields: Fields<'_> = serde_json::from_slice(body)
-        .map_err(|error| ApiError::invalid(format!("The request body is not valid JSON: {error}.")))?;
+    let fields: Fields<'_> = json::object(body)?;
     let caller = field::<Cow<'_, str>>(fields.ai_service, "ai_service", "a string")?.map(Cow::into_owned);
     let streamed = field(fields.stream, "stream", "true or false")? == Some(true);
     let unchanged = Inspected { body: body.clone(), caller, streamed, usage: UsageForm::Plain };
@@ -92,11 +61,6 @@ pub fn inspect(body: &Bytes) -> Result<Inspected, ApiError> {
         }
     };
     Ok(Inspected { body: edited.into(), usage: UsageForm::Hidden, ..unchanged })
-}
-
-fn field<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>, name: &str, expected: &str) -> Result<Option<T>, ApiError> {
-    raw.map_or(Ok(None), |raw| serde_json::from_str(raw.get()))
-        .map_err(|_| ApiError::invalid_field(name, format_args!("must be {expected}.")))
 }
 
 #[cfg(test)]

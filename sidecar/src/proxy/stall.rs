@@ -52,8 +52,10 @@ impl Watchdog {
             _ if progressed => state,
             EngineState::Up | EngineState::Failing if self.spent >= 1.0 || self.failing_idle >= self.timeout => {
                 self.stalled_at = now;
-                return EngineState::Stalled;
+                EngineState::Stalled
             }
+            // The silence is spent, so that an engine that restarts between two checks begins with none.
+            EngineState::Stalled => state,
             _ => return state,
         };
         self.spent = 0.0;
@@ -165,6 +167,19 @@ mod tests {
     fn clients_that_give_up_do_not_hide_a_stall() {
         let script: Vec<_> = (1..9).flat_map(|id| [(id * 100, Start(true, 0)), (id * 100 + 31, Leave(id))]).collect();
         assert_verdict(Fresh, &script, 304);
+    }
+
+    #[test]
+    fn an_engine_that_restarts_between_two_checks_is_not_judged_by_the_old_one() {
+        let (mut ledger, mut watchdog, at) =
+            (Ledger::new(1, 0), Watchdog::new(Duration::from_secs(2)), Duration::from_secs);
+        ledger.arrive(at(0), Arrival::default(), || ());
+        let state = (1..9).fold(EngineState::Up, |state, second| watchdog.check(at(second), &ledger, state, Fresh));
+        ledger.leave(at(9), 1);
+        assert_eq!(
+            [state, watchdog.check(at(9), &ledger, EngineState::Up, Fresh)],
+            [EngineState::Stalled, EngineState::Up]
+        );
     }
 
     #[test]

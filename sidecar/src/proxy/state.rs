@@ -3,24 +3,23 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::Instant;
 use weir_protocol::health::Thresholds;
 use weir_protocol::report::{self, LoadReport};
+use weir_relay::lifecycle::{Lifecycle, Phase};
+use weir_relay::priority::Priority;
+use weir_relay::upstream::Upstream;
 
 use super::Args;
-use super::drain::{Lifecycle, Phase};
 use super::engine::EngineState;
 use super::engine_metrics::EngineMetrics;
 use super::grade::{Facts, grade};
 use super::keys::Keys;
 use super::ledger::Ledger;
 use super::metrics::Metrics;
-use super::priority::Priority;
 use super::sample::LatestSample;
 use super::statistics::History;
-use super::upload::Uploads;
-use super::upstream::Upstream;
 
 pub struct Proxy {
     pub engine: Upstream,
@@ -30,7 +29,11 @@ pub struct Proxy {
     pub history: Mutex<History>,
     pub engine_metrics: EngineMetrics,
     pub keys: Option<Keys>,
-    pub uploads: Uploads,
+    pub max_body_bytes: usize,
+    /// A permit for each byte of the bodies that have not yet gone to the engine.
+    pub room: Semaphore,
+    /// As much again, so that direct requests cannot crowd out a gateway's.
+    pub room_for_offers: Semaphore,
     pub metrics: Metrics,
     pub lifecycle: Lifecycle,
     pub sample: LatestSample,
@@ -45,16 +48,19 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn new(args: &Args) -> anyhow::Result<Self> {
+        let room = || Semaphore::new(args.max_queue_bytes.clamp(args.max_body_bytes, Semaphore::MAX_PERMITS));
         Ok(Self {
             engine: Upstream::new(&args.upstream)?,
             engine_state: watch::Sender::new(EngineState::Starting),
             ledger: Mutex::new(Ledger::new(args.slots, args.max_queue)),
-            uploads: Uploads::new(args.max_body_bytes, args.max_queue_bytes),
+            max_body_bytes: args.max_body_bytes,
+            room: room(),
+            room_for_offers: room(),
             metrics: Metrics::new(&args.probe_callers)?,
             history: Mutex::default(),
             engine_metrics: EngineMetrics::default(),
             keys: args.api_keys_dir.clone().map(Keys::follow).transpose()?,
-            lifecycle: Lifecycle::new(),
+            lifecycle: Lifecycle::default(),
             sample: LatestSample::default(),
             max_wait: args.max_wait,
             max_priority: args.max_priority,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_protocol::report::Statistics;
+use weir_relay::answer::Outcome;
+use weir_relay::message::RequestType;
 
-use super::answer::Outcome;
 use super::ledger::{Load, TaskId};
-use super::request::RequestType;
 
 /// Each answer counts this much less than the next, so the means follow about the last twenty.
 const KEPT: f64 = 0.95;

@@ -7,12 +7,12 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use hyper::body::{Body, Frame};
 use weir_protocol::error::ApiError;
+use weir_relay::answer::Outcome;
+use weir_relay::events::{Event, EventFilter};
+use weir_relay::upstream::UpstreamBody;
 
-use super::answer::Outcome;
-use super::events::{Event, EventFilter};
 use super::request::UsageForm;
 use super::ticket::Ticket;
-use super::upstream::UpstreamBody;
 
 pub struct MeteredStream {
     /// `None` once the engine's answer has ended.
@@ -49,8 +49,7 @@ impl MeteredStream {
         match self.ticket.take() {
             Some(ticket) if !(cleanly && ticket.has_outcome()) => {
                 ticket.fail();
-                let error = ApiError::new(502, "engine_failed", "The engine stopped in the middle of the answer.");
-                format!("data: {}\n\n", error.body()).into()
+                ApiError::cut_short().event().into()
             }
             _ => self.filter.rest(),
         }

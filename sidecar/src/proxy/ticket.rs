@@ -6,12 +6,14 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 use weir_protocol::error::ApiError;
+use weir_protocol::offer::{PATIENCE, Refusal, Terms};
+use weir_relay::answer::{EngineTimings, Outcome, Reading, Usage};
+use weir_relay::message::RequestType;
+use weir_scaler::Finish;
 
-use super::answer::{EngineTimings, Outcome, Reading, Usage};
 use super::engine::EngineState;
 use super::ledger::{Admission, Arrival, TaskId};
 use super::metrics::RequestSeries;
-use super::request::RequestType;
 use super::state::Proxy;
 use super::statistics::{Ended, Timings};
 use super::views;
@@ -25,6 +27,7 @@ pub struct Ticket {
     series: Arc<RequestSeries>,
     pub id: TaskId,
     arrived: Duration,
+    offer: Option<Terms>,
     started: Option<Duration>,
     /// When the first and the latest streamed token came.
     token_times: Option<(Duration, Duration)>,
@@ -38,12 +41,26 @@ pub struct Ticket {
     outcome: Option<Outcome>,
 }
 
+pub enum Denial {
+    Error(ApiError),
+    /// Of a gateway's offer. The request is still the gateway's, and nothing here counts it.
+    Refusal(Refusal),
+}
+
 impl Ticket {
     /// Waits for a slot. Dropping the future gives up the place in the queue.
-    pub async fn acquire(proxy: &Arc<Proxy>, series: Arc<RequestSeries>, arrival: Arrival) -> Result<Self, ApiError> {
-        let stalled =
-            || ApiError::new(503, "engine_stalled", "The engine has stopped making progress. Try again shortly.");
-        if *proxy.engine_state.borrow() == EngineState::Stalled {
+    pub async fn acquire(proxy: &Arc<Proxy>, series: Arc<RequestSeries>, arrival: Arrival) -> Result<Self, Denial> {
+        let stalled = || {
+            Denial::Error(ApiError::new(
+                503,
+                "engine_stalled",
+                "The engine has stopped making progress. Try again shortly.",
+            ))
+        };
+        let offer = arrival.offer;
+        if offer.is_some() && !proxy.is_ready() {
+            return Err(Denial::Refusal(Refusal::Unavailable));
+        } else if *proxy.engine_state.borrow() == EngineState::Stalled {
             series.turned_away(Outcome::Error);
             return Err(stalled());
         }
@@ -58,25 +75,27 @@ impl Ticket {
             });
             (admission, ledger.in_flight())
         };
-        proxy.metrics.tasks_in_flight.observe(in_flight.into());
-        let (Admission::Running(id) | Admission::Waiting(id)) = admission else {
-            series.turned_away(Outcome::Rejected);
-            return Err(ApiError::new(
-                429,
-                "queue_full",
-                "Every slot is busy and the queue is full. Try again shortly.",
-            ));
+        if offer.is_none() || matches!(admission, Admission::Running(_)) {
+            proxy.metrics.tasks_in_flight.observe(in_flight.into());
+        }
+        let mut ticket = match admission {
+            Admission::Running(id) | Admission::Waiting(id) => Self::new(proxy.clone(), series, id, arrived, offer),
+            Admission::Refused(refusal) => return Err(Denial::Refusal(refusal)),
+            Admission::QueueFull => {
+                series.turned_away(Outcome::Rejected);
+                return Err(Denial::Error(ApiError::queue_full()));
+            }
         };
-        let mut ticket = Self::new(proxy.clone(), series, id, arrived);
         let Some(turn) = turn else {
             ticket.started = Some(arrived);
             return Ok(ticket);
         };
-        match tokio::time::timeout(proxy.max_wait, turn).await {
+        match tokio::time::timeout(if offer.is_some() { PATIENCE } else { proxy.max_wait }, turn).await {
             Ok(Ok(())) => {
                 ticket.started = Some(proxy.now());
                 Ok(ticket)
             }
+            _ if offer.is_some() => Err(Denial::Refusal(Refusal::Full)),
             Ok(Err(_evicted)) => {
                 ticket.fail();
                 Err(stalled())
@@ -84,22 +103,18 @@ impl Ticket {
             Err(_timeout) => {
                 proxy.ledger.lock().refuse(proxy.now());
                 ticket.end(Outcome::Rejected);
-                let limit = humantime::format_duration(proxy.max_wait);
-                Err(ApiError::new(
-                    503,
-                    "queue_timeout",
-                    format!("No slot came free within {limit}. Try again shortly."),
-                ))
+                Err(Denial::Error(ApiError::queue_timeout(proxy.max_wait)))
             }
         }
     }
 
-    fn new(proxy: Arc<Proxy>, series: Arc<RequestSeries>, id: TaskId, arrived: Duration) -> Self {
+    fn new(proxy: Arc<Proxy>, series: Arc<RequestSeries>, id: TaskId, arrived: Duration, offer: Option<Terms>) -> Self {
         Self {
             proxy,
             series,
             id,
             arrived,
+            offer,
             started: None,
             token_times: None,
             events: 0,
@@ -170,10 +185,22 @@ impl Ticket {
 
     fn first_token(&mut self, now: Duration) {
         self.token_times = Some((now, now));
-        self.series.time_to_first_token.observe((now - self.arrived).as_secs_f64());
-        if !self.is_probe() {
-            self.proxy.ledger.lock().add_first_token(now - self.arrived);
-        }
+        self.series.time_to_first_token.observe(self.age(now).as_secs_f64());
+        self.proxy.ledger.lock().add_first_token(now, self.id, (!self.is_probe()).then(|| self.age(now)));
+    }
+
+    /// With its wait at a gateway.
+    fn age(&self, now: Duration) -> Duration {
+        now - self.arrived + self.offer.unwrap_or_default().waited()
+    }
+
+    fn generated_tokens(&self) -> u32 {
+        self.usage.map_or(self.tokens, |usage| usage.completion_tokens)
+    }
+
+    fn was_held_back(&self) -> bool {
+        self.generated_tokens()
+            > self.events.saturating_sub(1).saturating_mul(MAX_LIVE_TOKENS_PER_EVENT).saturating_add(1)
     }
 
     fn is_probe(&self) -> bool {
@@ -204,23 +231,22 @@ impl Ticket {
     /// A stream shows where its prefill ends. For a whole answer only the engine can tell.
     fn timings(&self, now: Duration) -> Timings {
         let started = self.started.unwrap_or(now);
-        let generated_tokens = self.usage.map_or(self.tokens, |usage| usage.completion_tokens);
-        let held_back = generated_tokens
-            > (self.events.saturating_sub(1).saturating_mul(MAX_LIVE_TOKENS_PER_EVENT)).saturating_add(1);
-        let (prefill, generation) =
-            match (self.token_times.filter(|_| !held_back), self.engine_timings.and_then(EngineTimings::prefill)) {
-                _ if self.series.kind == RequestType::Embedding => (Some(now - started), Duration::ZERO),
-                (Some((first, latest)), _) => (Some(first - started), latest - first),
-                (None, Some(prefill)) => (Some(prefill.min(now - started)), (now - started).saturating_sub(prefill)),
-                (None, None) => (None, now - started),
-            };
+        let (prefill, generation) = match (
+            self.token_times.filter(|_| !self.was_held_back()),
+            self.engine_timings.and_then(EngineTimings::prefill),
+        ) {
+            _ if self.series.kind == RequestType::Embedding => (Some(now - started), Duration::ZERO),
+            (Some((first, latest)), _) => (Some(first - started), latest - first),
+            (None, Some(prefill)) => (Some(prefill.min(now - started)), (now - started).saturating_sub(prefill)),
+            (None, None) => (None, now - started),
+        };
         Timings {
-            queue_wait: started - self.arrived,
+            queue_wait: self.age(started),
             prefill,
             generation,
             prompt_tokens: self.usage.map(|usage| usage.prompt_tokens),
             prefilled_tokens: self.usage.map(Usage::uncached_prompt_tokens),
-            generated_tokens,
+            generated_tokens: self.generated_tokens(),
         }
     }
 }
@@ -234,6 +260,10 @@ impl Drop for Ticket {
             let mut ledger = self.proxy.ledger.lock();
             ledger.take_back_generated(overcount);
             ledger.add_prompt(now, timings.prompt_tokens.unwrap_or(0).into());
+            if outcome.is_finish() && !self.is_probe() {
+                let (prompt_tokens, output_tokens) = (timings.prompt_tokens.unwrap_or(0), timings.generated_tokens);
+                ledger.measure(now, self.id, Finish { prompt_tokens, output_tokens, live: !self.was_held_back() });
+            }
             if let Some(next) = ledger.leave(now, self.id) {
                 // If that request has just gone, its own ticket passes the slot on.
                 let _ = next.send(());
@@ -242,8 +272,11 @@ impl Drop for Ticket {
                 ledger.note_progress(now);
             }
         }
+        if self.offer.is_some() && self.started.is_none() {
+            return;
+        }
         self.series.take_back_generated(overcount);
-        self.series.ended(outcome, now - self.arrived, &timings);
+        self.series.ended(outcome, self.age(now), &timings);
         let ended = Ended {
             id: self.id,
             answer_id: self.answer_id.take(),

@@ -59,7 +59,7 @@ start_control_plane() {
     --leader-elect=false --secure-port 0 --use-service-account-credentials \
     --root-ca-file "$PKI/ca.crt" --service-account-private-key-file "$PKI/service-account.key" \
     --flex-volume-plugin-dir /var/lib/kubelet/volume-plugins \
-    --horizontal-pod-autoscaler-sync-period 2s
+    --horizontal-pod-autoscaler-sync-period "$HPA_SYNC_PERIOD"
   spawn kube-scheduler --kubeconfig "$CONF/scheduler.kubeconfig" --leader-elect=false --secure-port 0
 }
 

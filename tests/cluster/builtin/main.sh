@@ -64,7 +64,7 @@ cmd_up() {
     write_credentials
     write_config
     # A bare environment keeps proxy settings and the caller's secrets out.
-    env -i PATH=/usr/bin:/bin HOME="$DATA" CLUSTER_DIR="$CLUSTER_DIR" TOOLS="$TOOLS" \
+    env -i PATH=/usr/bin:/bin HOME="$DATA" CLUSTER_DIR="$CLUSTER_DIR" TOOLS="$TOOLS" HPA_SYNC_PERIOD="${HPA_SYNC_PERIOD:?}" \
       setsid -f bash "$SELF" _supervise </dev/null >"$LOG/init.log" 2>&1
   fi
   exec 9<&-

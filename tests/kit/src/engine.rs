@@ -19,8 +19,11 @@ use futures::stream;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::batch::{self, Batch};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,6 +44,8 @@ pub struct Args {
     /// A file or folder that must exist, as a real engine's model must
     #[arg(long, env = "WEIR_MODEL_PATH")]
     model: Option<std::path::PathBuf>,
+    #[command(flatten)]
+    batch: batch::Args,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -49,6 +54,8 @@ pub struct Faults {
     /// No request makes progress.
     pub frozen: bool,
     pub health_delay: Duration,
+    /// The process exits in the first prefill.
+    pub doomed: bool,
     /// /health answers 503.
     pub unhealthy: bool,
     pub metrics_delay: Duration,
@@ -83,12 +90,21 @@ struct Request {
     stream: bool,
     #[serde(default)]
     stream_options: Value,
+    #[serde(default)]
+    messages: Value,
     user: Option<String>,
     fault: Option<Fault>,
 }
 
+impl Request {
+    fn tokens(&self) -> u32 {
+        self.max_tokens.unwrap_or(16)
+    }
+}
+
 struct Engine {
     args: Args,
+    batch: Option<Batch>,
     ready_at: Instant,
     slots: Arc<Semaphore>,
     faults: Mutex<Faults>,
@@ -100,7 +116,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let listener =
         weir_runtime::listen("inference", args.listen).await?.tap_io(|socket| drop(socket.set_nodelay(true)));
     let (ready_at, slots) = (Instant::now() + args.startup, Arc::new(Semaphore::new(args.slots)));
-    let engine = Arc::new(Engine { args, ready_at, slots, faults: Mutex::default(), seen: Mutex::default() });
+    let batch = Batch::start(args.batch, args.prefill_tokens_per_second);
+    let engine = Arc::new(Engine { args, batch, ready_at, slots, faults: Mutex::default(), seen: Mutex::default() });
     let router = Router::new()
         .route("/health", get(health))
         .route("/metrics", get(metrics))
@@ -159,6 +176,8 @@ struct Answer {
     engine: Arc<Engine>,
     request: Request,
     prompt_tokens: u32,
+    cached_tokens: Option<u32>,
+    batched: Option<UnboundedReceiver<u32>>,
     generated: u32,
     /// When the text generated so far was due.
     due: Instant,
@@ -181,6 +200,8 @@ impl Answer {
             engine,
             request,
             prompt_tokens,
+            cached_tokens: None,
+            batched: None,
             generated: 0,
             due: Instant::now(),
             events: 0,
@@ -189,11 +210,14 @@ impl Answer {
         };
         answer._slot = answer.engine.slots.clone().acquire_owned().await.ok();
         answer.due = Instant::now() + prefill;
+        let (prompt, tokens) =
+            (answer.request.messages[0]["content"].as_str().unwrap_or_default(), answer.request.tokens());
+        answer.batched = answer.engine.batch.as_ref().map(|batch| batch.submit(prompt, tokens));
         answer
     }
 
     async fn next_text(&mut self) -> Option<String> {
-        let tokens = self.engine.args.tokens_per_event.min(self.request.max_tokens.unwrap_or(16) - self.generated);
+        let tokens = self.engine.args.tokens_per_event.min(self.request.tokens() - self.generated);
         if tokens == 0 {
             return None;
         }
@@ -202,9 +226,17 @@ impl Answer {
             Some(Fault::Freeze) => self.engine.faults.lock().frozen = true,
             _ => {}
         }
+        if self.engine.faults.lock().doomed {
+            sleep(Duration::from_millis(100)).await;
+            std::process::exit(3);
+        }
         self.due += Duration::from_secs_f64(f64::from(tokens) / self.engine.args.tokens_per_second);
-        // A timer would round an unlimited rate up to a millisecond.
-        if self.due > Instant::now() {
+        if let Some(batched) = &mut self.batched {
+            for _ in 0..tokens {
+                self.cached_tokens = batched.recv().await;
+            }
+        } else if self.due > Instant::now() {
+            // Only then, since a timer would round an unlimited rate up to a millisecond.
             sleep_until(self.due).await;
         }
         while self.engine.faults.lock().frozen {
@@ -244,7 +276,12 @@ impl Answer {
 
     fn usage(&self) -> Value {
         let (prompt, generated) = (self.prompt_tokens, self.generated);
-        json!({"prompt_tokens": prompt, "completion_tokens": generated, "total_tokens": prompt + generated})
+        let mut usage =
+            json!({"prompt_tokens": prompt, "completion_tokens": generated, "total_tokens": prompt + generated});
+        if let Some(cached) = self.cached_tokens {
+            usage["prompt_tokens_details"] = json!({"cached_tokens": cached});
+        }
+        usage
     }
 }
 

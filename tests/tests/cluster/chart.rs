@@ -52,7 +52,7 @@ async fn a_default_install_takes_no_seat_and_scales_beside_another_provider() {
     assert!(install("").await.unwrap_err().contains("/adapter already serves"));
     namespace.patch("infer chat", &json!({"spec": {"scaling": {"mode": "Auto"}}})).await;
     namespace.until_serving("chat", 1).await;
-    let load = namespace.steady_load("chat", "--clients 8");
+    let load = namespace.steady_load(&namespace.gateway_url("chat"), "--clients 8");
     namespace.until("chat", |status| status["readyReplicas"] == 2).await;
     load.stop().await;
     assert_eq!(providers(&namespace).await, [spec]);

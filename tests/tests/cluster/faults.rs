@@ -58,6 +58,7 @@ async fn each_fault_shows_its_reason_while_a_healthy_neighbour_serves() {
     load.await.unwrap();
     assert_eq!(namespace.status("healthy").await["health"], "OK");
     assert_eq!(condition(&namespace.status("missing").await, "Ready")["status"], "False");
+    assert_eq!(condition(&namespace.status("gpu").await, "ScalingLimited")["reason"], "NoCapacity");
     assert_eq!(namespace.get("service taken").await["spec"]["ports"][0]["port"], 5432);
     assert_eq!(namespace.get("deployment taken").await, Value::Null);
 

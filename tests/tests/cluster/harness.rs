@@ -142,20 +142,30 @@ impl Namespace {
             .collect()
     }
 
+    /// As in `status.url`.
+    pub fn gateway_url(&self, name: &str) -> String {
+        format!("http://weir-gateway.weir-system.svc/{}/{name}/v1", self.name)
+    }
+
+    /// Of its own Service.
     pub fn url(&self, name: &str) -> String {
         format!("http://{name}.{}.svc/v1", self.name)
     }
 
     /// Sends load in the background. The task fails if any request does.
     pub fn load(&self, name: &str, flags: &str) -> JoinHandle<String> {
-        let arguments = format!("load --url {} {flags}", self.url(name));
+        self.load_at(&self.url(name), flags)
+    }
+
+    pub fn load_at(&self, url: &str, flags: &str) -> JoinHandle<String> {
+        let arguments = format!("load --url {url} {flags}");
         tokio::spawn(async move { testkit(&arguments.split_whitespace().collect::<Vec<_>>()).await.unwrap() })
     }
 
     /// Sends load until it is told to stop.
-    pub fn steady_load(&self, name: &str, flags: &str) -> SteadyLoad {
+    pub fn steady_load(&self, url: &str, flags: &str) -> SteadyLoad {
         let (stop, stopped) = tokio::sync::watch::channel(());
-        let arguments = format!("load --url {} --duration 6s {flags}", self.url(name));
+        let arguments = format!("load --url {url} --duration 6s {flags}");
         let task = tokio::spawn(async move {
             let mut batches = tokio::task::JoinSet::new();
             // Each batch starts before the last has ended, so that the load has no gap.

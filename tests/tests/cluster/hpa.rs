@@ -13,7 +13,7 @@ fn itself() -> Value {
 
 async fn assert_scales_up_and_back(namespace: &Namespace) {
     namespace.until_serving("chat", 1).await;
-    let load = namespace.steady_load("chat", LOAD);
+    let load = namespace.steady_load(&namespace.gateway_url("chat"), LOAD);
     namespace.until("chat", |status| status["readyReplicas"] == 3).await;
     assert_eq!(condition(&namespace.get("hpa chat").await["status"], "ScalingActive")["status"], "True");
     load.stop().await;
@@ -142,7 +142,7 @@ async fn between_every_pair_of_modes_one_writer_remains_and_the_count_holds() {
     let namespace = Namespace::new("modes").await;
     namespace.apply(&fake("chat", json!({"scaling": {"maxReplicas": 3, "scaleDownDelay": "20s"}}))).await;
     namespace.until_serving("chat", 1).await;
-    let load = namespace.steady_load("chat", LOAD);
+    let load = namespace.steady_load(&namespace.gateway_url("chat"), LOAD);
     namespace.until("chat", |status| status["readyReplicas"] == 3).await;
     let generation = async || namespace.kubectl("get deployment chat -o jsonpath={.metadata.generation}").await;
     let before = generation().await;

@@ -28,7 +28,7 @@ async fn prometheus_sees_the_load_raises_the_alert_and_answers_the_adapter_rules
     let namespace = Namespace::new("prometheus").await;
     namespace.apply(&fake("chat", json!({"scaling": {"maxReplicas": 1}}))).await;
     let pod = namespace.until_serving("chat", 1).await["pods"][0]["name"].as_str().unwrap().to_owned();
-    let load = namespace.steady_load("chat", "--clients 9");
+    let load = namespace.steady_load(&namespace.url("chat"), "--clients 9");
 
     let (folder, proxy, port) = (tempfile::tempdir().unwrap(), free_port(), free_port());
     let path =

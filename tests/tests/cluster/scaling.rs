@@ -40,6 +40,7 @@ async fn scale_down_and_rollout_cut_no_stream_though_the_engine_dies_on_sigterm(
     let loads = [
         namespace.load("chat", "--clients 24 --duration 0s --tokens 3000"),
         namespace.load("chat", "--clients 3 --duration 45s"),
+        namespace.load_at(&namespace.gateway_url("chat"), "--clients 3 --duration 45s"),
         namespace.load("chat", "--clients 6 --duration 45s --keep-alive"),
     ];
     namespace.until("chat", |status| status["load"]["inFlight"].as_u64() >= Some(24)).await;
@@ -62,12 +63,15 @@ async fn auto_follows_the_load_ignores_the_manifest_and_never_writes_the_spec() 
     namespace.apply(&manifest).await;
     namespace.until_serving("chat", 1).await;
     let history = namespace.watch();
-    let load = namespace.load("chat", "--clients 16 --duration 30s --tokens 50");
+    let load = namespace.load_at(&namespace.gateway_url("chat"), "--clients 16 --duration 30s --tokens 50");
     let status = namespace
         .until("chat", |status| status["readyReplicas"] == 3 && condition(status, "ScalingLimited")["status"] == "True")
         .await;
     assert!(condition(&status, "ScalingActive")["message"].as_str().unwrap().contains("spec.replicas is ignored"));
-    namespace.apply(&manifest).await;
+    while !load.is_finished() {
+        namespace.apply(&manifest).await;
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    }
     load.await.unwrap();
     let counts = history.changes("desiredReplicas");
     assert!(counts.is_sorted_by_key(|count| count.as_u64()) && counts.ends_with(&[3.into()]), "{counts:?}");
@@ -99,4 +103,21 @@ async fn a_count_that_a_policy_refuses_shows_in_status() {
     assert!(status["health"] == "Warning" && status["message"].as_str().unwrap().contains("No more."), "{status}");
     namespace.kubectl(&format!("delete validatingadmissionpolicybinding {}", namespace.name)).await;
     namespace.until_serving("chat", 2).await;
+}
+
+#[tokio::test]
+async fn the_least_busy_pod_goes_first_though_kubernetes_would_take_the_newest() {
+    let namespace = Namespace::new("idlest").await;
+    namespace.apply(&fake("chat", json!({}))).await;
+    let oldest = namespace.until_serving("chat", 1).await["pods"][0]["name"].take();
+    namespace.kubectl("scale infer chat --replicas 2").await;
+    namespace.until_serving("chat", 2).await;
+    let newest = namespace.list("pods").await.into_iter().find(|pod| pod["metadata"]["name"] != oldest).unwrap();
+    let url = format!("http://{}:8080/v1", newest["status"]["podIP"].as_str().unwrap());
+    let load = namespace.load_at(&url, "--clients 1 --duration 0s --tokens 2000");
+    namespace.until("chat", |status| status["load"]["inFlight"] == 1).await;
+    namespace.kubectl("scale infer chat --replicas 1").await;
+    load.await.unwrap();
+    let pods = eventually(PATIENCE, async || namespace.list("pods").await, |pods| pods.len() == 1).await;
+    assert_eq!(pods[0]["metadata"]["name"], newest["metadata"]["name"]);
 }

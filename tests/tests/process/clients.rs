@@ -4,16 +4,15 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::engine_metrics::assert_promtool_is_silent;
+use crate::gateway::harness::{Gateway, service};
 use crate::harness::{PATIENCE, Pod, Process, text};
 use crate::server::real_pod;
 use crate::support::{eventually, metric, repository, test_model};
 
 /// The client's own totals, the sidecar's and the engine's must agree.
-async fn check(pod: &Pod, engine: &str, engine_counter: &str) {
+async fn check(pod: &Pod, base: &str, engine: &str, engine_counter: &str) {
     let mut client = Command::new(std::env::var_os("WEIR_TEST_PYTHON").expect("run the tests with `make test`"));
-    client
-        .arg(repository().join("tests/tests/process/openai_client.py"))
-        .arg(format!("{}/v1", pod.sidecar.url("inference")));
+    client.arg(repository().join("tests/tests/process/openai_client.py")).arg(format!("{base}/v1"));
     let output = client.env("NO_PROXY", "*").output().await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let totals: Value = serde_json::from_slice(&output.stdout).unwrap();
@@ -31,8 +30,21 @@ async fn check(pod: &Pod, engine: &str, engine_counter: &str) {
 #[tokio::test]
 async fn with_weir_server() {
     let pod = real_pod("").await;
-    check(&pod, "weir", "weir_engine_generated_tokens_total").await;
+    check(&pod, pod.sidecar.url("inference"), "weir", "weir_engine_generated_tokens_total").await;
     assert_promtool_is_silent(&text(pod.engine.get("/metrics")).await).await;
+}
+
+#[tokio::test]
+async fn through_the_gateway() {
+    let pod = real_pod("").await;
+    let gateway = Gateway::of(service(2, [&pod], json!({}))).await;
+    check(
+        &pod,
+        &format!("{}/team/chat", gateway.process.url("inference")),
+        "weir",
+        "weir_engine_generated_tokens_total",
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -42,7 +54,7 @@ async fn with_llama_server() {
     let mut server = Command::new("llama-server");
     let engine = Process::start(server.args(flags.split(' ')).arg(test_model()).kill_on_drop(true), 0).await;
     let pod = Pod::around(engine.listening_on(port), "--slots 1 --engine llamacpp").await.ready().await;
-    check(&pod, "llamacpp", "llamacpp:tokens_predicted_total").await;
+    check(&pod, pod.sidecar.url("inference"), "llamacpp", "llamacpp:tokens_predicted_total").await;
 
     // It closes each stream's connection without saying so, just as the next request in the queue would use it.
     let streams = (0..30).map(|_| text(pod.chat(json!({"stream": true, "max_tokens": 1}))));

@@ -4,6 +4,7 @@
 mod clients;
 mod engine_metrics;
 mod fetch;
+mod gateway;
 mod gpu;
 mod harness;
 mod keys;
@@ -11,6 +12,7 @@ mod launch;
 mod metering;
 mod monitoring;
 mod queue;
+mod replay;
 mod server;
 mod stall;
 #[path = "../support/mod.rs"]

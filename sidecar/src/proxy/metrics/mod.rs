@@ -7,9 +7,9 @@ use prometheus::{Histogram, HistogramOpts, IntCounter, Registry, TextEncoder};
 use weir_protocol::report::LoadReport;
 
 use super::engine_metrics::EngineMetrics;
-use super::request::RequestType;
 pub use requests::RequestSeries;
 use requests::Requests;
+use weir_relay::message::RequestType;
 
 const IN_FLIGHT_BUCKETS: [f64; 14] = [1., 2., 3., 4., 6., 8., 16., 32., 64., 128., 256., 512., 1024., 4096.];
 

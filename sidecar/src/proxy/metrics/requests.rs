@@ -11,9 +11,9 @@ use prometheus::{
     register_int_counter_vec_with_registry,
 };
 use weir_protocol::text::one_line;
+use weir_relay::answer::Outcome;
+use weir_relay::message::RequestType;
 
-use crate::proxy::answer::Outcome;
-use crate::proxy::request::RequestType;
 use crate::proxy::statistics::Timings;
 
 const MAX_CALLERS: usize = 64;

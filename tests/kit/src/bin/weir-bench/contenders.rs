@@ -38,11 +38,33 @@ pub fn divide_cores() -> anyhow::Result<usize> {
 
 impl Server {
     pub async fn engine(tokens_per_second: f64) -> anyhow::Result<Self> {
-        let (mut command, address) =
-            (Command::new(std::env::current_exe()?.with_file_name("weir-testkit")), free_address()?);
-        let rates = format!("--tokens-per-second {tokens_per_second} --prefill-tokens-per-second 1e12");
-        command.args(format!("engine --listen {address} --slots 9999 {rates}").split(' '));
-        Self::start(command, address, tempfile::tempdir()?).await
+        let flags =
+            format!("engine --slots 9999 --tokens-per-second {tokens_per_second} --prefill-tokens-per-second 1e12");
+        Self::ours("weir-testkit", &flags, tempfile::tempdir()?).await
+    }
+
+    /// One of Weir's programs. It is told where to listen.
+    pub async fn ours(program: &str, flags: &str, files: TempDir) -> anyhow::Result<Self> {
+        let (mut command, address) = (Command::new(std::env::current_exe()?.with_file_name(program)), free_address()?);
+        command.args(flags.split(' ')).args(["--listen", &address.to_string()]).env("WEIR_ADMIN_LISTEN", "127.0.0.1:0");
+        Self::start(command, address, files).await.with_context(|| format!("cannot start {program}"))
+    }
+
+    /// `service` is the one entry of its services file.
+    pub async fn gateway(service: serde_json::Value) -> anyhow::Result<Self> {
+        let files = tempfile::tempdir()?;
+        let path = files.path().join("services.json");
+        std::fs::write(&path, serde_json::json!({crate::replay::MODEL: service}).to_string())?;
+        Self::ours("weir-gateway", &format!("--services-file {}", path.display()), files).await
+    }
+
+    /// `backend` is the lines that name its servers and how to choose among them.
+    pub async fn balancer(backend: &str, connections: usize) -> anyhow::Result<Self> {
+        let (listen, files) = (free_address()?, tempfile::tempdir()?);
+        std::fs::write(files.path().join("configuration"), haproxy(listen, backend, connections))?;
+        let mut command = Command::new("haproxy");
+        command.args(["-db", "-f"]).arg(files.path().join("configuration"));
+        Self::start(command, listen, files).await.context("cannot start HAProxy")
     }
 
     pub async fn proxy(contender: Contender, engine: &Self, core: usize) -> anyhow::Result<Self> {
@@ -56,7 +78,7 @@ impl Server {
                 command.args(["nginx", "-e", "stderr", "-c"]).arg(configuration)
             }
             Contender::Haproxy => {
-                std::fs::write(&configuration, haproxy(listen, upstream))?;
+                std::fs::write(&configuration, haproxy(listen, &format!("server engine {upstream}"), 1024))?;
                 command.args(["haproxy", "-db", "-f"]).arg(configuration)
             }
             Contender::BareHyper => command.arg(own).args(format!("bare-proxy {listen} {upstream}").split(' ')),
@@ -145,10 +167,10 @@ fn nginx_proxy(listen: SocketAddr, upstream: SocketAddr) -> String {
     )
 }
 
-fn haproxy(listen: SocketAddr, upstream: SocketAddr) -> String {
+fn haproxy(listen: SocketAddr, backend: &str, connections: usize) -> String {
     format!(
-        "global\n nbthread 1\n maxconn 1024\n\
+        "global\n nbthread 1\n maxconn {connections}\n\
         listen proxy\n mode http\n bind {listen}\n option http-no-delay\n http-reuse always\n\
-         timeout connect 5s\n timeout client 60s\n timeout server 60s\n server engine {upstream}\n"
+         timeout connect 5s\n timeout queue 5m\n timeout client 5m\n timeout server 5m\n {backend}\n"
     )
 }

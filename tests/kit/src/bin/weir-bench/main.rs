@@ -1,13 +1,20 @@
 //! Weir's published figures, each beside its peers in one run. `docs/benchmarks.md` has the method.
 
 mod bare_proxy;
+mod cluster;
 mod contenders;
 mod figures;
 mod load;
 mod metrics_api;
+mod replay;
+mod routing;
+mod scaling;
 mod sidecar;
+mod traces;
+mod waiting;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use clap::Parser;
 
@@ -21,6 +28,16 @@ enum Command {
     },
     /// The custom metrics API with 1,000 pods, beside nginx serving the same bytes
     MetricsApi,
+    /// The gateway's memory with 10,000 requests waiting, beside HAProxy's
+    Waiting,
+    /// The gateway's routing beside HAProxy's, on slices of two traces in this folder
+    Routing { traces: PathBuf },
+    /// Weir's policy beside its peers', simulated on the five traces in this folder
+    Scaling { traces: PathBuf },
+    /// On the cluster of the current kubeconfig: waking from zero, and a burst beside the real HPA
+    Reaction,
+    /// On the cluster of the current kubeconfig: a slice of a trace in this folder, beside its simulation
+    Reality { traces: PathBuf },
     #[command(hide = true)]
     BareProxy { listen: SocketAddr, upstream: SocketAddr },
 }
@@ -31,6 +48,11 @@ async fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Sidecar { rounds } => sidecar::run(rounds).await,
         Command::MetricsApi => metrics_api::run().await,
+        Command::Waiting => waiting::run().await,
+        Command::Routing { traces } => routing::run(&traces).await,
+        Command::Scaling { traces } => scaling::run(&traces),
+        Command::Reaction => cluster::reaction::run().await,
+        Command::Reality { traces } => cluster::reality::run(&traces).await,
         Command::BareProxy { listen, upstream } => bare_proxy::run(listen, upstream).await,
     }
 }

@@ -5,11 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_protocol::health::CALM_PERIOD;
+use weir_protocol::offer::{Refusal, Terms, millis};
 use weir_protocol::peak::RecentPeak;
 use weir_protocol::report::Totals;
+use weir_relay::priority::Priority;
+use weir_scaler::{Finish, Meter, Run};
 
-use super::priority::Priority;
 use super::window::TokenWindow;
+
+/// Offers may wait beyond the queue's limit, so that direct requests cannot crowd them out. A gateway has one at a time.
+const PLACES_FOR_OFFERS: u32 = 64;
 
 pub type TaskId = u64;
 
@@ -19,6 +24,8 @@ pub struct Arrival {
     pub priority: Priority,
     pub streamed: bool,
     pub body_bytes: u32,
+    /// If a gateway has sent it.
+    pub offer: Option<Terms>,
 }
 
 pub struct Task {
@@ -29,6 +36,18 @@ pub struct Task {
     pub tokens: u64,
     /// False while its client is slow to read.
     pub awaiting_engine: bool,
+    run: Option<Run>,
+}
+
+impl Task {
+    fn waited_elsewhere(&self) -> Duration {
+        self.arrival.offer.unwrap_or_default().waited()
+    }
+
+    /// The queue is served in order of this.
+    fn place(&self) -> Duration {
+        (self.arrived + self.arrival.priority.handicap()).saturating_sub(self.waited_elsewhere())
+    }
 }
 
 /// `Waker` is what tells a waiting request that it has a slot.
@@ -40,6 +59,7 @@ pub struct Ledger<Waker> {
     waiting: BTreeMap<(Duration, TaskId), Waker>,
     next_id: TaskId,
     totals: Totals,
+    meter: Meter,
     /// The time up to which `totals` counts the use of slots.
     counted_until: Duration,
     /// Time with every slot taken that no token has yet followed. If the engine is stuck, it says nothing of capacity.
@@ -63,6 +83,7 @@ pub enum Admission {
     Running(TaskId),
     Waiting(TaskId),
     QueueFull,
+    Refused(Refusal),
 }
 
 #[derive(Debug, Default)]
@@ -86,6 +107,7 @@ impl<Waker> Ledger<Waker> {
             waiting: BTreeMap::new(),
             next_id: 1,
             totals: Totals::default(),
+            meter: Meter::default(),
             counted_until: Duration::ZERO,
             peak: RecentPeak::default(),
             unproven_full_micros: 0,
@@ -104,25 +126,57 @@ impl<Waker> Ledger<Waker> {
     pub fn arrive(&mut self, now: Duration, arrival: Arrival, waker: impl FnOnce() -> Waker) -> Admission {
         self.last_arrival = now;
         let waits = self.is_full();
-        if waits && self.queued() >= self.max_queue {
-            self.refuse(now);
-            return Admission::QueueFull;
+        if let Some(refusal) = arrival.offer.and_then(|terms| self.refusal_of(now, terms)) {
+            return Admission::Refused(refusal);
+        } else if arrival.offer.is_none() {
+            self.totals.arrived += 1;
+            self.totals.arrived_bytes += u64::from(arrival.body_bytes);
+            if waits && self.queued() >= self.max_queue {
+                self.refuse(now);
+                return Admission::QueueFull;
+            }
         }
         self.count_slot_time(now);
         let id = self.next_id;
         self.next_id += 1;
-        let place = (arrival.priority.queue_time(now), id);
-        self.tasks.insert(
-            id,
-            Task { arrival, arrived: now, started: (!waits).then_some(now), tokens: 0, awaiting_engine: !waits },
-        );
+        let task = Task { arrival, arrived: now, started: None, tokens: 0, awaiting_engine: false, run: None };
+        let place = (task.place(), id);
+        self.tasks.insert(id, task);
         self.peak.set(now, self.in_flight());
         if waits {
             self.waiting.insert(place, waker());
             Admission::Waiting(id)
         } else {
+            self.start(now, id);
             Admission::Running(id)
         }
+    }
+
+    fn refusal_of(&self, now: Duration, terms: Terms) -> Option<Refusal> {
+        if self.is_full() {
+            return (!terms.patient || self.queued() >= self.max_queue + PLACES_FOR_OFFERS).then_some(Refusal::Full);
+        }
+        let ahead = millis(self.meter.seconds_ahead(now));
+        (ahead > terms.most_ahead_millis?).then_some(Refusal::Busy(ahead))
+    }
+
+    fn start(&mut self, now: Duration, id: TaskId) {
+        let Some(task) = self.tasks.get_mut(&id) else { return };
+        let waited = now.saturating_sub(task.arrived) + task.waited_elsewhere();
+        let run = self.meter.start(now, &self.totals, id, task.arrival.body_bytes, task.arrival.streamed, waited);
+        (task.started, task.awaiting_engine, task.run) = (Some(now), true, Some(run));
+    }
+
+    /// Before a request that has run to its end leaves.
+    pub fn measure(&mut self, now: Duration, id: TaskId, finish: Finish) {
+        self.count_slot_time(now);
+        if let Some(run) = self.tasks.get_mut(&id).and_then(|task| task.run.take()) {
+            self.meter.end(now, &mut self.totals, run, Some(finish));
+        }
+    }
+
+    pub fn seconds_per_byte(&self) -> Option<f64> {
+        self.meter.seconds_per_byte()
     }
 
     /// Removes a request, whether it runs or waits. Returns the waker of the one that takes its slot.
@@ -131,14 +185,17 @@ impl<Waker> Ledger<Waker> {
         let task = self.tasks.remove(&id)?;
         self.peak.set(now, self.in_flight());
         self.totals.answered += u64::from(task.tokens > 0);
-        if self.waiting.remove(&(task.arrival.priority.queue_time(task.arrived), id)).is_some() {
+        if self.waiting.remove(&(task.place(), id)).is_some() {
             return None;
+        }
+        if let Some(run) = task.run {
+            self.meter.end(now, &mut self.totals, run, None);
         }
         if task.tokens == 0 {
             self.abandoned_bytes = self.abandoned_bytes.max(task.arrival.body_bytes);
         }
         let ((_, next), waker) = self.waiting.pop_first()?;
-        self.tasks.entry(next).and_modify(|task| (task.started, task.awaiting_engine) = (Some(now), true));
+        self.start(now, next);
         Some(waker)
     }
 
@@ -197,9 +254,13 @@ impl<Waker> Ledger<Waker> {
         self.tasks.entry(id).and_modify(|task| task.awaiting_engine = awaiting);
     }
 
-    pub fn add_first_token(&mut self, since_arrival: Duration) {
-        self.totals.first_tokens += 1;
-        self.totals.first_token_micros += since_arrival.as_micros() as u64;
+    /// A probe gives no `since_arrival`.
+    pub fn add_first_token(&mut self, now: Duration, id: TaskId, since_arrival: Option<Duration>) {
+        if let Some(run) = self.tasks.get_mut(&id).and_then(|task| task.run.as_mut()) {
+            self.meter.first_token(now, &mut self.totals, run);
+        }
+        self.totals.first_tokens += u64::from(since_arrival.is_some());
+        self.totals.first_token_micros += since_arrival.unwrap_or_default().as_micros() as u64;
     }
 
     pub fn load(&self, now: Duration) -> Load {
@@ -255,124 +316,4 @@ impl<Waker> Ledger<Waker> {
 }
 
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    fn at(seconds: u64) -> Duration {
-        Duration::from_secs(seconds)
-    }
-
-    #[test]
-    fn requests_run_then_wait_in_order_then_are_refused() {
-        let mut ledger = Ledger::new(1, 2);
-        let admissions = ["a", "b", "c", "d"].map(|name| ledger.arrive(at(0), Arrival::default(), || name));
-        assert_eq!(
-            admissions,
-            [Admission::Running(1), Admission::Waiting(2), Admission::Waiting(3), Admission::QueueFull]
-        );
-        assert_eq!([1, 2, 3].map(|id| ledger.leave(at(1), id)), [Some("b"), Some("c"), None]);
-        assert_eq!([4, 5].map(|time| ledger.load(at(time)).refusing), [true, false]);
-        assert_eq!([5, 6].map(|time| ledger.load(at(time)).peak_in_flight), [3, 0]);
-    }
-
-    #[test]
-    fn slot_time_and_tokens_are_split_by_whether_the_pod_was_full() {
-        let mut ledger = Ledger::new(2, 0);
-        ledger.arrive(at(1), Arrival::default(), || ());
-        ledger.add_generated(at(2), 1, 10);
-        ledger.arrive(at(3), Arrival::default(), || ());
-        ledger.add_generated(at(4), 1, 7);
-        ledger.leave(at(6), 1);
-        ledger.add_generated(at(7), 2, 1);
-        let expected = Totals {
-            answered: 1,
-            generated_tokens: 18,
-            slot_micros: 12_000_000,
-            full_micros: 3_000_000,
-            full_tokens: 7,
-            ..Totals::default()
-        };
-        assert_eq!(ledger.load(at(10)).totals, expected);
-    }
-
-    #[test]
-    fn a_higher_priority_overtakes_only_those_that_came_shortly_before() {
-        let mut ledger = Ledger::new(1, 9);
-        let arrivals =
-            [(0, Priority::Low), (0, Priority::Low), (1, Priority::Normal), (20, Priority::High), (61, Priority::High)];
-        for (id, (time, priority)) in (1..).zip(arrivals) {
-            ledger.arrive(at(time), Arrival { priority, ..Arrival::default() }, || id);
-        }
-        assert_eq!(std::iter::successors(Some(1), |&id| ledger.leave(at(99), id)).collect::<Vec<_>>(), [1, 4, 3, 2, 5]);
-    }
-
-    #[test]
-    fn a_stall_empties_the_queue_and_does_not_lower_the_measured_capacity() {
-        let mut ledger = Ledger::new(1, 9);
-        ledger.arrive(at(0), Arrival::default(), || ());
-        ledger.arrive(at(0), Arrival::default(), || ());
-        ledger.add_generated(at(1), 1, 50);
-        ledger.give_up_on_engine(at(61));
-        assert_eq!((ledger.leave(at(61), 2), ledger.in_flight()), (None, 1));
-        ledger.add_generated(at(90), 1, 1);
-        ledger.add_generated(at(91), 1, 49);
-        let Totals { full_tokens, full_micros, .. } = ledger.load(at(91)).totals;
-        assert_eq!((full_tokens, full_micros), (100, 2_000_000));
-    }
-
-    #[test]
-    fn an_overcount_is_taken_from_the_next_tokens() {
-        let mut ledger = Ledger::<()>::new(1, 0);
-        ledger.add_generated(at(0), 1, 5);
-        ledger.take_back_generated(2);
-        ledger.add_generated(at(0), 2, 1);
-        ledger.add_generated(at(0), 2, 3);
-        assert_eq!(ledger.load(at(0)).totals.generated_tokens, 7);
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-        #[test]
-        fn no_slot_is_lost_or_granted_twice(
-            slots in 1..4_u32,
-            steps in prop::collection::vec(any::<(Option<prop::sample::Index>, u8)>(), 0..200),
-        ) {
-            let mut ledger = Ledger::new(slots, 3);
-            let (mut present, mut granted) = (Vec::new(), Vec::new());
-            for (time, (step, dice)) in (0..).zip(steps) {
-                match step {
-                    _ if dice > 250 => {
-                        ledger.give_up_on_engine(at(time));
-                        for id in present.extract_if(.., |id| !granted.contains(id)) {
-                            prop_assert_eq!(ledger.leave(at(time), id), None);
-                        }
-                    }
-                    Some(index) if !present.is_empty() => {
-                        let id = present.swap_remove(index.index(present.len()));
-                        granted.retain(|&other| other != id);
-                        granted.extend(ledger.leave(at(time), id));
-                    }
-                    _ => {
-                        let id = ledger.next_id;
-                        let priority = [Priority::Low, Priority::Normal, Priority::High][usize::from(dice % 3)];
-                        match ledger.arrive(at(time), Arrival { priority, ..Arrival::default() }, || id) {
-                            Admission::Running(id) => {
-                                present.push(id);
-                                granted.push(id);
-                            }
-                            Admission::Waiting(id) => present.push(id),
-                            Admission::QueueFull => prop_assert_eq!(present.len(), slots as usize + 3),
-                        }
-                    }
-                }
-                prop_assert_eq!(granted.len(), present.len().min(slots as usize));
-                prop_assert!(granted.iter().all(|id| present.contains(id)));
-                prop_assert_eq!(ledger.running() as usize, granted.len());
-            }
-        }
-    }
-}
+mod tests;

@@ -57,7 +57,8 @@ impl EventFilter {
         self.pending.split().freeze()
     }
 
-    fn whole_events(&mut self, piece: Bytes) -> Bytes {
+    /// The events that `piece` completes, unread.
+    pub fn whole_events(&mut self, piece: Bytes) -> Bytes {
         // The usual case, with no copy.
         if self.pending.is_empty() && piece.ends_with(b"\n\n") {
             return piece;

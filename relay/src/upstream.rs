@@ -1,4 +1,4 @@
-//! Connections to the engine.
+//! Connections to an engine, or from a gateway to a sidecar.
 //!
 //! A connection has no task of its own: the request that uses it drives it. A token then costs one wake-up, not
 //! three, and dropping the answer closes the socket at once.
@@ -14,10 +14,12 @@ use bytes::Bytes;
 use http::header::HOST;
 use http::uri::Authority;
 use http::{HeaderValue, Request, Response, Uri};
+use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
@@ -28,6 +30,12 @@ const IDLE_LIMIT: Duration = Duration::from_secs(3);
 
 /// A kept connection that fails this soon was already being closed, as llama-server does after a stream.
 const CLOSING_RACE: Duration = Duration::from_secs(1);
+
+/// A pod that has just gone may answer nothing at all.
+const CONNECT_LIMIT: Duration = Duration::from_secs(2);
+/// Nor does one whose node has died. The kernel's probes find that out within this time.
+const SILENT_PEER_LIMIT: Duration = Duration::from_secs(15);
+const PROBE_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub enum UpstreamError {
@@ -41,6 +49,7 @@ type Idle = Arc<Mutex<VecDeque<(Instant, Link)>>>;
 pub struct Upstream {
     address: String,
     host: HeaderValue,
+    is_remote: bool,
     idle: Idle,
 }
 
@@ -59,7 +68,12 @@ impl Link {
 impl Upstream {
     pub fn new(authority: &Authority) -> anyhow::Result<Self> {
         let address = format!("{}:{}", authority.host(), authority.port_u16().unwrap_or(80));
-        Ok(Self { host: address.parse()?, address, idle: Idle::default() })
+        Ok(Self { host: address.parse()?, address, is_remote: false, idle: Idle::default() })
+    }
+
+    /// For a sidecar on any node.
+    pub fn remote(address: std::net::SocketAddr) -> anyhow::Result<Self> {
+        Ok(Self { is_remote: true, ..Self::new(&address.to_string().parse()?)? })
     }
 
     pub async fn send(&self, mut request: Request<Whole>) -> Result<Response<UpstreamBody>, UpstreamError> {
@@ -94,10 +108,10 @@ impl Upstream {
         self.send(request).await
     }
 
-    /// The probes come through here too, so old connections are closed even with no traffic.
+    /// A sidecar's probes come through here too, so its old connections are closed even with no traffic.
     fn reuse(&self, now: Instant) -> Option<Link> {
         let mut idle = self.idle.lock();
-        while idle.pop_front_if(|(since, _)| now - *since > IDLE_LIMIT).is_some() {}
+        close_old(&mut idle, now);
         std::iter::from_fn(|| idle.pop_back()).find_map(|(_, mut link)| {
             // Notices if the engine has closed it meanwhile.
             link.drive(&mut unwoken());
@@ -106,12 +120,25 @@ impl Upstream {
     }
 
     async fn connect(&self) -> anyhow::Result<Link> {
-        let socket = TcpStream::connect(&self.address).await?;
+        let connecting = TcpStream::connect(&self.address);
+        let socket = if self.is_remote {
+            let socket = tokio::time::timeout(CONNECT_LIMIT, connecting).await??;
+            let options = SockRef::from(&socket);
+            options.set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_PERIOD).with_interval(PROBE_PERIOD))?;
+            options.set_tcp_user_timeout(Some(SILENT_PEER_LIMIT))?;
+            socket
+        } else {
+            connecting.await?
+        };
         socket.set_nodelay(true)?;
         let (sender, connection) =
             Builder::new().writev(false).max_buf_size(MAX_BUFFER_BYTES).handshake(TokioIo::new(socket)).await?;
         Ok(Link { sender, connection: Some(Box::new(connection)) })
     }
+}
+
+fn close_old(idle: &mut VecDeque<(Instant, Link)>, now: Instant) {
+    while idle.pop_front_if(|(since, _)| now - *since > IDLE_LIMIT).is_some() {}
 }
 
 /// For what becomes ready only when this same task drives the connection, and so needs no wake-up.
@@ -126,20 +153,33 @@ pub struct UpstreamBody {
     idle: Idle,
 }
 
+impl UpstreamBody {
+    /// Reads a short body that is not wanted, so that the connection can be used again.
+    pub async fn discard(self) {
+        let _ = Limited::new(self, MAX_BUFFER_BYTES).collect().await;
+    }
+}
+
 impl Body for UpstreamBody {
     type Data = Bytes;
     type Error = hyper::Error;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let Self { body, link, idle } = self.get_mut();
+        if link.is_none() {
+            return Poll::Ready(None);
+        }
         let mut polled = Pin::new(&mut *body).poll_frame(&mut unwoken());
-        if let (Poll::Pending, Some(link)) = (&polled, link.as_mut()) {
+        if let Some(link) = link.as_mut().filter(|_| polled.is_pending()) {
             link.drive(context);
-            polled = Pin::new(body).poll_frame(&mut unwoken());
+            polled = Pin::new(&mut *body).poll_frame(&mut unwoken());
         }
         let frame = ready!(polled);
-        if frame.is_none() {
-            idle.lock().extend(link.take().map(|link| (Instant::now(), link)));
+        // A server that passes on a body of known length does not poll past its last byte.
+        if frame.is_none() || body.is_end_stream() {
+            let (mut idle, now) = (idle.lock(), Instant::now());
+            close_old(&mut idle, now);
+            idle.extend(link.take().map(|link| (now, link)));
         }
         Poll::Ready(frame)
     }

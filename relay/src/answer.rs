@@ -1,4 +1,4 @@
-//! The little that the proxy needs to know about an answer, or about one event of a streamed answer.
+//! The little that a proxy needs to know about an answer, or about one event of a streamed answer.
 
 use std::time::Duration;
 

@@ -1,0 +1,67 @@
+{{- if .Values.gateway.replicas }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: weir-gateway
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "weir.selector" "gateway" | nindent 4 }}
+spec:
+  replicas: {{ .Values.gateway.replicas }}
+  selector:
+    matchLabels: {{- include "weir.selector" "gateway" | nindent 6 }}
+  strategy: {rollingUpdate: {maxUnavailable: 0}}
+  template:
+    metadata:
+      labels: {{- include "weir.selector" "gateway" | nindent 8 }}
+    spec:
+      {{- include "weir.pod" (list . "gateway") | nindent 6 }}
+      terminationGracePeriodSeconds: {{ int .Values.gateway.drainSeconds }}
+      containers:
+        - name: gateway
+          {{- include "weir.container" (list . "gateway") | nindent 10 }}
+          env:
+            - {name: WEIR_LISTEN, value: "0.0.0.0:8080"}
+            - {name: WEIR_ADMIN_LISTEN, value: "0.0.0.0:9090"}
+            - {name: WEIR_MAX_QUEUE_BYTES, value: {{ mul .Values.gateway.queueMiB 1048576 | quote }}}
+            {{- include "weir.logging" (list . "gateway") | nindent 12 }}
+          ports:
+            - {name: http, containerPort: 8080}
+            - {name: admin, containerPort: 9090}
+          readinessProbe: {httpGet: {path: /readyz, port: admin}, periodSeconds: 2, timeoutSeconds: 5}
+          livenessProbe: {httpGet: {path: /livez, port: admin}, timeoutSeconds: 5}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: weir-gateway
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "weir.selector" "gateway" | nindent 4 }}
+spec:
+  selector: {{- include "weir.selector" "gateway" | nindent 4 }}
+  ports:
+    - {name: http, port: 80, targetPort: http}
+---
+{{ include "weir.disruptionBudget" (list . "gateway") }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: weir-gateway
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: weir-gateway
+rules:
+  - {apiGroups: [serving.weir.dev], resources: [inferenceservices], verbs: [list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: weir-gateway
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: weir-gateway}
+subjects:
+  - {kind: ServiceAccount, name: weir-gateway, namespace: {{ .Release.Namespace }}}
+{{- end }}

@@ -1,0 +1,4 @@
+//! `kubectl weir`.
+
+pub mod replay;
+pub mod trace;

@@ -1,0 +1,46 @@
+//! The admin port: probes, metrics and the report.
+
+use std::sync::Arc;
+
+use axum::extract::{Query, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use serde::Deserialize;
+use weir_protocol::pod::REPORT_ROUTE;
+use weir_protocol::queues::{GatewayReport, REPORT_WAIT};
+
+use crate::directory::Gateway;
+
+#[derive(Deserialize)]
+struct Known {
+    wakes: Option<u64>,
+}
+
+pub fn router(gateway: Arc<Gateway>) -> Router {
+    Router::new()
+        .route("/livez", get("ok"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
+        .route(REPORT_ROUTE, get(report))
+        .with_state(gateway)
+}
+
+async fn ready(State(gateway): State<Arc<Gateway>>) -> StatusCode {
+    if gateway.is_ready() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+}
+
+async fn report(State(gateway): State<Arc<Gateway>>, Query(known): Query<Known>) -> Json<GatewayReport> {
+    let mut wakes = gateway.wakes.subscribe();
+    let _ = tokio::time::timeout(REPORT_WAIT, wakes.wait_for(|&wakes| Some(wakes) != known.wakes)).await;
+    Json(gateway.report())
+}
+
+async fn metrics(State(gateway): State<Arc<Gateway>>) -> Response {
+    match gateway.metrics.render(&gateway.report()) {
+        Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}

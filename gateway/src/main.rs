@@ -1,0 +1,70 @@
+//! `weir-gateway`: holds each service's requests in one queue, and sends each to the pod that will answer soonest.
+
+mod admin;
+mod directory;
+mod forward;
+mod keys;
+mod metrics;
+mod queue;
+mod request;
+mod room;
+mod routes;
+mod service;
+mod source;
+mod stream;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::Parser;
+
+use directory::Gateway;
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Args {
+    /// Where to take inference requests
+    #[arg(long, env = "WEIR_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    listen: SocketAddr,
+    /// Where to serve probes, metrics and the report
+    #[arg(long, env = "WEIR_ADMIN_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9090")]
+    admin_listen: SocketAddr,
+    /// The memory for all requests that wait. One service may take half of what is free; past that, the answer is 429
+    #[arg(long, env = "WEIR_MAX_QUEUE_BYTES", value_name = "N", default_value_t = 1 << 30)]
+    max_queue_bytes: usize,
+    /// A JSON file of services and their sidecars, to follow in place of Kubernetes
+    #[arg(long, env = "WEIR_SERVICES_FILE", value_name = "FILE")]
+    services_file: Option<PathBuf>,
+    #[command(flatten)]
+    common: weir_runtime::CommonArgs,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let args = Args::parse();
+    args.common.run(run(&args)).await
+}
+
+async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let mut termination = std::pin::pin!(weir_runtime::termination()?);
+    weir_runtime::raise_open_file_limit()?;
+    let gateway = Arc::new(Gateway::new(args.max_queue_bytes)?);
+    let admin = weir_runtime::listen("admin", args.admin_listen).await?;
+    tokio::spawn(axum::serve(admin, admin::router(gateway.clone())).into_future());
+    match &args.services_file {
+        Some(path) => source::file::follow(path.clone(), gateway.clone()).await?,
+        None => tokio::select! {
+            synced = source::cluster::follow(gateway.clone()) => synced?,
+            () = &mut termination => return Ok(ExitCode::SUCCESS),
+        },
+    }
+    let inference = weir_runtime::listen("inference", args.listen).await?;
+    tokio::spawn(weir_relay::listener::serve(inference, gateway.clone()));
+    gateway.open();
+
+    termination.await;
+    gateway.lifecycle.drain(|| gateway.quiet_for()).await;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,63 @@
+//! The gateway's Prometheus series.
+
+use http::StatusCode;
+use prometheus::{
+    IntCounter, IntCounterVec, Registry, TextEncoder, register_int_counter_vec_with_registry,
+    register_int_counter_with_registry, register_int_gauge_vec_with_registry,
+};
+use weir_protocol::queues::GatewayReport;
+
+pub struct Metrics {
+    registry: Registry,
+    answers: IntCounterVec,
+    pub refused_offers: IntCounter,
+    pub retries: IntCounter,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        let counter = |name, help| register_int_counter_with_registry!(name, help, registry);
+        Ok(Self {
+            answers: register_int_counter_vec_with_registry!(
+                "weir_gateway_answers_total",
+                "Answers, by their status.",
+                &["code"],
+                registry
+            )?,
+            refused_offers: counter("weir_gateway_refused_offers_total", "Offers that a pod did not take.")?,
+            retries: counter("weir_gateway_retries_total", "Requests sent again after their pod had failed.")?,
+            registry,
+        })
+    }
+
+    pub fn count_answer(&self, status: StatusCode) {
+        // An engine may answer with any number.
+        let code = if status.canonical_reason().is_some() { status.as_str() } else { "other" };
+        self.answers.with_label_values(&[code]).inc();
+    }
+
+    pub fn render(&self, report: &GatewayReport) -> prometheus::Result<String> {
+        // Built anew each time, so that a service that has gone leaves no series.
+        let (registry, labels) = (Registry::new(), ["namespace", "inference_service"]);
+        let depth = register_int_gauge_vec_with_registry!(
+            "weir_gateway_queue_depth",
+            "Requests waiting here for a pod.",
+            &labels,
+            registry
+        )?;
+        let counter = |name, help| register_int_counter_vec_with_registry!(name, help, &labels, registry);
+        let arrived = counter("weir_gateway_requests_total", "Requests that came to the queue.")?;
+        let refused = counter(
+            "weir_gateway_rejected_total",
+            "Requests turned away, or given up by their clients after a wait past the target.",
+        )?;
+        for (key, queue) in &report.services {
+            let values: [&str; 2] = key.split_once('/').unwrap_or_default().into();
+            depth.with_label_values(&values).set(queue.queued.into());
+            arrived.with_label_values(&values).inc_by(queue.arrived);
+            refused.with_label_values(&values).inc_by(queue.refused);
+        }
+        TextEncoder::new().encode_to_string(&[self.registry.gather(), registry.gather()].concat())
+    }
+}

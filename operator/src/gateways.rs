@@ -1,0 +1,143 @@
+//! Finds the gateway's pods, and keeps the latest report of each.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::runtime::{WatchStreamExt, reflector, watcher};
+use kube::{Api, Client, ResourceExt};
+use parking_lot::RwLock;
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep, sleep_until};
+use weir_protocol::pod::REPORT_ROUTE;
+use weir_protocol::queues::{self, ADMIN_PORT, GatewayReport, QueueReport, REPORT_WAIT};
+
+use crate::collect::{self, FRESH_FOR};
+use crate::pods;
+
+const SELECTOR: &str = "app.kubernetes.io/name=weir,app.kubernetes.io/component=gateway";
+/// However often services are woken, a gateway is asked no more often than this.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(20);
+
+pub struct Gateways {
+    /// With no slash at its end.
+    pub url: String,
+    /// `None` until the pods have been listed.
+    pods: RwLock<Option<HashMap<IpAddr, Gateway>>>,
+    /// Changes when any service is woken.
+    wakes: watch::Sender<()>,
+}
+
+struct Gateway {
+    /// It takes requests, so its silence hides load.
+    is_ready: bool,
+    latest: Option<(Instant, GatewayReport)>,
+    poller: AbortHandle,
+}
+
+/// One service's figures at every gateway that has reported lately, by boot id.
+#[derive(Default)]
+pub struct View {
+    pub reports: BTreeMap<String, QueueReport>,
+    pub has_silent_gateway: bool,
+}
+
+impl View {
+    pub fn wakes(&self) -> u64 {
+        self.reports.values().fold(0, |sum, report| sum.wrapping_add(report.wakes))
+    }
+}
+
+impl Gateways {
+    pub fn watch(url: &reqwest::Url, client: &Client, http: &reqwest::Client) -> Arc<Self> {
+        let url = url.as_str().trim_end_matches('/').into();
+        let gateways = Arc::new(Self { url, pods: RwLock::default(), wakes: watch::Sender::new(()) });
+        tokio::spawn(gateways.clone().follow(client.clone(), http.clone()));
+        gateways
+    }
+
+    /// `key` is `NAMESPACE/NAME`.
+    pub fn view(&self, key: &str) -> View {
+        let pods = self.pods.read();
+        let mut view = View { has_silent_gateway: pods.is_none(), ..View::default() };
+        for gateway in pods.iter().flat_map(HashMap::values) {
+            match gateway.latest.as_ref().filter(|(heard, _)| heard.elapsed() < FRESH_FOR) {
+                Some((_, report)) => {
+                    view.reports.insert(report.boot_id.clone(), report.services.get(key).copied().unwrap_or_default());
+                }
+                None => view.has_silent_gateway |= gateway.is_ready,
+            }
+        }
+        view
+    }
+
+    /// Returns once the service's count of wakes is not `known`.
+    pub async fn woken(&self, key: &str, known: u64) {
+        // The sender is ours, so the wait cannot fail.
+        let _ = self.wakes.subscribe().wait_for(|()| self.view(key).wakes() != known).await;
+    }
+
+    async fn follow(self: Arc<Self>, client: Client, http: reqwest::Client) {
+        let (store, writer) = reflector::store();
+        let events = watcher(Api::<Pod>::default_namespaced(client), watcher::Config::default().labels(SELECTOR));
+        let mut events = events.default_backoff().reflect(writer).boxed();
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => continue,
+                Ok(_) => {}
+                Err(error) => {
+                    tracing::warn!(%error, "the watch of the gateways failed, and will start again");
+                    continue;
+                }
+            }
+            let mut pods = self.pods.write();
+            let mut before = pods.take().unwrap_or_default();
+            let running = store.state().into_iter().filter_map(|pod| {
+                let ip = pod
+                    .status
+                    .as_ref()
+                    .filter(|status| status.phase.as_deref() == Some("Running"))?
+                    .pod_ip
+                    .as_ref()?
+                    .parse()
+                    .ok()?;
+                let is_ready = pods::is_ready(&pod) && pod.metadata.deletion_timestamp.is_none();
+                let gateway = before.remove(&ip).unwrap_or_else(|| {
+                    let poller = tokio::spawn(self.clone().poll(http.clone(), pod.name_any(), ip)).abort_handle();
+                    Gateway { is_ready, latest: None, poller }
+                });
+                Some((ip, Gateway { is_ready, ..gateway }))
+            });
+            *pods = Some(running.collect());
+            before.values().for_each(|gone| gone.poller.abort());
+        }
+    }
+
+    /// The gateway keeps each poll waiting for a moment, and answers at once when a service is to be woken.
+    async fn poll(self: Arc<Self>, http: reqwest::Client, pod: String, ip: IpAddr) {
+        let mut known = 0;
+        loop {
+            let (began, url) =
+                (Instant::now(), format!("http://{}{REPORT_ROUTE}?wakes={known}", SocketAddr::new(ip, ADMIN_PORT)));
+            let body = collect::get(&http, url, queues::MAX_BYTES).await;
+            match body.and_then(|body| Ok(serde_json::from_slice::<GatewayReport>(&body)?)) {
+                Ok(report) => {
+                    let has_woken = std::mem::replace(&mut known, report.wakes) != report.wakes;
+                    if let Some(gateway) = self.pods.write().as_mut().and_then(|pods| pods.get_mut(&ip)) {
+                        gateway.latest = Some((Instant::now(), report));
+                    }
+                    self.wakes.send_if_modified(|()| has_woken);
+                }
+                Err(error) => {
+                    tracing::debug!(pod, "no report from a gateway: {error:#}");
+                    sleep(REPORT_WAIT).await;
+                }
+            }
+            sleep_until(began + SHORTEST_PERIOD).await;
+        }
+    }
+}

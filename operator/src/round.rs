@@ -1,0 +1,246 @@
+//! One round of one service: collect, apply, decide, grade, report.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::{Resource, ResourceExt};
+use tokio::time::Instant;
+use weir_crds::{InferenceService, Mode};
+use weir_protocol::failure::Failure;
+use weir_protocol::health::{Level, Reason, Verdict};
+use weir_protocol::peak::RecentPeak;
+use weir_scaler::Autoscaler;
+
+use crate::board::{Snapshot, Subject};
+use crate::cache::{Guarded, Objects};
+use crate::collect::{self, Reports};
+use crate::gateways::View;
+use crate::grade::{self, Facts};
+use crate::learned::{self, FINGERPRINT_ANNOTATION};
+use crate::pods::{self, Replica};
+use crate::reconcile::own;
+use crate::startup::Startups;
+use crate::status::{self, Findings, Scaler};
+use crate::supervisor::Context;
+use crate::writer::Writer;
+use crate::{queues, scaling};
+
+/// What one round leaves for the next.
+pub struct Supervisor {
+    pub uid: Option<String>,
+    pub namespace: String,
+    pub name: String,
+    /// `NAMESPACE/NAME`.
+    key: String,
+    started: Instant,
+    reports: Reports,
+    gateway_reports: View,
+    startups: Startups,
+    autoscaler: Autoscaler,
+    /// Of what the autoscaler has been learning.
+    fingerprint: String,
+    in_flight: RecentPeak,
+    is_asleep: bool,
+    /// Only while this operator leads. The others observe, so that they can take over with the history known.
+    writer: Option<Writer>,
+}
+
+/// The children as they stand after they have been applied.
+struct Applied {
+    deployment: Option<Arc<Deployment>>,
+    blocked: Option<Failure>,
+    mode: Mode,
+}
+
+impl Supervisor {
+    pub fn new(resource: &Guarded) -> Self {
+        let (namespace, name) = (resource.namespace().unwrap_or_default(), resource.name_any());
+        Self {
+            uid: resource.uid(),
+            key: format!("{namespace}/{name}"),
+            namespace,
+            name,
+            started: Instant::now(),
+            reports: Reports::default(),
+            gateway_reports: View::default(),
+            startups: Startups::default(),
+            autoscaler: Autoscaler::default(),
+            fingerprint: String::new(),
+            in_flight: RecentPeak::default(),
+            is_asleep: false,
+            writer: None,
+        }
+    }
+
+    /// The service's key and the wakes that it has seen, while a request would wake it.
+    pub fn asleep(&self) -> Option<(&str, u64)> {
+        self.is_asleep.then(|| (self.key.as_str(), self.gateway_reports.wakes()))
+    }
+
+    pub async fn round(&mut self, context: &Context, guarded: &Guarded, objects: &Objects) -> kube::Result<()> {
+        self.is_asleep = false;
+        let addresses = objects.pods.iter().filter_map(|(name, pod)| Some((name.clone(), pods::sidecar_address(pod)?)));
+        let polled = collect::poll(&context.reports, addresses.collect()).await;
+        let (now, time) = (self.started.elapsed(), Time(Timestamp::now()));
+        let leading = *context.leading.borrow();
+        self.writer = leading.then(|| self.writer.take().unwrap_or_else(|| Writer::new(context, guarded)));
+        let resource = match &guarded.0 {
+            Ok(resource) => resource,
+            Err(invalid) => {
+                return self.report_unreadable(context, &invalid.error, guarded.meta().generation, now, &time).await;
+            }
+        };
+        let Some(Applied { deployment, mut blocked, mode }) =
+            self.apply(context, resource, objects, now, &time).await?
+        else {
+            return Ok(());
+        };
+        if self
+            .writer
+            .as_ref()
+            .zip(deployment.as_deref())
+            .is_some_and(|(writer, deployment)| writer.is_ahead_of(deployment))
+        {
+            return Ok(());
+        }
+
+        // From here on nothing returns before the policy has been told what was counted.
+        let fingerprint = learned::fingerprint(&resource.spec);
+        if std::mem::replace(&mut self.fingerprint, fingerprint.clone()) != fingerprint {
+            self.autoscaler = learned::restore(resource).map(Autoscaler::restore).unwrap_or_default();
+        }
+        let is_outdated = |pod: &str| {
+            objects.pods.get(pod).and_then(|pod| pod.annotations().get(FINGERPRINT_ANNOTATION)) != Some(&fingerprint)
+        };
+        let (pods_flow, is_whole) = self.reports.record(now, polled, is_outdated);
+        let gateways = context.gateways.as_deref().filter(|_| resource.spec.gateway);
+        let view = gateways.map(|gateways| gateways.view(&self.key)).unwrap_or_default();
+        let (queues, gateways_flow) = queues::add_up(&view, &self.gateway_reports);
+        self.gateway_reports = view;
+        let replicas: Vec<_> =
+            objects.pods.iter().filter_map(|(name, pod)| Replica::of(pod, self.reports.get(name), &time)).collect();
+        let mut observation =
+            scaling::observation(&resource.spec, &replicas, queues, pods_flow.plus(gateways_flow), now);
+        observation.complete &= is_whole;
+        let current_pods = objects.pods.iter().filter(|(name, _)| !is_outdated(name));
+        observation.startup = self.startups.observe(current_pods.map(|(_, pod)| pod.as_ref()));
+
+        let (current, policy) = (count_of(deployment.as_deref()), scaling::policy(&resource.spec, gateways.is_some()));
+        let recommendation = self.autoscaler.decide(&observation, &policy, current);
+        let recommended = recommendation.replicas;
+        let decision = scaling::in_mode(mode, &resource.spec, recommendation, current);
+        let mut desired = decision.replicas;
+        if let Some(((writer, deployment), why)) = self.writer.as_mut().zip(deployment.as_deref()).zip(decision.why) {
+            if (1..current).contains(&desired) {
+                writer.mark_for_removal(context, &objects.pods, &scaling::least_busy(&replicas, desired)).await;
+            }
+            let change =
+                weir_crds::Decision { time: time.clone(), from: current.cast_signed(), to: desired.cast_signed(), why };
+            if let Some(refusal) = writer.scale(context, deployment, change).await? {
+                (desired, blocked) = (current, Some(refusal));
+            }
+        }
+        self.is_asleep = recommended == 0;
+
+        let blocked = blocked.or_else(|| pod_rejection(deployment.as_deref()?));
+        let has_target = resource.spec.scaling.is_some() && self.autoscaler.misses(policy.target);
+        let missed = self.autoscaler.attainment().filter(|_| has_target).map(|attainment| (attainment, policy.target));
+        let thresholds = resource.spec.health.thresholds();
+        let facts = Facts { replicas: &replicas, queues, desired, thresholds, missed, blocked: blocked.as_ref() };
+        let verdict = grade::grade(&facts, &mut self.in_flight, now);
+        let hpa = own(resource, &objects.autoscalers);
+        let scaler = match mode {
+            Mode::Manual => Scaler::Manual,
+            Mode::Auto => Scaler::Auto,
+            Mode::Hpa => Scaler::Hpa { hpa: hpa.as_deref(), serves_custom_metrics: context.serves_custom_metrics },
+        };
+        let findings = Findings {
+            resource,
+            replicas: &replicas,
+            queues,
+            gateway_url: gateways.map(|gateways| gateways.url.as_str()),
+            desired,
+            recommended,
+            verdict,
+            blocked: blocked.as_ref(),
+            autoscaler: &self.autoscaler,
+            limit: decision.limit,
+            scaler,
+        };
+        let status = status::build(&findings, &time);
+        let serving = replicas.iter().filter(|replica| replica.is_serving());
+        let report_age = serving.filter_map(|replica| self.reports.age(&replica.name, now)).max();
+        context.board.post(status::snapshot(&findings, objects, status.clone(), report_age));
+        let Some(writer) = &mut self.writer else { return Ok(()) };
+        writer.publisher.publish(status, now, &time).await
+    }
+
+    /// `None` if it has changed the resource itself, which starts another round.
+    async fn apply(
+        &mut self,
+        context: &Context,
+        resource: &InferenceService,
+        objects: &Objects,
+        now: Duration,
+        time: &Time,
+    ) -> kube::Result<Option<Applied>> {
+        let (deployment, mode) = (own(resource, &objects.deployments), resource.spec.mode());
+        let Some(writer) = &mut self.writer else {
+            return Ok(Some(Applied { deployment, blocked: leader_failure(resource), mode }));
+        };
+        // Before an HPA exists to read the old count. Until the count has been handed over, the service stays in Auto.
+        if let Some(replicas) =
+            scaling::handover(&resource.spec, writer.publisher.written(), count_of(deployment.as_deref()))
+        {
+            let refusal = writer.hand_over(context, resource, replicas, time).await?;
+            return Ok(refusal.map(|refusal| Applied { deployment, blocked: Some(refusal), mode: Mode::Auto }));
+        }
+        let deployment = writer.reconciler.reconcile(context, resource, objects, now).await;
+        Ok(Some(Applied { deployment, blocked: writer.reconciler.failure.clone(), mode }))
+    }
+
+    /// Its children are left as they are.
+    async fn report_unreadable(
+        &mut self,
+        context: &Context,
+        error: &str,
+        generation: Option<i64>,
+        now: Duration,
+        time: &Time,
+    ) -> kube::Result<()> {
+        let verdict =
+            Verdict::new(Level::Critical, Reason::InvalidSpec, format!("The resource cannot be read: {error}."));
+        let status = status::of_verdict(&verdict, false, generation, time);
+        let service = Subject { name: self.name.clone(), ..Subject::default() };
+        context.board.post(Snapshot {
+            namespace: self.namespace.clone(),
+            service,
+            status: status.clone(),
+            ..Default::default()
+        });
+        let Some(writer) = &mut self.writer else { return Ok(()) };
+        writer.publisher.publish(status, now, time).await
+    }
+}
+
+fn count_of(deployment: Option<&Deployment>) -> u32 {
+    deployment.and_then(|deployment| deployment.spec.as_ref()?.replicas).unwrap_or(0).unsigned_abs()
+}
+
+/// Only the leader meets these faults. The other operators learn of them from status.
+fn leader_failure(resource: &InferenceService) -> Option<Failure> {
+    let status = resource.status.as_ref()?;
+    let is_shown = |reason: &Reason| status.reason == Some(reason.to_string());
+    let reason = [Reason::NameTaken, Reason::InvalidSpec, Reason::ApplyFailed].into_iter().find(is_shown)?;
+    Some(Failure::new(reason, status.message.clone()?))
+}
+
+/// A quota or an admission policy refuses the pods, so no pod can show it.
+fn pod_rejection(deployment: &Deployment) -> Option<Failure> {
+    let mut conditions = deployment.status.as_ref()?.conditions.iter().flatten();
+    let refused = conditions.find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True")?;
+    Some(Failure::new(Reason::PodRejected, refused.message.clone().unwrap_or_default()))
+}

@@ -1,0 +1,50 @@
+//! How a gateway offers a request to a sidecar. The sidecar alone grants slots, so gateways need not know of each
+//! other.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// On a request: its [`Terms`], as JSON.
+pub const TERMS_HEADER: &str = "weir-offer";
+/// On an answer that the engine has had no part in: the [`Refusal`], as JSON.
+pub const REFUSAL_HEADER: &str = "weir-refusal";
+/// On the answer to an offer: the seconds that the pod takes for each byte of a prompt, once it knows.
+pub const PACE_HEADER: &str = "weir-pace";
+/// On the sidecar's inference port. It answers 200 to a valid key and 401 to any other, and takes no slot.
+pub const KEY_ROUTE: &str = "/weir/key";
+/// The longest that an offer waits in a sidecar's queue.
+pub const PATIENCE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Terms {
+    /// How long the request has waited so far. It keeps that seniority in the sidecar's queue.
+    pub waited_millis: u32,
+    /// Whether it may wait for [`PATIENCE`]. Without that, others who share the pod would take each freed slot.
+    pub patient: bool,
+    /// Refuse it if the pod has more prefill than this ahead.
+    pub most_ahead_millis: Option<u32>,
+}
+
+impl Terms {
+    pub fn waited(self) -> Duration {
+        Duration::from_millis(self.waited_millis.into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Refusal {
+    /// Every slot is taken.
+    Full,
+    /// There are this many milliseconds of prefill ahead, which is more than the terms allow.
+    Busy(u32),
+    /// The pod is starting, draining or stalled.
+    Unavailable,
+}
+
+/// Saturates, at 49 days.
+pub fn millis(seconds: f64) -> u32 {
+    (seconds * 1e3) as u32
+}

@@ -1,0 +1,42 @@
+//! What a gateway tells the operator about its queues.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// The gateway's probes, metrics and report.
+pub const ADMIN_PORT: u16 = 9090;
+/// `GET /report?wakes=N` answers after this long, or as soon as [`GatewayReport::wakes`] is not N.
+pub const REPORT_WAIT: Duration = Duration::from_millis(250);
+/// Room for 50,000 services.
+pub const MAX_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GatewayReport {
+    /// Changes when the gateway restarts, and its counts with it.
+    pub boot_id: String,
+    /// Times that a request has come to a service with no pod and nothing waiting.
+    pub wakes: u64,
+    /// By `NAMESPACE/NAME`. One that has had no request is left out.
+    pub services: BTreeMap<String, QueueReport>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct QueueReport {
+    /// Requests that no sidecar has yet. Those that one has are in its own report.
+    pub queued: u32,
+    /// The most requests waiting or on a pod during the last calm period.
+    pub peak_in_flight: u32,
+    /// Whether it has turned a request away during the last calm period.
+    pub refusing: bool,
+    /// Requests that wait for a pod to check their key. They are not demand.
+    pub unverified: u32,
+    /// The rest count from the gateway's start.
+    pub wakes: u64,
+    pub arrived: u64,
+    pub arrived_bytes: u64,
+    pub refused: u64,
+}

@@ -1,0 +1,91 @@
+//! The routes and headers of requests and answers.
+
+use bytes::Bytes;
+use http::header::{self, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{Response, StatusCode};
+use http_body_util::Either;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use weir_protocol::error::ApiError;
+
+use crate::whole::Whole;
+
+/// These describe one connection, or a body that the proxy may change.
+static UNFORWARDED: [HeaderName; 8] = [
+    header::CONNECTION,
+    HeaderName::from_static("keep-alive"),
+    header::TRANSFER_ENCODING,
+    header::CONTENT_LENGTH,
+    header::TE,
+    header::UPGRADE,
+    header::EXPECT,
+    header::ACCEPT_ENCODING,
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RequestType {
+    Chat,
+    Completion,
+    Embedding,
+}
+
+impl RequestType {
+    pub fn of_route(path: &str) -> Option<Self> {
+        match path {
+            "/v1/chat/completions" => Some(Self::Chat),
+            "/v1/completions" => Some(Self::Completion),
+            "/v1/embeddings" => Some(Self::Embedding),
+            _ => None,
+        }
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Chat => "chat",
+            Self::Completion => "completion",
+            Self::Embedding => "embedding",
+        }
+    }
+}
+
+pub fn json_response<Stream>(body: &Value) -> Response<Either<Whole, Stream>> {
+    let mut response = Response::new(Either::Left(Whole::from(Bytes::from(body.to_string()))));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+pub fn error_response<Stream>(error: &ApiError) -> Response<Either<Whole, Stream>> {
+    let mut response = json_response(&error.body());
+    *response.status_mut() = StatusCode::from_u16(error.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    if response.status() == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    if let Some(seconds) = error.retry_after() {
+        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static(seconds));
+    }
+    response
+}
+
+pub fn is_stream<Body>(response: &Response<Body>) -> bool {
+    let content_type = response.headers().get(header::CONTENT_TYPE);
+    response.status().is_success()
+        && content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"))
+}
+
+pub fn remove_unforwarded(headers: &mut HeaderMap) {
+    // There are few headers, and comparing them costs less than hashing each of these.
+    while let Some(name) = headers.keys().find_map(|name| UNFORWARDED.iter().find(|unforwarded| *unforwarded == name)) {
+        headers.remove(name);
+    }
+}
+
+/// Sets one of the headers, written in JSON, that a gateway and a sidecar tell each other.
+pub fn put_header(headers: &mut HeaderMap, name: &'static str, value: &impl Serialize) {
+    let value = serde_json::to_string(value).ok().and_then(|text| HeaderValue::try_from(text).ok());
+    headers.extend(value.map(|value| (HeaderName::from_static(name), value)));
+}
+
+pub fn take_header<T: DeserializeOwned>(headers: &mut HeaderMap, name: &'static str) -> Option<T> {
+    serde_json::from_slice(headers.remove(name)?.as_bytes()).ok()
+}

@@ -1,0 +1,106 @@
+//! Benchmarks on a cluster that has Weir installed. They run where its Services can be reached.
+
+pub mod reaction;
+pub mod reality;
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::StreamExt;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::{Pod, Service};
+use kube::api::{DeleteParams, ListParams, PostParams};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
+use weir_crds::{InferenceService, SERVICE_LABEL};
+
+const NAMESPACE: &str = "default";
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// An InferenceService of fake engines.
+pub struct Subject {
+    client: Client,
+    name: String,
+    /// The base URL, through the gateway.
+    url: String,
+}
+
+impl Subject {
+    /// Returns once it has served.
+    async fn start(name: &str, slots: u32, engine_flags: &str, mut spec: Value) -> anyhow::Result<Self> {
+        let client = Client::try_default().await?;
+        let gateway = Api::<Service>::namespaced(client.clone(), "weir-system").get("weir-gateway").await?;
+        let url = format!(
+            "http://{}/{NAMESPACE}/{name}/v1",
+            gateway.spec.and_then(|spec| spec.cluster_ip).context("the gateway has no address")?
+        );
+        let command = ["weir-testkit", "engine"].into_iter().chain(engine_flags.split_whitespace());
+        spec["engine"] = json!({"kind": "custom", "image": "localhost/weir-testkit:dev", "command": Value::from_iter(command), "slots": slots});
+        spec["model"] = json!({"source": "file:///models/notes.txt"});
+        spec["queue"] = json!({"maxLength": 10_000});
+        let subject = Self { client, name: name.into(), url };
+        subject
+            .api()
+            .create(&PostParams::default(), &InferenceService::new(name, serde_json::from_value(spec)?))
+            .await?;
+        subject.when(is_ready).await??;
+        Ok(subject)
+    }
+
+    fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), NAMESPACE)
+    }
+
+    /// The moment at which a watch first shows one of its pods or children passing.
+    fn when<K>(&self, passes: impl Fn(&K) -> bool + Send + 'static) -> JoinHandle<anyhow::Result<Instant>>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+            + Clone
+            + Debug
+            + DeserializeOwned
+            + Send
+            + 'static,
+    {
+        let config = watcher::Config::default().labels(&format!("{SERVICE_LABEL}={}", self.name));
+        let mut objects = watcher(self.api::<K>(), config).applied_objects().boxed();
+        tokio::spawn(async move {
+            loop {
+                let object = timeout(PATIENCE, objects.next()).await?.context("the watch ended")??;
+                if passes(&object) {
+                    return Ok(Instant::now());
+                }
+            }
+        })
+    }
+
+    /// Those that are starting and draining too.
+    async fn pods(&self) -> anyhow::Result<usize> {
+        let selector = ListParams::default().labels(&format!("{SERVICE_LABEL}={}", self.name));
+        Ok(self.api::<Pod>().list_metadata(&selector).await?.items.len())
+    }
+
+    async fn await_no_pods(&self) -> anyhow::Result<()> {
+        let emptied = async {
+            while self.pods().await? > 0 {
+                sleep(Duration::from_millis(500)).await;
+            }
+            Ok(())
+        };
+        timeout(PATIENCE, emptied).await?
+    }
+
+    async fn remove(self) -> anyhow::Result<()> {
+        self.api::<InferenceService>().delete(&self.name, &DeleteParams::default()).await?;
+        self.await_no_pods().await
+    }
+}
+
+fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}

@@ -1,0 +1,75 @@
+//! A gateway that follows a file of services.
+
+use reqwest::RequestBuilder;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::task::JoinHandle;
+use weir_protocol::queues::{GatewayReport, QueueReport};
+
+use crate::harness::{PATIENCE, Pod, Process, chat_body, command, http, text};
+use crate::support::eventually;
+
+pub struct Gateway {
+    pub process: Process,
+    folder: TempDir,
+}
+
+/// An entry of the services file.
+pub fn service<'a>(slots: u32, pods: impl IntoIterator<Item = &'a Pod>, mut more: Value) -> Value {
+    more["slots"] = slots.into();
+    more["pods"] = pods.into_iter().map(|pod| pod.sidecar.url("inference").trim_start_matches("http://")).collect();
+    more
+}
+
+impl Gateway {
+    /// With one service, `team/chat`.
+    pub async fn of(service: Value) -> Self {
+        Self::start(&json!({"team/chat": service}), "").await
+    }
+
+    pub async fn start(services: &Value, flags: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("services.json");
+        std::fs::write(&path, services.to_string()).unwrap();
+        let flags =
+            format!("--listen 127.0.0.1:0 --admin-listen 127.0.0.1:0 --services-file {} {flags}", path.display());
+        Self { process: Process::start(&mut command("weir-gateway", &flags), 2).await, folder }
+    }
+
+    pub fn set(&self, services: &Value) {
+        std::fs::write(self.folder.path().join("services.json"), services.to_string()).unwrap();
+    }
+
+    pub fn chat(&self, fields: Value) -> RequestBuilder {
+        self.process.post("/team/chat/v1/chat/completions").json(&chat_body(fields))
+    }
+
+    pub fn admin(&self, path: &str) -> RequestBuilder {
+        http().get(format!("{}{path}", self.process.url("admin")))
+    }
+
+    pub async fn report(&self) -> GatewayReport {
+        self.admin("/report").send().await.unwrap().json().await.unwrap()
+    }
+
+    pub async fn until(&self, passes: impl Fn(&QueueReport) -> bool) -> QueueReport {
+        eventually(PATIENCE, async || self.report().await.services.remove("team/chat").unwrap_or_default(), passes)
+            .await
+    }
+
+    /// Returns once the gateway has the request.
+    pub async fn begin(&self, request: RequestBuilder) -> JoinHandle<String> {
+        let before = self.until(|_| true).await.arrived;
+        let answer = tokio::spawn(text(request));
+        self.until(|queue| queue.arrived > before).await;
+        answer
+    }
+}
+
+pub fn stream(tokens: u32) -> Value {
+    json!({"stream": true, "max_tokens": tokens})
+}
+
+pub fn assert_whole(stream: &str) {
+    weir_testkit::client::events(stream).unwrap();
+}

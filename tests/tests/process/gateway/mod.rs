@@ -1,0 +1,6 @@
+//! The gateway, in front of real sidecars.
+
+mod faults;
+pub mod harness;
+mod queue;
+mod routes;
