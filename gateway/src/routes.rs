@@ -56,7 +56,14 @@ async fn route(gateway: &Gateway, request: Request<Incoming>) -> Result<Response
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
     head.uri = format!("{path}{query}").parse().map_err(|_| ApiError::unknown_route())?;
     if is_inference {
-        let admitted = request::admit(gateway, service, &head.headers, body).await?;
+        // These are slices of the connection's buffer, which could not be used again while the request waits.
+        drop(uri);
+        for value in head.headers.values_mut() {
+            *value =
+                HeaderValue::from_bytes(value.as_bytes()).map_err(|_| ApiError::invalid("A header is malformed."))?;
+        }
+        // Boxed, as is all else that a request does not need while it waits.
+        let admitted = Box::pin(request::admit(gateway, service, &head.headers, body)).await?;
         return forward::inference(gateway, &head, admitted).await;
     }
     let Some(service) = service else {

@@ -44,6 +44,7 @@ pub struct Supervisor {
     fingerprint: String,
     in_flight: RecentPeak,
     is_asleep: bool,
+    pub is_queueing: bool,
     /// Only while this operator leads. The others observe, so that they can take over with the history known.
     writer: Option<Writer>,
 }
@@ -71,6 +72,7 @@ impl Supervisor {
             fingerprint: String::new(),
             in_flight: RecentPeak::default(),
             is_asleep: false,
+            is_queueing: false,
             writer: None,
         }
     }
@@ -143,7 +145,7 @@ impl Supervisor {
                 (desired, blocked) = (current, Some(refusal));
             }
         }
-        self.is_asleep = recommended == 0;
+        (self.is_asleep, self.is_queueing) = (recommended == 0, observation.queued > 0);
 
         let blocked = blocked.or_else(|| pod_rejection(deployment.as_deref()?));
         let has_target = resource.spec.scaling.is_some() && self.autoscaler.misses(policy.target);

@@ -20,6 +20,8 @@ use crate::metrics::{ErrorKind, Metrics};
 use crate::round::Supervisor;
 
 pub const ROUND_PERIOD: Duration = Duration::from_secs(1);
+/// While requests wait, so that a burst is met sooner.
+const QUEUEING_PERIOD: Duration = Duration::from_millis(500);
 /// A change to an object starts a round early, but no sooner than this after the last.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(200);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(20);
@@ -68,6 +70,7 @@ pub async fn run(context: Arc<Context>, mut changes: watch::Receiver<Objects>) {
                 }
             }
         }
+        let period = if supervisor.as_ref().is_some_and(|it| it.is_queueing) { QUEUEING_PERIOD } else { ROUND_PERIOD };
         let change = async {
             sleep_until(began + SHORTEST_PERIOD).await;
             changes.changed().await
@@ -77,7 +80,7 @@ pub async fn run(context: Arc<Context>, mut changes: watch::Receiver<Objects>) {
         tokio::select! {
             changed = change => if changed.is_err() { return },
             Some(()) = woken => {}
-            () = sleep_until(began + ROUND_PERIOD) => {}
+            () = sleep_until(began + period) => {}
         }
     }
 }

@@ -63,7 +63,7 @@ impl Server {
         let (listen, files) = (free_address()?, tempfile::tempdir()?);
         std::fs::write(files.path().join("configuration"), haproxy(listen, backend, connections))?;
         let mut command = Command::new("haproxy");
-        command.args(["-db", "-f"]).arg(files.path().join("configuration"));
+        command.args(["-q", "-db", "-f"]).arg(files.path().join("configuration"));
         Self::start(command, listen, files).await.context("cannot start HAProxy")
     }
 
@@ -169,7 +169,7 @@ fn nginx_proxy(listen: SocketAddr, upstream: SocketAddr) -> String {
 
 fn haproxy(listen: SocketAddr, backend: &str, connections: usize) -> String {
     format!(
-        "global\n nbthread 1\n maxconn {connections}\n\
+        "global\n nbthread 1\n no strict-limits\n maxconn {connections}\n\
         listen proxy\n mode http\n bind {listen}\n option http-no-delay\n http-reuse always\n\
          timeout connect 5s\n timeout queue 5m\n timeout client 5m\n timeout server 5m\n {backend}\n"
     )
