@@ -69,6 +69,8 @@ pub struct Setting {
     pub max_replicas: u32,
     /// `None`: twice what the mean work needs.
     pub first_replicas: Option<u32>,
+    /// Whether those are only created at the start, as a new service's are. It needs a gateway to hold requests.
+    pub starts_cold: bool,
     /// This much of the start is not scored, but never more than a quarter of the trace's time, or half its requests.
     pub warm_up: Duration,
     pub streamed: bool,
@@ -85,6 +87,7 @@ impl Setting {
         min_replicas: 1,
         max_replicas: 48,
         first_replicas: None,
+        starts_cold: false,
         warm_up: Duration::from_secs(600),
         streamed: true,
         // That of two gateways.

@@ -129,7 +129,8 @@ impl<'a> World<'a> {
             late: 0,
             outcome,
         };
-        world.resize(first, Phase::Serving);
+        let cold = Phase::Starting { ready: setting.cold_start.as_secs_f64() };
+        world.resize(first, if setting.starts_cold && world.gateway.is_some() { cold } else { Phase::Serving });
         world
     }
 

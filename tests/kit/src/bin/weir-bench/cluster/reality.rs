@@ -6,20 +6,26 @@ use std::time::Duration;
 use anyhow::Context;
 use serde_json::json;
 use weir_crds::InferenceService;
-use weir_scaler::simulate::{self, Contender, Setting};
+use weir_scaler::simulate::{self, Arrival, Contender, Setting};
 
 use super::Subject;
 use crate::{replay, traces};
 
+/// From one, the first minute is so overloaded that a second more of cold start moves the simulated cost by 13%.
+const MIN_REPLICAS: u32 = 2;
 const MAX_REPLICAS: u32 = 12;
 
-/// It starts from one replica and scores everything, so that the late requests of the first minutes are compared too.
+/// It starts from too few replicas and scores everything, so that the late requests of the first minutes are compared too.
 pub async fn run(folder: &Path) -> anyhow::Result<()> {
     let trace = traces::first_ten_minutes(folder, traces::CONVERSATION)?;
     let flags = replay::engine_flags(&trace.engine, 1.0) + " --startup 25s";
-    let subject =
-        Subject::start("reality", trace.engine.slots, &flags, json!({"scaling": {"maxReplicas": MAX_REPLICAS}}))
-            .await?;
+    let subject = Subject::start(
+        "reality",
+        trace.engine.slots,
+        &flags,
+        json!({"scaling": {"minReplicas": MIN_REPLICAS, "maxReplicas": MAX_REPLICAS}}),
+    )
+    .await?;
     let bill = async {
         let (mut seconds, mut pods) = (tokio::time::interval(Duration::from_secs(1)), 0);
         let span = simulate::span_seconds(&trace.arrivals) as usize;
@@ -39,11 +45,19 @@ pub async fn run(folder: &Path) -> anyhow::Result<()> {
         cold_start,
         max_queue: 20_000,
         max_replicas: MAX_REPLICAS,
-        first_replicas: Some(1),
-        warm_up: Duration::ZERO,
+        min_replicas: MIN_REPLICAS,
+        first_replicas: Some(MIN_REPLICAS),
+        starts_cold: true,
+        warm_up: cold_start,
         ..Setting::DEFAULT
     };
-    let simulated = simulate::run(&trace.arrivals, &setting, Contender::Weir { headroom: None });
+    // The real policy had watched its first pods start before the first request came.
+    let later = |arrival: &Arrival| Arrival { seconds: arrival.seconds + cold_start.as_secs_f64(), ..*arrival };
+    let simulated = simulate::run(
+        &trace.arrivals.iter().map(later).collect::<Vec<_>>(),
+        &setting,
+        Contender::Weir { headroom: None },
+    );
     let on_time =
         trace.arrivals.iter().zip(&answers).filter(|(arrival, answer)| setting.is_on_time(arrival, answer.first_token));
     let costs = simulated.learned.and_then(|learned| learned.costs).unwrap_or_default();
