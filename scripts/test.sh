@@ -7,7 +7,7 @@ cd "$ROOT"
 
 cargo_test() { cargo test --locked --release --workspace --no-fail-fast "$@"; }
 
-cargo_test --lib --bins --test policy --test process
+cargo_test --lib --bins --test dispatch --test policy --test process
 
 trap 'tests/cluster/cluster.sh test down' EXIT
 tests/cluster/cluster.sh test up
