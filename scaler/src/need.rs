@@ -54,7 +54,8 @@ impl Need {
         let Situation { latest, demand, .. } = *situation;
         let refusals_per_second = demand.refusals_per_second(RECENT);
         let Some(costs) = situation.costs else {
-            let waiting = f64::from(demand.standing_queue(RECENT)) + refusals_per_second * RECENT.as_secs_f64();
+            let waiting =
+                f64::from(demand.standing_queue(RECENT)) + (refusals_per_second * RECENT.as_secs_f64()).round();
             return (waiting > 0.0)
                 .then(|| Self::Slots { requests: f64::from(latest.running) + waiting, slots: latest.slots() });
         };

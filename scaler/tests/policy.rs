@@ -234,6 +234,18 @@ fn before_anything_is_measured_a_standing_queue_gets_a_slot_each_and_a_passing_o
 }
 
 #[test]
+fn one_refusal_is_one_request_however_the_rounds_fall() {
+    let mut autoscaler = Autoscaler::default();
+    let counts = (0..12).map(|round| {
+        let (arrived, refused) = (u64::from(round == 0), u64::from(round == 9));
+        let (at, flow) = (Duration::from_millis(450 * round), Totals { arrived, refused, ..Totals::default() });
+        let observation = Observation { at, slots_per_replica: 1, queued: (round < 9).into(), flow, ..idle(0) };
+        autoscaler.decide(&observation, &POLICY, 1).replicas
+    });
+    assert_eq!(counts.max(), Some(1));
+}
+
+#[test]
 fn the_same_queue_needs_fewer_replicas_of_a_faster_model_and_says_why() {
     let decide = |seconds_per_output_token, max_replicas| {
         let costs = Some(Costs { seconds_per_output_token, output_tokens: 100.0, ..Costs::default() });
