@@ -32,6 +32,7 @@ struct Moment {
     work: f64,
     arrived: f64,
     refused: f64,
+    running: u32,
     queued: u32,
     mean: f64,
 }
@@ -82,6 +83,7 @@ impl Demand {
             work,
             arrived: flow.arrived as f64,
             refused: flow.refused as f64,
+            running: observation.running,
             queued,
             mean: self.mean(),
         });
@@ -151,9 +153,18 @@ impl Demand {
 
     /// The shortest that the queue has been for the whole of `span`.
     pub fn standing_queue(&self, span: Duration) -> u32 {
+        self.least(span, |moment| moment.queued)
+    }
+
+    /// A request that has just left a gateway may be in its report and a pod's at once, but not for all of `span`.
+    pub fn standing_in_flight(&self, span: Duration) -> u32 {
+        self.least(span, |moment| moment.running.saturating_add(moment.queued))
+    }
+
+    fn least(&self, span: Duration, figure: impl Fn(&Moment) -> u32) -> u32 {
         let now = self.past.back().map_or(Duration::ZERO, |latest| latest.at);
         let start = self.past.iter().rposition(|moment| moment.at + span <= now);
-        start.and_then(|start| self.past.range(start..).map(|moment| moment.queued).min()).unwrap_or(0)
+        start.and_then(|start| self.past.range(start..).map(&figure).min()).unwrap_or(0)
     }
 
     fn per_second(&self, span: Duration, amount: impl Fn(&Moment) -> f64) -> f64 {

@@ -54,10 +54,11 @@ impl Need {
         let Situation { latest, demand, .. } = *situation;
         let refusals_per_second = demand.refusals_per_second(RECENT);
         let Some(costs) = situation.costs else {
-            let waiting =
-                f64::from(demand.standing_queue(RECENT)) + (refusals_per_second * RECENT.as_secs_f64()).round();
-            return (waiting > 0.0)
-                .then(|| Self::Slots { requests: f64::from(latest.running) + waiting, slots: latest.slots() });
+            let (queue, refused) =
+                (demand.standing_queue(RECENT), (refusals_per_second * RECENT.as_secs_f64()).round());
+            let in_flight = if queue > 0 { demand.standing_in_flight(RECENT) } else { latest.running };
+            let requests = f64::from(in_flight) + refused;
+            return (queue > 0 || refused > 0.0).then(|| Self::Slots { requests, slots: latest.slots() });
         };
         let serving = f64::from(latest.serving);
         let queued_seconds = f64::from(latest.queued) * costs.seconds_per_request();

@@ -234,6 +234,15 @@ fn before_anything_is_measured_a_standing_queue_gets_a_slot_each_and_a_passing_o
 }
 
 #[test]
+fn a_request_that_is_in_two_reports_for_a_moment_gets_one_replica() {
+    let mut script = Script::new(1);
+    script.run(4, Observation { queued: 1, ..idle(0) });
+    let mut autoscaler = script.autoscaler;
+    let both = Observation { at: Duration::from_secs(5), slots_per_replica: 1, running: 1, queued: 1, ..idle(1) };
+    assert_eq!(autoscaler.decide(&both, &POLICY, 1).replicas, 1);
+}
+
+#[test]
 fn one_refusal_is_one_request_however_the_rounds_fall() {
     let mut autoscaler = Autoscaler::default();
     let counts = (0..12).map(|round| {
