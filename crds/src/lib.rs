@@ -20,7 +20,7 @@ pub use pod::{Pod, Volume};
 pub use reference::reference;
 pub use scaling::{Mode, Scaling, Target};
 pub use spec::{Health, InferenceService, InferenceServiceSpec, Priority, Queue};
-pub use status::{Decision, GpuStatus, InferenceServiceStatus, Learned, Load, PodStatus};
+pub use status::{Decision, GpuStatus, InferenceServiceStatus, Learned, Load, PodStatus, STAGES};
 pub use units::{Duration, Quantity, Resources};
 
 /// On every pod and child of a resource, with the resource's name as its value.

@@ -5,6 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_protocol::health::Level;
 
+/// The values of [`PodStatus::stage`], in the order that a pod goes through them.
+pub const STAGES: [&str; 4] = ["Scheduling", "Preparing", "Downloading", "Loading"];
+
 /// What Weir has measured and decided. Written at once for a change of level or count, and otherwise at most every 10 s.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

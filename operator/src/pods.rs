@@ -42,11 +42,12 @@ pub enum Stage {
 
 impl Stage {
     pub fn name(self) -> &'static str {
+        let [scheduling, preparing, downloading, loading] = weir_crds::STAGES;
         match self {
-            Self::Scheduling => "Scheduling",
-            Self::Preparing => "Preparing",
-            Self::Downloading(_) => "Downloading",
-            Self::Loading => "Loading",
+            Self::Scheduling => scheduling,
+            Self::Preparing => preparing,
+            Self::Downloading(_) => downloading,
+            Self::Loading => loading,
         }
     }
 

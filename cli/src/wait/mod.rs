@@ -7,11 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use clap_complete::ArgValueCandidates;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use weir_crds::STAGES;
 
 use crate::cluster::{Connection, service_name};
 use crate::output::{Format, plain};
 use crate::service::Service;
-use progress::{Position, Progress, STAGES, progress};
+use progress::{Position, Progress, progress};
 
 const TICKS_PER_STAGE: f64 = 100.0;
 

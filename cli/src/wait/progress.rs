@@ -1,12 +1,10 @@
 //! How far a service is from serving its latest spec.
 
+use weir_crds::STAGES;
 use weir_protocol::health::Reason;
 
 use crate::output::plain;
 use crate::service::Service;
-
-/// As `status.pods` names them.
-pub const STAGES: [&str; 4] = ["Scheduling", "Preparing", "Downloading", "Loading"];
 
 #[derive(Debug, PartialEq)]
 pub enum Progress {
