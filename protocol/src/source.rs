@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
+use sha2::{Digest, Sha256};
 use url::Url;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +32,11 @@ pub enum SourceError {
 /// Whether `path`, joined to a folder, stays inside it.
 pub fn is_contained(path: &str) -> bool {
     path.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains(char::is_control))
+}
+
+/// A hash of all that says which bytes are wanted. It names stored caches, so it must be the same in every release.
+pub fn identity(source: &str, sha256: Option<&str>) -> String {
+    hex::encode(Sha256::digest(format!("{source}\n{}", sha256.unwrap_or_default())))
 }
 
 impl FromStr for ModelSource {
@@ -161,6 +167,18 @@ mod tests {
         for whole in ["m.gguf", "best-of-3.gguf", "m-00001-of-00000.gguf", "m-00001-of-00002.safetensors"] {
             assert_eq!(parts(whole), [whole]);
         }
+    }
+
+    #[test]
+    fn the_identity_that_stored_caches_hold_stays_the_same() {
+        assert_eq!(
+            identity("hf://o/r/m.gguf", None),
+            "75a62343fad3c11d6f85bae0c11a16a1f4e693c514dba816e88db433b152a168"
+        );
+        assert_eq!(
+            identity("hf://o/r/m.gguf", Some("ab")),
+            "8e3d9ad1972bfa784f025870f028ce3991f27e4b2c904e1d6abc37326683df42"
+        );
     }
 
     #[test]

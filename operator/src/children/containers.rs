@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use k8s_openapi::api::core::v1::{Container, EnvVar, Probe, ResourceRequirements, VolumeMount};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
-use sha2::{Digest, Sha256};
 use weir_crds::{EngineKind, InferenceService};
 use weir_protocol::pod::{ADMIN_PORT, ENGINE_PORT, MODEL_DIR, PROXY_PORT};
-use weir_protocol::source::ModelSource;
+use weir_protocol::source::{ModelSource, identity};
 
 use super::Settings;
 use super::parts::{
@@ -181,8 +180,7 @@ impl Containers<'_> {
         let name = name.file_name().unwrap_or_default().to_string_lossy();
         let name: String =
             name.chars().filter(|&it| it.is_ascii_alphanumeric() || "._-".contains(it)).take(100).collect();
-        let hash = Sha256::digest(format!("{}\n{}", model.source, model.sha256.as_deref().unwrap_or_default()));
-        volume.join(format!("{name}-{}", hex::encode(&hash[..8])))
+        volume.join(format!("{name}-{:.16}", identity(&model.source, model.sha256.as_deref())))
     }
 
     pub fn mounts_shared_memory(&self) -> bool {

@@ -24,13 +24,12 @@ struct Receipt {
 
 pub struct Folder<'a> {
     root: &'a Path,
-    source: String,
+    identity: String,
 }
 
 impl<'a> Folder<'a> {
-    /// `source` is all that says which bytes are wanted.
-    pub fn new(root: &'a Path, source: &str) -> Self {
-        Self { root, source: hex::encode(Sha256::digest(source)) }
+    pub fn new(root: &'a Path, identity: String) -> Self {
+        Self { root, identity }
     }
 
     fn own(&self, name: &str) -> PathBuf {
@@ -45,7 +44,7 @@ impl<'a> Folder<'a> {
     pub fn is_complete(&self) -> bool {
         let is_whole =
             |(file, &size): (&PathBuf, &u64)| fs::metadata(self.root.join(file)).is_ok_and(|it| it.len() == size);
-        self.receipt().is_some_and(|receipt| receipt.source == self.source && receipt.sizes.iter().all(is_whole))
+        self.receipt().is_some_and(|receipt| receipt.source == self.identity && receipt.sizes.iter().all(is_whole))
     }
 
     /// If so, and it is not complete now, its files have been damaged or are another model's.
@@ -70,12 +69,12 @@ impl<'a> Folder<'a> {
     /// Where a file grows until it is whole. No name from a hub can collide with it.
     pub fn draft_of(&self, path: &Path) -> PathBuf {
         let file = path.strip_prefix(self.root).unwrap_or(path).to_string_lossy();
-        self.own(&format!("{}.partial", hex::encode(&Sha256::digest(format!("{}{file}", self.source))[..16])))
+        self.own(&format!("{}.partial", hex::encode(&Sha256::digest(format!("{}{file}", self.identity))[..16])))
     }
 
     pub fn mark_complete<'p>(&self, paths: impl Iterator<Item = &'p Path>) -> io::Result<()> {
         let size = |path: &Path| Ok((path.strip_prefix(self.root).unwrap_or(path).into(), fs::metadata(path)?.len()));
-        let receipt = Receipt { source: self.source.clone(), sizes: paths.map(size).collect::<io::Result<_>>()? };
+        let receipt = Receipt { source: self.identity.clone(), sizes: paths.map(size).collect::<io::Result<_>>()? };
         fs::write(self.own("complete.new"), serde_json::to_vec(&receipt)?)?;
         fs::rename(self.own("complete.new"), self.own("complete.json"))
     }

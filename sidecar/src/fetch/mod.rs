@@ -16,7 +16,7 @@ use url::Url;
 use weir_protocol::download::{Download, Pause, ROUTE};
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
-use weir_protocol::source::{ModelSource, parts};
+use weir_protocol::source::{ModelSource, identity, parts};
 
 use download::Wanted;
 use folder::{Folder, unwritable};
@@ -86,8 +86,7 @@ async fn download(
     parts: &[PathBuf],
     progress: &watch::Sender<Download>,
 ) -> Result<(), Failure> {
-    let folder =
-        Folder::new(&args.model_dir, &format!("{}\n{}", args.source, args.sha256.as_deref().unwrap_or_default()));
+    let folder = Folder::new(&args.model_dir, identity(&args.source, args.sha256.as_deref()));
     if folder.is_complete() {
         return Ok(());
     }
