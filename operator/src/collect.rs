@@ -1,41 +1,12 @@
-//! Bounded reads from pods, and what their load reports have said.
+//! What the pods' load reports have said.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures::{StreamExt, stream};
-use http_body_util::{BodyExt, Limited};
-use weir_protocol::download::{self, Download};
-use weir_protocol::pod::ADMIN_PORT;
-use weir_protocol::report::{self, LoadReport, Totals};
+use weir_protocol::report::{LoadReport, Totals};
 
-/// A pod that hangs holds back its own service's round by this much, and no other service's.
-pub const POLL_TIMEOUT: Duration = Duration::from_millis(900);
-pub const POLLS_AT_ONCE: usize = 128;
 /// A report stands in for missed ones this long. After that the pod's load is unknown.
 pub const FRESH_FOR: Duration = Duration::from_secs(4);
-
-pub fn client() -> reqwest::Result<reqwest::Client> {
-    let builder = reqwest::Client::builder().tls_certs_only([]).no_proxy().redirect(reqwest::redirect::Policy::none());
-    builder.timeout(POLL_TIMEOUT).pool_idle_timeout(FRESH_FOR).build()
-}
-
-/// Of the pods that are still fetching their model.
-pub async fn downloads(client: &reqwest::Client, pods: Vec<(String, IpAddr)>) -> HashMap<String, Download> {
-    let polls = stream::iter(pods).map(|(pod, ip)| async move {
-        let url = format!("http://{}{}", SocketAddr::new(ip, ADMIN_PORT), download::ROUTE);
-        Some((pod, serde_json::from_slice(&get(client, url, report::MAX_BYTES).await.ok()?).ok()?))
-    });
-    polls.buffer_unordered(POLLS_AT_ONCE).filter_map(std::future::ready).collect().await
-}
-
-pub async fn get(client: &reqwest::Client, url: String, max_bytes: usize) -> anyhow::Result<Bytes> {
-    let response = client.get(url).send().await?.error_for_status()?;
-    let body = Limited::new(reqwest::Body::from(response), max_bytes).collect().await;
-    Ok(body.map_err(anyhow::Error::from_boxed)?.to_bytes())
-}
 
 /// When each pod last reported, or was first asked to, and that report while it is fresh.
 #[derive(Default)]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use http_body_util::{BodyExt, Limited};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Client, ResourceExt};
@@ -16,8 +17,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use weir_protocol::pod::REPORT_ROUTE;
 use weir_protocol::queues::{self, ADMIN_PORT, GatewayReport, QueueReport, REPORT_WAIT};
 
-use crate::collect::{self, FRESH_FOR};
+use crate::collect::FRESH_FOR;
 use crate::pods;
+use crate::sockets::POLL_TIMEOUT;
 
 const SELECTOR: &str = "app.kubernetes.io/name=weir,app.kubernetes.io/component=gateway";
 /// However often services are woken, a gateway is asked no more often than this.
@@ -53,11 +55,13 @@ impl View {
 }
 
 impl Gateways {
-    pub fn watch(url: &reqwest::Url, client: &Client, http: &reqwest::Client) -> Arc<Self> {
+    pub fn watch(url: &reqwest::Url, client: &Client) -> reqwest::Result<Arc<Self>> {
+        let http = reqwest::Client::builder().tls_certs_only([]).no_proxy().redirect(reqwest::redirect::Policy::none());
+        let http = http.timeout(POLL_TIMEOUT).pool_idle_timeout(FRESH_FOR).build()?;
         let url = url.as_str().trim_end_matches('/').into();
         let gateways = Arc::new(Self { url, pods: RwLock::default(), wakes: watch::Sender::new(()) });
-        tokio::spawn(gateways.clone().follow(client.clone(), http.clone()));
-        gateways
+        tokio::spawn(gateways.clone().follow(client.clone(), http));
+        Ok(gateways)
     }
 
     /// `key` is `NAMESPACE/NAME`.
@@ -118,8 +122,7 @@ impl Gateways {
         loop {
             let (began, url) =
                 (Instant::now(), format!("http://{}{REPORT_ROUTE}?wakes={known}", SocketAddr::new(ip, ADMIN_PORT)));
-            let body = collect::get(&http, url, queues::MAX_BYTES).await;
-            match body.and_then(|body| Ok(serde_json::from_slice::<GatewayReport>(&body)?)) {
+            match read_report(&http, url).await {
                 Ok(report) => {
                     let has_woken = std::mem::replace(&mut known, report.wakes) != report.wakes;
                     if let Some(gateway) = self.pods.write().as_mut().and_then(|pods| pods.get_mut(&ip)) {
@@ -135,4 +138,10 @@ impl Gateways {
             sleep_until(began + SHORTEST_PERIOD).await;
         }
     }
+}
+
+async fn read_report(http: &reqwest::Client, url: String) -> anyhow::Result<GatewayReport> {
+    let response = http.get(url).send().await?.error_for_status()?;
+    let body = Limited::new(reqwest::Body::from(response), queues::MAX_BYTES).collect().await;
+    Ok(serde_json::from_slice(&body.map_err(anyhow::Error::from_boxed)?.to_bytes())?)
 }

@@ -90,8 +90,7 @@ pub async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
     let router = routes::router(board.clone(), metrics.clone(), readiness, !args.no_status_page);
     tokio::spawn(axum::serve(listener, router).into_future());
     let mut has_certificate = custom_metrics::start(&args.custom_metrics, &client, &board).await?;
-    let reports = collect::client()?;
-    let gateways = args.gateway_url.as_ref().map(|url| Gateways::watch(url, &client, &reports));
+    let gateways = args.gateway_url.as_ref().map(|url| Gateways::watch(url, &client)).transpose()?;
     tokio::select! {
         () = cache.synced() => {}
         () = &mut termination => return Ok(ExitCode::SUCCESS),
@@ -102,17 +101,8 @@ pub async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
     let mut leadership = leading.clone();
     let (settings, turns) = (args.settings.clone(), Turns::default());
     let serves_custom_metrics = args.custom_metrics.is_enabled();
-    let context = Arc::new(Context {
-        client,
-        turns,
-        reports,
-        gateways,
-        settings,
-        serves_custom_metrics,
-        leading,
-        board,
-        metrics,
-    });
+    let context =
+        Arc::new(Context { client, turns, gateways, settings, serves_custom_metrics, leading, board, metrics });
     tokio::spawn(async move {
         // So that the first requests find every service on the board.
         sleep(supervisor::ROUND_PERIOD).await;

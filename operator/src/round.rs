@@ -1,5 +1,6 @@
 //! One round of one service: collect, apply, decide, grade, report.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ use weir_scaler::Autoscaler;
 use crate::board::{Snapshot, Subject};
 use crate::cache::{Guarded, Objects};
 use crate::children::{FETCH, SIDECAR};
-use crate::collect::{self, Reports};
+use crate::collect::Reports;
 use crate::gateways::View;
 use crate::grade::{self, Facts};
 use crate::learned::{self, FINGERPRINT_ANNOTATION};
@@ -39,7 +40,8 @@ pub struct Supervisor {
     /// `NAMESPACE/NAME`.
     key: String,
     started: Instant,
-    sockets: Sockets,
+    sidecars: Sockets,
+    fetchers: Sockets,
     reports: Reports,
     gateway_reports: View,
     startups: Startups,
@@ -71,7 +73,8 @@ impl Supervisor {
             namespace,
             name,
             started: Instant::now(),
-            sockets: Sockets::default(),
+            sidecars: Sockets::default(),
+            fetchers: Sockets::default(),
             reports: Reports::default(),
             gateway_reports: View::default(),
             startups: Startups::default(),
@@ -97,7 +100,8 @@ impl Supervisor {
             objects.pods.iter().filter_map(|(name, pod)| Some((name.clone(), pods::address(pod, container)?))).collect()
         };
         let (polled, downloads) =
-            tokio::join!(self.sockets.poll(running(SIDECAR)), collect::downloads(&context.reports, running(FETCH)));
+            tokio::join!(self.sidecars.poll(running(SIDECAR)), self.fetchers.poll(running(FETCH)));
+        let downloads: HashMap<_, _> = downloads.into_iter().collect();
         let (now, time) = (self.started.elapsed(), Time(Timestamp::now()));
         self.mounts.look(context, &objects.pods, now, &time).await;
         let leading = *context.leading.borrow();
@@ -136,7 +140,7 @@ impl Supervisor {
         let standing = self.writer.as_ref().and_then(|writer| writer.reconciler.standing.as_ref());
         let news = |name: &String, pod| News {
             report: self.reports.get(name),
-            download: downloads.get(name).copied(),
+            download: downloads.get(name).copied().flatten(),
             mount_fault: self.mounts.fault(name),
             is_outdated: standing.map_or_else(|| is_outdated(name), |standing| !standing.is_current(pod)),
         };

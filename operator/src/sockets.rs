@@ -1,62 +1,90 @@
-//! Asks one service's sidecars for their reports, over bare sockets. An HTTP client takes 30 kB of buffers for each pod,
+//! Polls one route on one service's pods, over bare sockets. An HTTP client takes 30 kB of buffers for each pod,
 //! which is more than all else that is kept of it.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use futures::{StreamExt, stream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+use weir_protocol::download::{self, Download};
 use weir_protocol::pod::{ADMIN_PORT, REPORT_ROUTE};
 use weir_protocol::report::{self, LoadReport};
 
-use crate::collect::{POLL_TIMEOUT, POLLS_AT_ONCE};
-
+/// A pod that hangs holds back its own service's round by this much, and no other service's.
+pub const POLL_TIMEOUT: Duration = Duration::from_millis(900);
+const POLLS_AT_ONCE: usize = 128;
 /// Room for a report with a GPU or two.
 const USUAL_BYTES: usize = 2048;
+
+/// What a pod tells on its admin port.
+pub trait Answer: Sized {
+    const ROUTE: &str;
+
+    fn read(body: &[u8]) -> anyhow::Result<Self>;
+}
+
+impl Answer for LoadReport {
+    const ROUTE: &str = REPORT_ROUTE;
+
+    fn read(body: &[u8]) -> anyhow::Result<Self> {
+        Ok(Self::parse(body)?)
+    }
+}
+
+impl Answer for Download {
+    const ROUTE: &str = download::ROUTE;
+
+    fn read(body: &[u8]) -> anyhow::Result<Self> {
+        Ok(serde_json::from_slice(body)?)
+    }
+}
 
 #[derive(Default)]
 pub struct Sockets(HashMap<IpAddr, TcpStream>);
 
 impl Sockets {
-    /// Each pod's name, and its report if one came.
-    pub async fn poll(&mut self, pods: Vec<(String, IpAddr)>) -> Vec<(String, Option<LoadReport>)> {
+    /// Each pod's name, and its answer if one came.
+    pub async fn poll<A: Answer>(&mut self, pods: Vec<(String, IpAddr)>) -> Vec<(String, Option<A>)> {
         let mut kept = std::mem::take(&mut self.0);
         let polls = stream::iter(pods).map(|(pod, ip)| {
             let read = timeout(POLL_TIMEOUT, read(kept.remove(&ip), SocketAddr::new(ip, ADMIN_PORT)));
             async move { (pod, ip, read.await.map_err(anyhow::Error::from).flatten()) }
         });
         let keep = |(pod, ip, outcome): (String, _, anyhow::Result<_>)| {
-            let (socket, report) =
-                outcome.inspect_err(|error| tracing::debug!(pod, "no load report: {error:#}")).ok().unzip();
+            let (socket, answer) = outcome
+                .inspect_err(|error| tracing::debug!(pod, route = A::ROUTE, "no answer: {error:#}"))
+                .ok()
+                .unzip();
             self.0.extend(socket.map(|socket| (ip, socket)));
-            (pod, report)
+            (pod, answer)
         };
         polls.buffer_unordered(POLLS_AT_ONCE).map(keep).collect().await
     }
 }
 
 /// A kept socket may have been closed, as by a restart.
-async fn read(kept: Option<TcpStream>, address: SocketAddr) -> anyhow::Result<(TcpStream, LoadReport)> {
+async fn read<A: Answer>(kept: Option<TcpStream>, address: SocketAddr) -> anyhow::Result<(TcpStream, A)> {
     if let Some(mut socket) = kept
-        && let Ok(report) = ask(&mut socket, address).await
+        && let Ok(answer) = ask(&mut socket, address).await
     {
-        return Ok((socket, report));
+        return Ok((socket, answer));
     }
     let mut socket = TcpStream::connect(address).await?;
-    let report = ask(&mut socket, address).await?;
-    Ok((socket, report))
+    let answer = ask(&mut socket, address).await?;
+    Ok((socket, answer))
 }
 
-async fn ask(socket: &mut TcpStream, address: SocketAddr) -> anyhow::Result<LoadReport> {
-    socket.write_all(format!("GET {REPORT_ROUTE} HTTP/1.1\r\nhost: {address}\r\n\r\n").as_bytes()).await?;
+async fn ask<A: Answer>(socket: &mut TcpStream, address: SocketAddr) -> anyhow::Result<A> {
+    socket.write_all(format!("GET {} HTTP/1.1\r\nhost: {address}\r\n\r\n", A::ROUTE).as_bytes()).await?;
     let (mut limited, mut answer) = (socket.take(report::MAX_BYTES as u64), Vec::with_capacity(USUAL_BYTES));
     loop {
         ensure!(limited.read_buf(&mut answer).await? > 0, "the answer is cut short or too long");
         if let Some(body) = whole_body(&answer)? {
-            return Ok(LoadReport::parse(body)?);
+            return A::read(body);
         }
     }
 }
@@ -93,7 +121,7 @@ mod tests {
         });
         let (mut kept, mut ends) = (None, Vec::new());
         for _ in 0..3 {
-            let (socket, read) = read(kept, address).await.unwrap();
+            let (socket, read) = read::<LoadReport>(kept, address).await.unwrap();
             assert_eq!(read, report);
             ends.push(socket.local_addr().unwrap());
             kept = Some(socket);

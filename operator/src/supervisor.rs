@@ -32,7 +32,6 @@ const ROUND_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Context {
     pub client: kube::Client,
     pub turns: Turns,
-    pub reports: reqwest::Client,
     pub gateways: Option<Arc<Gateways>>,
     pub settings: Settings,
     pub serves_custom_metrics: bool,
