@@ -15,12 +15,19 @@ RUN cargo build --locked --release --workspace --features weir-server/every-cpu 
  && images/assemble.sh /out/weir target/release/weir-operator target/release/weir-sidecar target/release/weir-gateway \
  && images/assemble.sh /out/weir-server target/release/weir-server
 
+FROM scratch AS weir
+COPY --from=build /out/weir /
+ENV PATH=/usr/local/bin
+USER 65532:65532
+ENTRYPOINT ["weir-operator"]
+
 FROM scratch AS weir-server
 COPY --from=build /out/weir-server /
 ENV PATH=/usr/local/bin
 USER 65532:65532
 ENTRYPOINT ["weir-server"]
 
+# Without BuildKit, Docker builds every stage above its target, so these stay below the others.
 FROM ${CUDA_BUILD_IMAGE} AS build-cuda
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates cmake libclang-dev
 COPY --from=rust /usr/local/cargo /usr/local/cargo
@@ -38,8 +45,5 @@ COPY --from=build-cuda /src/target/release/weir-server /usr/local/bin/
 USER 65532:65532
 ENTRYPOINT ["weir-server"]
 
-FROM scratch AS weir
-COPY --from=build /out/weir /
-ENV PATH=/usr/local/bin
-USER 65532:65532
-ENTRYPOINT ["weir-operator"]
+# The default target.
+FROM weir
