@@ -8,6 +8,7 @@ mod children;
 mod control_plane;
 mod demo;
 mod disruption;
+mod drain;
 mod engines;
 mod faults;
 mod gateway;

@@ -86,35 +86,6 @@ async fn a_pod_that_cannot_use_its_gpu_fails_by_name_and_one_with_a_cpu_limit_ke
 }
 
 #[tokio::test]
-async fn an_eviction_and_a_delete_wait_for_streams_but_only_up_to_the_drain_timeout() {
-    let namespace = Namespace::new("evict").await;
-    namespace.apply(&fake("chat", json!({"replicas": 2, "engine": {"slots": 4, "args": ["--startup", "8s"]}}))).await;
-    namespace.apply(&fake("hasty", json!({"drainTimeout": "2s"}))).await;
-    namespace.until_serving("chat", 2).await;
-    namespace.until_serving("hasty", 1).await;
-    let streams = namespace.load_at(&namespace.gateway_url("chat"), "--clients 6 --duration 0s --tokens 2500");
-    let url = format!("{}/chat/completions", namespace.gateway_url("hasty"));
-    let endless = tokio::spawn(async move {
-        crate::harness::testkit(&["send", &url, r#"{"stream": true, "max_tokens": 99999}"#]).await
-    });
-    namespace.until("chat", |status| status["load"]["inFlight"] == 6).await;
-    namespace.until("hasty", |status| status["load"]["inFlight"] == 1).await;
-
-    // While the first pod's replacement starts, the budget must hold the second eviction back.
-    let pods = namespace.pod_names("chat").await;
-    eventually(PATIENCE, async || namespace.evict(&pods[0]).await, Result::is_ok).await.unwrap();
-    assert!(namespace.evict(&pods[1]).await.unwrap_err().contains("disruption budget"));
-    namespace.kubectl("delete infer chat").await;
-    namespace.kubectl("create quota none --hard pods=0").await;
-    namespace.evict(&namespace.pod_names("hasty").await[0]).await.unwrap();
-
-    assert!(endless.await.unwrap().unwrap().trim_end().ends_with(r#""code":"engine_failed"}}"#));
-    streams.await.unwrap();
-    namespace.until("hasty", |status| status["reason"] == "QuotaExceeded").await;
-    eventually(PATIENCE, async || namespace.list("pods").await.len(), |&left| left == 0).await;
-}
-
-#[tokio::test]
 async fn a_replica_with_no_gpu_blocks_neither_a_drain_nor_a_rollout_that_is_scaled_down() {
     let namespace = Namespace::new("stuck").await;
     serve_on_gpus(&namespace, 2, 2).await;

@@ -1,4 +1,4 @@
-//! Who sets the count, and how pods go.
+//! Who sets the count.
 
 use serde_json::json;
 
@@ -27,33 +27,6 @@ async fn kubectl_scale_sets_the_count_down_to_zero() {
     let expected =
         [("ScaledUp", "From 1 to 3. spec.replicas is 3."), ("ScaledDown", "From 3 to 0. spec.replicas is 0.")];
     assert_eq!(changes, expected.map(|(reason, message)| (reason.into(), message.into())));
-}
-
-#[tokio::test]
-async fn scale_down_and_rollout_cut_no_stream_though_the_engine_dies_on_sigterm() {
-    let namespace = Namespace::new("drain").await;
-    let spec =
-        |context_length| fake("chat", json!({"replicas": 3, "engine": {"slots": 32, "contextLength": context_length}}));
-    namespace.apply(&spec(100)).await;
-    namespace.until_serving("chat", 3).await;
-    // The long streams outlast the time for which a draining pod listens.
-    let loads = [
-        namespace.load("chat", "--clients 24 --duration 0s --tokens 3000"),
-        namespace.load("chat", "--clients 3 --duration 45s"),
-        namespace.load_at(&namespace.gateway_url("chat"), "--clients 3 --duration 45s"),
-        namespace.load("chat", "--clients 6 --duration 45s --keep-alive"),
-    ];
-    namespace.until("chat", |status| status["load"]["inFlight"].as_u64() >= Some(24)).await;
-    namespace.kubectl("scale infer chat --replicas 1").await;
-    let is_draining = |pod: &serde_json::Value| pod["reason"] == "Draining" && pod["inFlight"].as_u64() > Some(0);
-    namespace.until("chat", |status| status["pods"].as_array().unwrap().iter().any(is_draining)).await;
-    namespace.kubectl(r#"patch infer chat --type merge -p {"spec":{"engine":{"contextLength":200}}}"#).await;
-
-    for load in loads {
-        load.await.unwrap();
-    }
-    let pods = eventually(PATIENCE, async || namespace.list("pods").await, |pods| pods.len() == 1).await;
-    assert!(pods[0].to_string().contains(r#"{"name":"WEIR_CONTEXT_LENGTH","value":"200"}"#));
 }
 
 #[tokio::test]
@@ -103,21 +76,4 @@ async fn a_count_that_a_policy_refuses_shows_in_status() {
     assert!(status["health"] == "Warning" && status["message"].as_str().unwrap().contains("No more."), "{status}");
     namespace.kubectl(&format!("delete validatingadmissionpolicybinding {}", namespace.name)).await;
     namespace.until_serving("chat", 2).await;
-}
-
-#[tokio::test]
-async fn the_least_busy_pod_goes_first_though_kubernetes_would_take_the_newest() {
-    let namespace = Namespace::new("idlest").await;
-    namespace.apply(&fake("chat", json!({}))).await;
-    let oldest = namespace.until_serving("chat", 1).await["pods"][0]["name"].take();
-    namespace.kubectl("scale infer chat --replicas 2").await;
-    namespace.until_serving("chat", 2).await;
-    let newest = namespace.list("pods").await.into_iter().find(|pod| pod["metadata"]["name"] != oldest).unwrap();
-    let url = format!("http://{}:8080/v1", newest["status"]["podIP"].as_str().unwrap());
-    let load = namespace.load_at(&url, "--clients 1 --duration 0s --tokens 2000");
-    namespace.until("chat", |status| status["load"]["inFlight"] == 1).await;
-    namespace.kubectl("scale infer chat --replicas 1").await;
-    load.await.unwrap();
-    let pods = eventually(PATIENCE, async || namespace.list("pods").await, |pods| pods.len() == 1).await;
-    assert_eq!(pods[0]["metadata"]["name"], newest["metadata"]["name"]);
 }
