@@ -48,6 +48,15 @@ async fn a_hundred_services_at_rest_cause_no_write_and_steady_load_one_in_ten_se
 
     namespace.apply(&fake("chat", json!({"engine": {"slots": 4}, "scaling": {"maxReplicas": 3}}))).await;
     namespace.until_serving("chat", 1).await;
+    // A round later it notes on the Deployment that these pods have served, and applies the other children with it.
+    let note = async || namespace.kubectl("get deployment chat -o jsonpath={.metadata.annotations.*}").await;
+    eventually(PATIENCE, note, |note| note.contains(r#""isProven":true"#)).await;
+    let further_writes = async || {
+        let before = writes().await;
+        sleep(Duration::from_secs(2)).await;
+        writes().await - before
+    };
+    eventually(PATIENCE, further_writes, |&count| count == 0.0).await;
     let (began, before) = (Instant::now(), writes().await);
     namespace.load("chat", "--clients 2 --duration 21s").await.unwrap();
     let under_load = writes().await - before;
@@ -64,7 +73,7 @@ async fn a_hundred_services_at_rest_cause_no_write_and_steady_load_one_in_ten_se
     sleep(Duration::from_secs(12)).await;
     let before = writes().await;
     assert!(testkit(&["send", &format!("{}/health", namespace.url("chat"))]).await.unwrap().starts_with("200 "));
-    sleep(Duration::from_secs(45)).await;
+    sleep(Duration::from_mins(5)).await;
     assert_eq!(writes().await, before);
     // So that their removal slows no test that has the cluster alone.
     namespace.kubectl("delete infer --all --wait=false").await;
