@@ -9,6 +9,11 @@ pub fn resident_bytes(pid: u32) -> anyhow::Result<u64> {
     bytes(pid, "smaps_rollup", "Rss:")
 }
 
+/// Heap and stacks, where a leak would be. The kernel drops idle pages of code, which could hide one in the resident size.
+pub fn anonymous_bytes(pid: u32) -> anyhow::Result<u64> {
+    Ok(bytes(pid, "smaps_rollup", "Anonymous:")? + bytes(pid, "smaps_rollup", "Swap:")?)
+}
+
 pub fn peak_resident_bytes(pid: u32) -> anyhow::Result<u64> {
     bytes(pid, "status", "VmHWM:")
 }

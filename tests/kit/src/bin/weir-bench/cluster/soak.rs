@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 use weir_testkit::client::http;
-use weir_testkit::usage::resident_bytes;
+use weir_testkit::usage::anonymous_bytes;
 
 use super::Subject;
 
@@ -28,7 +28,7 @@ pub async fn run(minutes: u32) -> Result<()> {
             sleep(Duration::from_secs(60) * minutes / SAMPLES).await;
             for (row, (_, pid)) in rows.iter_mut().zip(&processes) {
                 let files = fs::read_dir(format!("/proc/{pid}/fd"))?.count();
-                *row += &format!(" {:.1}, {files} |", resident_bytes(*pid)? as f64 / f64::from(1 << 20));
+                *row += &format!(" {:.1}, {files} |", anonymous_bytes(*pid)? as f64 / f64::from(1 << 20));
             }
             eprintln!("{}\n", rows.join("\n"));
         }
@@ -41,7 +41,7 @@ pub async fn run(minutes: u32) -> Result<()> {
         ended = load => return ended.and(Err(anyhow::anyhow!("the load ended early"))),
     };
     let times: String = (1..=SAMPLES).map(|sample| format!(" {} min |", minutes * sample / SAMPLES)).collect();
-    println!("| MiB, open files |{times}\n|---|{}\n{}", "---|".repeat(SAMPLES as usize), rows.join("\n"));
+    println!("| Anonymous MiB, open files |{times}\n|---|{}\n{}", "---|".repeat(SAMPLES as usize), rows.join("\n"));
     println!("\n{} requests were sent.", sent.get());
     Ok(())
 }
