@@ -89,7 +89,7 @@ async fn ask<A: Answer>(socket: &mut TcpStream, address: SocketAddr) -> anyhow::
     }
 }
 
-/// `None` while more is to come. A sidecar always tells the length.
+/// `None` while more is to come. A pod always tells the length.
 fn whole_body(answer: &[u8]) -> anyhow::Result<Option<&[u8]>> {
     let mut headers = [httparse::EMPTY_HEADER; 32];
     let mut head = httparse::Response::new(&mut headers);
