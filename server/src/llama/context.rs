@@ -5,12 +5,12 @@ use std::num::NonZeroU32;
 use anyhow::Result;
 use llama_cpp_2::context::LlamaContext;
 use llama_cpp_2::context::params::LlamaContextParams;
-use llama_cpp_2::context::session::{LlamaStateSeqFlags, SeqState};
 use llama_cpp_2::llama_batch::LlamaBatch;
 use llama_cpp_2::token::LlamaToken;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
+use super::snapshot::Snapshot;
 use super::{Model, Team};
 use crate::backend::{Backend, Entry, Lane, MAX_BATCH};
 
@@ -50,7 +50,7 @@ impl<'model> Context<'model> {
 }
 
 impl Backend for Context<'_> {
-    type State = SeqState;
+    type State = Snapshot;
 
     fn decode(&mut self, batch: &[Entry]) -> Result<()> {
         self.batch.clear();
@@ -76,14 +76,14 @@ impl Backend for Context<'_> {
     }
 
     fn state_bytes(&self, lane: Lane) -> usize {
-        self.context.state_seq_get_size_ext(lane as i32, LlamaStateSeqFlags::empty())
+        Snapshot::bytes_for(&self.context, lane)
     }
 
-    fn save(&self, lane: Lane) -> Result<SeqState> {
-        Ok(self.context.state_seq_get(lane as i32, LlamaStateSeqFlags::empty())?)
+    fn save(&self, lane: Lane) -> Result<Snapshot> {
+        Snapshot::take(&self.context, lane)
     }
 
-    fn restore(&mut self, lane: Lane, state: &SeqState) -> Result<()> {
-        Ok(self.context.state_seq_set(state, lane as i32)?)
+    fn restore(&mut self, lane: Lane, state: &Snapshot) -> Result<()> {
+        state.restore(&mut self.context, lane)
     }
 }

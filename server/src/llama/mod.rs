@@ -3,6 +3,7 @@
 mod context;
 mod embedder;
 mod hardware;
+mod snapshot;
 mod team;
 mod tokenizer;
 
