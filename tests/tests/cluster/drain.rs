@@ -10,14 +10,15 @@ use crate::support::eventually;
 /// Far less than `drainTimeout`, for which a pod that has finished must not wait.
 const SOON: Duration = Duration::from_secs(20);
 
+fn pod_url(pod: &Value) -> String {
+    format!("http://{}:8080/v1", pod["status"]["podIP"].as_str().unwrap())
+}
+
 /// Starts a stream of two minutes on each of three pods, lets `disrupt` end some, and returns how many it did.
 async fn pods_drained_by(namespace: &Namespace, name: &str, disrupt: impl AsyncFnOnce(Vec<String>)) -> usize {
     namespace.apply(&fake(name, json!({"replicas": 3, "engine": {"slots": 8}}))).await;
     namespace.until_serving(name, 3).await;
-    let start_stream = |pod: &Value| {
-        let url = format!("http://{}:8080/v1", pod["status"]["podIP"].as_str().unwrap());
-        namespace.load_at(&url, "--clients 1 --duration 0s --tokens 12000")
-    };
+    let start_stream = |pod| namespace.load_at(&pod_url(pod), "--clients 1 --duration 0s --tokens 12000");
     let streams: Vec<_> = namespace.pods(name).await.iter().map(start_stream).collect();
     let new_requests = [namespace.url(name), namespace.gateway_url(name)]
         .map(|url| namespace.load_at(&url, "--clients 1 --duration 2m"));
@@ -39,7 +40,8 @@ async fn pods_drained_by(namespace: &Namespace, name: &str, disrupt: impl AsyncF
 
 #[tokio::test]
 async fn streams_of_two_minutes_outlast_a_scale_down_an_eviction_and_a_rollout() {
-    let namespace = Namespace::new("long").await;
+    // Six pods must be replaced before the streams end, which other tests' pods would slow.
+    let namespace = Namespace::alone("long").await;
     let scale_down = pods_drained_by(&namespace, "shrunk", async |_| {
         namespace.kubectl("scale infer shrunk --replicas 1").await;
         eventually(PATIENCE, async || namespace.pods("shrunk").await.len(), |&left| left == 1).await;
@@ -94,8 +96,7 @@ async fn the_least_busy_pod_goes_first_though_kubernetes_would_take_the_newest()
     namespace.kubectl("scale infer chat --replicas 2").await;
     namespace.until_serving("chat", 2).await;
     let newest = namespace.list("pods").await.into_iter().find(|pod| pod["metadata"]["name"] != oldest).unwrap();
-    let url = format!("http://{}:8080/v1", newest["status"]["podIP"].as_str().unwrap());
-    let load = namespace.load_at(&url, "--clients 1 --duration 0s --tokens 2000");
+    let load = namespace.load_at(&pod_url(&newest), "--clients 1 --duration 0s --tokens 2000");
     namespace.until("chat", |status| status["load"]["inFlight"] == 1).await;
     namespace.kubectl("scale infer chat --replicas 1").await;
     load.await.unwrap();
