@@ -9,7 +9,7 @@ build:
 images: setup-images build
 	images/build.sh weir weir-server
 
-demo: setup-demo demo-images
+demo: demo-images
 	tests/cluster/cluster.sh demo up
 	tests/cluster/cluster.sh demo install
 	scripts/demo.sh demo
@@ -34,7 +34,7 @@ crds: setup-demo build
 	target/release/weir-crdgen --reference >docs/reference.md
 	scripts/manifest.sh >deploy/weir.yaml
 
-demo-images: images
+demo-images: setup-demo images
 	tests/model/make.sh
 	images/build.sh weir-testkit
 
