@@ -7,7 +7,10 @@ cd "$ROOT"
 
 cargo_test() { cargo test "${CARGO_OPTIONS[@]}" --no-fail-fast "$@"; }
 
-cargo_test --lib --bins --test dispatch --test policy --test process
+mapfile -t local_tests < <(cargo metadata --no-deps --format-version 1 |
+  jq -r '.packages[].targets[] | select(.kind == ["test"] and .name != "cluster") | "--test=" + .name')
+((${#local_tests[@]})) || die "cannot list the tests"
+cargo_test --lib --bins "${local_tests[@]}"
 
 trap 'tests/cluster/cluster.sh test down' EXIT
 tests/cluster/cluster.sh test up
