@@ -9,7 +9,7 @@ pub fn resident_bytes(pid: u32) -> anyhow::Result<u64> {
     bytes(pid, "smaps_rollup", "Rss:")
 }
 
-/// All that no file backs, where a leak would be. The kernel drops idle pages of code, which could hide one in the resident size.
+/// All that no file backs. In the resident size, idle pages of code that the kernel drops could hide a leak.
 pub fn anonymous_bytes(pid: u32) -> anyhow::Result<u64> {
     Ok(bytes(pid, "smaps_rollup", "Anonymous:")? + bytes(pid, "smaps_rollup", "Swap:")?)
 }
