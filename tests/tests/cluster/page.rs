@@ -12,9 +12,11 @@ const MARKUP: &str = "<img src=x onerror=document.write(6*7)><script>document.wr
 async fn chromium(flags: &str, url: &str) -> String {
     let profile = tempfile::tempdir().unwrap();
     let mut browser = in_cluster("chromium");
-    browser.args(
-        "--headless --no-sandbox --disable-gpu --disable-background-networking --window-size=1200,800".split(' '),
-    );
+    browser.args("--headless --disable-gpu --disable-background-networking --window-size=1200,800".split(' '));
+    // The built-in cluster runs it as root, where it cannot start with its sandbox.
+    if run(in_cluster("id").arg("-u"), "").await.unwrap().trim() == "0" {
+        browser.arg("--no-sandbox");
+    }
     browser.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
     run(browser.arg(format!("--user-data-dir={}", profile.path().display())).args(flags.split(' ')).arg(url), "")
         .await
