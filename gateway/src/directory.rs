@@ -10,7 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use weir_protocol::queues::{GatewayReport, QueueReport};
-use weir_relay::lifecycle::{Lifecycle, Phase};
+use weir_relay::http::lifecycle::{Lifecycle, Phase};
 
 use crate::metrics::Metrics;
 use crate::room::{Room, Share};

@@ -10,11 +10,11 @@ use http_body_util::{BodyExt, Either};
 use tokio::time::Instant;
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::{PACE_HEADER, REFUSAL_HEADER, Refusal, TERMS_HEADER, Terms};
-use weir_relay::answer::Outcome;
-use weir_relay::events::{Event, EventFilter};
-use weir_relay::message::{is_stream, put_header, remove_unforwarded, take_header};
-use weir_relay::upstream::{Upstream, UpstreamBody, UpstreamError};
-use weir_relay::whole::MAX_BUFFER_BYTES;
+use weir_relay::api::answer::Outcome;
+use weir_relay::api::events::{Event, EventFilter};
+use weir_relay::http::message::{is_stream, put_header, remove_unforwarded, take_header};
+use weir_relay::http::upstream::{Upstream, UpstreamBody, UpstreamError};
+use weir_relay::http::whole::MAX_BUFFER_BYTES;
 
 use crate::directory::Gateway;
 use crate::request::Admitted;

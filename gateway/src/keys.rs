@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use tokio::time::{sleep, timeout};
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::KEY_ROUTE;
-use weir_relay::upstream::Upstream;
+use weir_relay::http::upstream::Upstream;
 
 use crate::request::unknown_service;
 use crate::service::Service;

@@ -63,7 +63,7 @@ async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         },
     }
     let inference = weir_runtime::listen("inference", args.listen).await?;
-    tokio::spawn(weir_relay::listener::serve(inference, gateway.clone()));
+    tokio::spawn(weir_relay::http::listener::serve(inference, gateway.clone()));
     gateway.open();
 
     termination.await;

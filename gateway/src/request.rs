@@ -12,9 +12,9 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout};
 use weir_protocol::error::ApiError;
 use weir_protocol::pod::MAX_BODY_BYTES;
-use weir_relay::json::{self, field};
-use weir_relay::priority::Priority;
-use weir_relay::upload;
+use weir_relay::api::json::{self, field};
+use weir_protocol::priority::Priority;
+use weir_relay::http::upload;
 use weir_scaler::dispatch::{self, Prefix};
 
 use crate::directory::Gateway;
@@ -85,7 +85,7 @@ pub async fn admit(
     };
     let settings = service.settings();
     let summary = dispatch::Request {
-        handicap: Priority::of_request(headers, settings.max_priority)?.handicap(),
+        handicap: weir_relay::http::priority::of_request(headers, settings.max_priority)?.handicap(),
         bytes: json::prompt_bytes(&body),
         streamed: field(fields.stream, "stream", "true or false")? == Some(true),
         prefix: Prefix::of(fields.messages.or(fields.prompt).map_or(&[], |prompt| prompt.get().as_bytes())),

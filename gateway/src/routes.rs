@@ -10,11 +10,11 @@ use hyper::body::Incoming;
 use serde_json::{Value, json};
 use weir_protocol::error::ApiError;
 use weir_protocol::pod::MAX_TOKENIZER_BODY_BYTES;
-use weir_relay::lifecycle::Lifecycle;
-use weir_relay::listener::Proxy;
-use weir_relay::message::{RequestType, error_response, json_response, tokenizer_route};
-use weir_relay::upload;
-use weir_relay::whole::Whole;
+use weir_relay::http::lifecycle::Lifecycle;
+use weir_relay::http::listener::Proxy;
+use weir_relay::http::message::{RequestType, error_response, json_response, tokenizer_route};
+use weir_relay::http::upload;
+use weir_relay::http::whole::Whole;
 
 use crate::directory::Gateway;
 use crate::forward;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use weir_protocol::queues::QueueReport;
-use weir_relay::priority::Priority;
-use weir_relay::upstream::Upstream;
+use weir_protocol::priority::Priority;
+use weir_relay::http::upstream::Upstream;
 use weir_scaler::dispatch::Rules;
 
 use crate::keys::Keys;

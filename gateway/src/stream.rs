@@ -7,9 +7,9 @@ use bytes::Bytes;
 use http::Response;
 use hyper::body::{Body, Frame, SizeHint};
 use weir_protocol::error::ApiError;
-use weir_relay::events::EventFilter;
-use weir_relay::message::is_stream;
-use weir_relay::upstream::UpstreamBody;
+use weir_relay::api::events::EventFilter;
+use weir_relay::http::message::is_stream;
+use weir_relay::http::upstream::UpstreamBody;
 
 use crate::queue::Place;
 

@@ -34,6 +34,9 @@ pub struct LoadReport {
     /// Absent when there is no recent sample.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
+    /// The [id](crate::settings::id) of the settings in force, if they come from a file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -4,7 +4,7 @@ pub mod cluster;
 pub mod file;
 
 use weir_crds::{InferenceServiceSpec, Priority as SpecPriority, Queue, Target};
-use weir_relay::priority::Priority;
+use weir_protocol::priority::Priority;
 use weir_scaler::dispatch::Rules;
 
 use crate::service::Settings;

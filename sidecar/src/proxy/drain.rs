@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
-use weir_relay::lifecycle::Phase;
+use weir_relay::http::lifecycle::Phase;
 
 use super::engine::EngineState;
 use super::state::Proxy;

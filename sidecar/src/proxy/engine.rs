@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use weir_relay::upstream::UpstreamError;
+use weir_relay::http::upstream::UpstreamError;
 
 use super::state::Proxy;
 

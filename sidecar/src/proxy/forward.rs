@@ -12,13 +12,13 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::{PACE_HEADER, REFUSAL_HEADER, Refusal, TERMS_HEADER, Terms};
 use weir_protocol::pod::MAX_TOKENIZER_BODY_BYTES;
-use weir_relay::answer::{self, Outcome};
-use weir_relay::json;
-use weir_relay::message::{RequestType, error_response, is_stream, put_header, remove_unforwarded, take_header};
-use weir_relay::priority::Priority;
-use weir_relay::upload;
-use weir_relay::upstream::{UpstreamBody, UpstreamError};
-use weir_relay::whole::Whole;
+use weir_relay::api::answer::{self, Outcome};
+use weir_relay::api::json;
+use weir_relay::http::message::{RequestType, error_response, is_stream, put_header, remove_unforwarded, take_header};
+use weir_protocol::priority::Priority;
+use weir_relay::http::upload;
+use weir_relay::http::upstream::{UpstreamBody, UpstreamError};
+use weir_relay::http::whole::Whole;
 
 use super::ledger::Arrival;
 use super::request::{self, UsageForm};
@@ -45,7 +45,7 @@ pub async fn inference(
     let (room, mut held) = (if offer.is_some() { &proxy.room_for_offers } else { &proxy.room }, None);
     let read = upload::read(body, proxy.max_body_bytes, |bytes| take_room(room, &mut held, bytes)).await;
     let read =
-        read.and_then(|body| Ok((request::inspect(&body)?, Priority::of_request(&head.headers, proxy.max_priority)?)));
+        read.and_then(|body| Ok((request::inspect(&body)?, weir_relay::http::priority::of_request(&head.headers, proxy.max_priority)?)));
     let (inspected, priority) = match read {
         Ok(read) => read,
         Err(error) if error.status == 429 && offer.is_some() => return Ok(refused(Refusal::Full)),

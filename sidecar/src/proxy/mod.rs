@@ -29,9 +29,9 @@ use std::time::Duration;
 use clap::value_parser;
 use http::uri::{Authority, Uri};
 use weir_protocol::health::Thresholds;
-use weir_relay::lifecycle::Phase;
-use weir_relay::listener;
-use weir_relay::priority::Priority;
+use weir_relay::http::lifecycle::Phase;
+use weir_relay::http::listener;
+use weir_protocol::priority::Priority;
 
 use crate::resources::SamplerArgs;
 use engine_metrics::EngineKind;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use weir_protocol::error::ApiError;
-use weir_relay::json::{self, field};
+use weir_relay::api::json::{self, field};
 
 #[derive(Deserialize)]
 struct Fields<'a> {

@@ -9,10 +9,10 @@ use hyper::body::Incoming;
 use serde_json::json;
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::KEY_ROUTE;
-use weir_relay::lifecycle::Lifecycle;
-use weir_relay::listener;
-use weir_relay::message::{RequestType, json_response, tokenizer_route};
-use weir_relay::whole::Whole;
+use weir_relay::http::lifecycle::Lifecycle;
+use weir_relay::http::listener;
+use weir_relay::http::message::{RequestType, json_response, tokenizer_route};
+use weir_relay::http::whole::Whole;
 
 use super::forward;
 use super::state::Proxy;

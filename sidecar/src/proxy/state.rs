@@ -7,9 +7,9 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::Instant;
 use weir_protocol::health::Thresholds;
 use weir_protocol::report::{self, LoadReport};
-use weir_relay::lifecycle::{Lifecycle, Phase};
-use weir_relay::priority::Priority;
-use weir_relay::upstream::Upstream;
+use weir_relay::http::lifecycle::{Lifecycle, Phase};
+use weir_protocol::priority::Priority;
+use weir_relay::http::upstream::Upstream;
 
 use super::Args;
 use super::engine::EngineState;

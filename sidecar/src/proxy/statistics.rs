@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_protocol::report::Statistics;
-use weir_relay::answer::Outcome;
-use weir_relay::message::RequestType;
+use weir_relay::api::answer::Outcome;
+use weir_relay::api::routes::RequestType;
 
 use super::ledger::{Load, TaskId};
 

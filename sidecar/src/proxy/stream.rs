@@ -7,9 +7,9 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use hyper::body::{Body, Frame};
 use weir_protocol::error::ApiError;
-use weir_relay::answer::Outcome;
-use weir_relay::events::{Event, EventFilter};
-use weir_relay::upstream::UpstreamBody;
+use weir_relay::api::answer::Outcome;
+use weir_relay::api::events::{Event, EventFilter};
+use weir_relay::http::upstream::UpstreamBody;
 
 use super::request::UsageForm;
 use super::ticket::Ticket;

@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::{PATIENCE, Refusal, Terms};
-use weir_relay::answer::{EngineTimings, Outcome, Reading, Usage};
-use weir_relay::message::RequestType;
+use weir_relay::api::answer::{EngineTimings, Outcome, Reading, Usage};
+use weir_relay::api::routes::RequestType;
 use weir_scaler::Finish;
 
 use super::engine::EngineState;

@@ -8,7 +8,7 @@ use weir_protocol::health::CALM_PERIOD;
 use weir_protocol::offer::{Refusal, Terms, millis};
 use weir_protocol::peak::RecentPeak;
 use weir_protocol::report::Totals;
-use weir_relay::priority::Priority;
+use weir_protocol::priority::Priority;
 use weir_scaler::{Finish, Meter, Run};
 
 use super::window::TokenWindow;

@@ -9,7 +9,7 @@ use weir_protocol::report::LoadReport;
 use super::engine_metrics::EngineMetrics;
 pub use requests::RequestSeries;
 use requests::Requests;
-use weir_relay::message::RequestType;
+use weir_relay::api::routes::RequestType;
 
 const IN_FLIGHT_BUCKETS: [f64; 14] = [1., 2., 3., 4., 6., 8., 16., 32., 64., 128., 256., 512., 1024., 4096.];
 

@@ -11,8 +11,8 @@ use prometheus::{
     register_int_counter_vec_with_registry,
 };
 use weir_protocol::text::one_line;
-use weir_relay::answer::Outcome;
-use weir_relay::message::RequestType;
+use weir_relay::api::answer::Outcome;
+use weir_relay::api::routes::RequestType;
 
 use crate::proxy::statistics::Timings;
 

@@ -1,4 +1,4 @@
-//! The routes and headers of requests and answers.
+//! The headers of requests and answers.
 
 use bytes::Bytes;
 use http::header::{self, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use weir_protocol::error::ApiError;
 
-use crate::whole::Whole;
+use super::whole::Whole;
 
 /// These describe one connection, or a body that the proxy may change.
 static UNFORWARDED: [HeaderName; 8] = [
@@ -22,37 +22,6 @@ static UNFORWARDED: [HeaderName; 8] = [
     header::EXPECT,
     header::ACCEPT_ENCODING,
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RequestType {
-    Chat,
-    Completion,
-    Embedding,
-}
-
-impl RequestType {
-    pub fn of_route(path: &str) -> Option<Self> {
-        match path {
-            "/v1/chat/completions" => Some(Self::Chat),
-            "/v1/completions" => Some(Self::Completion),
-            "/v1/embeddings" => Some(Self::Embedding),
-            _ => None,
-        }
-    }
-
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Chat => "chat",
-            Self::Completion => "completion",
-            Self::Embedding => "embedding",
-        }
-    }
-}
-
-/// For a route of the tokenizer, its path in llama-server, vLLM and weir-server.
-pub fn tokenizer_route(path: &str) -> Option<&'static str> {
-    ["/tokenize", "/detokenize"].into_iter().find(|route| *route == path.strip_prefix("/v1").unwrap_or(path))
-}
 
 pub fn json_response<Stream>(body: &Value) -> Response<Either<Whole, Stream>> {
     let mut response = Response::new(Either::Left(Whole::from(Bytes::from(body.to_string()))));

@@ -18,9 +18,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use weir_protocol::error::ApiError;
 
-use crate::lifecycle::{Lifecycle, Phase};
-use crate::message::error_response;
-use crate::whole::{MAX_BUFFER_BYTES, Whole};
+use super::lifecycle::{Lifecycle, Phase};
+use super::message::error_response;
+use super::whole::{MAX_BUFFER_BYTES, Whole};
 
 /// Longer than clients and load balancers keep an idle connection, so that they close first.
 const IDLE_LIMIT: Duration = Duration::from_secs(620);

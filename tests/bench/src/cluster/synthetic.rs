@@ -80,6 +80,7 @@ async fn report(State(fleet): State<Arc<Mutex<Fleet>>>, headers: HeaderMap) -> R
         },
         statistics: Default::default(),
         resources: None,
+        settings: None,
     };
     json!(report).to_string().into_response()
 }

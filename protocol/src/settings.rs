@@ -1,0 +1,50 @@
+//! The settings that reach a running sidecar.
+//!
+//! The operator writes them as JSON into an annotation of the pod, and the kubelet copies that into a file that the
+//! sidecar follows. So only someone who may edit the pod can change them.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::priority::Priority;
+
+/// A sidecar may be older than its operator, so it ignores fields that it does not know.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    pub max_queue: u32,
+    pub max_wait_millis: u64,
+    pub max_priority: Priority,
+    pub warning_load_percent: u32,
+    pub critical_load_percent: u32,
+    pub stall_timeout_millis: u64,
+    pub probe_callers: Vec<String>,
+    pub keys: Keys,
+}
+
+/// Which API keys a sidecar accepts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Keys {
+    /// No key is needed.
+    Open,
+    /// Those in the Secret that the pod mounts.
+    Mounted,
+    /// Those of a Secret that was named after the pod's template was made. Each digest is a [`key_digest`] in hex.
+    Listed { secret: String, salt: String, digests: Vec<String> },
+}
+
+/// A short name for one text of the settings. A sidecar reports the id of the text that it has taken up.
+pub fn id(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..8])
+}
+
+/// The key in one value of a Secret, without the byte-order mark and the line end that editors add.
+pub fn key_in(value: &[u8]) -> Option<&[u8]> {
+    let key = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value).trim_ascii();
+    (!key.is_empty()).then_some(key)
+}
+
+pub fn key_digest(salt: &str, key: &[u8]) -> [u8; 32] {
+    Sha256::new().chain_update(salt).chain_update(key).finalize().into()
+}

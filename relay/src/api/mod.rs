@@ -1,0 +1,6 @@
+//! The API that clients speak: its routes, and what its bodies and events say.
+
+pub mod answer;
+pub mod events;
+pub mod json;
+pub mod routes;
