@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::definition::{PARTS, definition};
+
 /// Fields whose insides are Kubernetes' own.
 const FOREIGN: [&str; 14] = [
     "affinity",
@@ -26,9 +28,9 @@ pub fn reference() -> String {
         Every field of an `InferenceService`. [The resource](resource.md) has an outline. A duration is written `500ms`, \
         `90s` or `1m30s`, up to `168h`.\n"
         .to_owned();
-    let definition = crate::definition();
+    let definition = definition();
     for part in ["spec", "status"] {
-        let schema = definition.pointer(crate::PARTS).map_or(&Value::Null, |parts| &parts[part]);
+        let schema = definition.pointer(PARTS).map_or(&Value::Null, |parts| &parts[part]);
         page += &format!("\n## `{part}`\n\n| Field | Type | Default | Is |\n|---|---|---|---|\n{}", rows("", schema));
     }
     page

@@ -2,7 +2,8 @@ use k8s_openapi::api::autoscaling::v2::{HorizontalPodAutoscalerBehavior, MetricS
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Duration;
+use crate::defaults::{five_minutes, one};
+use crate::units::Duration;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Mode {
@@ -34,7 +35,7 @@ pub struct Scaling {
     #[serde(default)]
     pub mode: Mode,
     /// The fewest replicas that `Auto` and `HPA` keep. With 0, which needs `Auto`, the gateway holds a request while a pod starts.
-    #[serde(default = "crate::spec::one")]
+    #[serde(default = "one")]
     #[schemars(with = "i32", range(min = 0, max = 10_000))]
     pub min_replicas: u32,
     /// The most replicas that `Auto` and `HPA` run. Required in those modes.
@@ -45,7 +46,7 @@ pub struct Scaling {
     #[serde(default)]
     pub target: Target,
     /// How long after the last request the last pod goes, when `minReplicas` is 0.
-    #[serde(default = "crate::spec::five_minutes")]
+    #[serde(default = "five_minutes")]
     pub idle_timeout: Duration,
     /// How long the load must stay lower before `Auto` removes a replica. The default is learned from the pods' start-up time and the traffic's bursts.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -2,8 +2,15 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_protocol::health::Thresholds;
+use weir_protocol::priority::Priority;
 
-use crate::{Duration, Engine, InferenceServiceStatus, Mode, Model, Pod, Scaling, Target};
+use crate::defaults::{five_minutes, one, yes};
+use crate::engine::Engine;
+use crate::model::Model;
+use crate::pod::Pod;
+use crate::scaling::{Mode, Scaling, Target};
+use crate::status::InferenceServiceStatus;
+use crate::units::Duration;
 
 /// The model to serve, the engine that serves it, and how it is graded and scaled.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -55,16 +62,16 @@ pub struct InferenceServiceSpec {
     /// Whether the gateway serves it. If not, only its own Service does.
     #[serde(default = "yes")]
     pub gateway: bool,
-    /// Limits on requests that wait for a slot.
+    /// Limits on requests that wait for a slot. A change restarts no pod.
     #[serde(default)]
     pub queue: Queue,
-    /// The loads at which the health level changes. Load is requests running or waiting, per slot.
+    /// The loads at which the health level changes. Load is requests running or waiting, per slot. A change restarts no pod.
     #[serde(default)]
     pub health: Health,
     /// How long a pod that is going may take to finish its requests.
     #[serde(default = "five_minutes")]
     pub drain_timeout: Duration,
-    /// A Secret in which each value is a valid bearer token. Changes to it take effect with no restart. Without it, no key is needed.
+    /// A Secret in which each value is a valid bearer token. Naming or changing it restarts no pod. Without it, no key is needed.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub api_key_secret: Option<String>,
@@ -89,21 +96,8 @@ pub struct Queue {
     /// How long a request may wait. Past it, the answer is 503.
     pub max_wait: Duration,
     /// The highest `Weir-Priority` that is honoured. A request that asks for more gets this.
+    #[schemars(with = "String", extend("enum" = ["low", "normal", "high"]))]
     pub max_priority: Priority,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Priority {
-    Low,
-    Normal,
-    High,
-}
-
-impl std::fmt::Display for Priority {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(formatter)
-    }
 }
 
 impl Default for Queue {
@@ -152,16 +146,4 @@ impl Default for Health {
             probe_callers: Vec::new(),
         }
     }
-}
-
-pub(crate) fn one() -> u32 {
-    1
-}
-
-fn yes() -> bool {
-    true
-}
-
-pub(crate) fn five_minutes() -> Duration {
-    Duration::minutes(5)
 }

@@ -2,61 +2,72 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
 use weir_protocol::health::Level;
 
 /// The values of [`PodStatus::stage`], in the order that a pod goes through them.
 pub const STAGES: [&str; 4] = ["Scheduling", "Preparing", "Downloading", "Loading"];
+
+/// Reads a field, or leaves it out if this release cannot. Another release or a person may have written it, and that must
+/// not make the whole resource unreadable.
+fn or_absent<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(deserializer: D) -> Result<T, D::Error> {
+    let value = serde_json::Value::deserialize(deserializer)?;
+    Ok(serde_json::from_value(value).unwrap_or_default())
+}
 
 /// What Weir has measured and decided. Written at once for a change of level or count, and otherwise at most every 10 s.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct InferenceServiceStatus {
     /// OK, Warning or Critical.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub health: Option<Level>,
     /// The level's cause, in one word.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The level's cause, and what to do about it.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     /// The base URL for OpenAI clients in the cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     /// Pods that exist and are not going.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
     /// Pods that take requests.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
     pub ready_replicas: Option<i32>,
     /// Pods that there should be.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
     pub desired_replicas: Option<i32>,
     /// In `Auto`, the value of `spec.replicas`. If it is the same when the mode changes, Weir sets it to the count so far.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
     pub ignored_replicas: Option<i32>,
     /// The label selector of the pods.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
     /// The generation of the spec that this status describes, or -1 until the operator has seen it.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// The load on all pods and gateways. Absent while one of them is not reporting.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
     pub load: Option<Load>,
     /// What the policy has learned, as of the last write. A new operator carries on from it.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
     pub learned: Option<Learned>,
+    /// Each version of the pods that runs, is starting or was rolled back. The spec's own comes first, and at most 8 are listed.
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Vec::is_empty")]
+    pub revisions: Vec<RevisionStatus>,
     /// At most 16 pods, worst first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<PodStatus>,
     /// The last 8 changes of count, oldest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Vec::is_empty")]
     pub decisions: Vec<Decision>,
     /// Ready, Healthy, ScalingActive, ScalingLimited and UpToDate; and, only while they hold, Reconciling and Stalled.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
 
@@ -97,7 +108,7 @@ pub struct Load {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Learned {
-    /// Stands for the model, the engine and the hardware. When they change, learning starts again.
+    /// Stands for the model, the engine and the hardware that the rates are of. A new one starts from the rates of the last.
     pub fingerprint: String,
     /// How fast one replica reads prompts.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -128,13 +139,56 @@ pub struct Learned {
     pub headroom_trim: Option<f64>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RevisionState {
+    Serving,
+    Starting,
+    Retiring,
+    RolledBack,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RevisionStatus {
+    /// Its pods have this in their annotation `serving.weir.dev/revision`. A restart adds a suffix here.
+    pub name: String,
+    /// Serving, Starting, Retiring or RolledBack.
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub state: Option<RevisionState>,
+    /// Why its pods do not serve, in one word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Why its pods do not serve, and what to do about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// Its pods that exist and are not going.
+    #[serde(default)]
+    pub replicas: i32,
+    /// Its pods that take requests.
+    #[serde(default)]
+    pub ready_replicas: i32,
+    /// Requests that one of its pods runs at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slots: Option<i32>,
+    /// The Secret whose keys its ready pods check.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api_key_secret: Option<String>,
+    /// How fast one of its pods reads prompts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefill_tokens_per_second: Option<f64>,
+    /// How fast one of its pods generates, with every slot taken and no prompt to read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decode_tokens_per_second: Option<f64>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodStatus {
     /// The pod's name.
     pub name: String,
     /// OK, Warning or Critical.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub health: Option<Level>,
     /// The level's cause, in one word.
@@ -213,4 +267,28 @@ pub struct Decision {
     pub to: i32,
     /// The cause, with its numbers.
     pub why: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_this_release_cannot_read_is_left_out_and_the_rest_is_kept() {
+        let status: InferenceServiceStatus = serde_json::from_value(json!({
+            "health": "Degraded", "reason": "Novel", "replicas": 1_u64 << 40, "readyReplicas": 2,
+            "pods": [{"name": "x", "reason": "y", "ready": true, "health": "Degraded"}],
+            "revisions": [{"name": "r", "state": "Canary"}],
+            "decisions": [{"time": "yesterday", "from": 1, "to": 2, "why": ""}],
+        }))
+        .unwrap();
+        let expected = json!({
+            "reason": "Novel", "readyReplicas": 2,
+            "revisions": [{"name": "r", "replicas": 0, "readyReplicas": 0}],
+            "pods": [{"name": "x", "reason": "y", "ready": true}],
+        });
+        assert_eq!(json!(status), expected);
+    }
 }

@@ -104,12 +104,13 @@ pub struct Resources {
     pub limits: BTreeMap<String, Quantity>,
 }
 
+/// Whether a resource's name, or a quota's name for it, is that of a GPU of any vendor or of a slice of one.
+pub fn is_gpu(resource: &str) -> bool {
+    resource.ends_with("/gpu") || resource.ends_with("/gpu.shared") || resource.contains("/mig-")
+}
+
 impl Resources {
-    /// Whole GPUs and MIG slices, of any vendor.
     pub fn gpus(&self) -> u32 {
-        let is_gpu = |name: &str| {
-            name.ends_with("/gpu") || name == "nvidia.com/gpu.shared" || name.starts_with("nvidia.com/mig-")
-        };
         let counts =
             self.limits.iter().filter(|(name, _)| is_gpu(name)).filter_map(|(_, count)| count.text().parse().ok());
         counts.fold(0, u32::saturating_add)

@@ -55,6 +55,7 @@ pub enum Reason {
     NoGpu,
     QuotaExceeded,
     SecretNotFound,
+    KeysNotEnforced,
     ClaimNotFound,
     RolloutFailed,
     ImagePullFailed,
