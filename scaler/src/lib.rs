@@ -1,24 +1,19 @@
 //! Weir's decisions, as pure functions of observations and the time that they carry.
 //!
-//! A sidecar's [`Meter`] notes what its replica does. The operator's [`Autoscaler`] turns those notes into a count.
-//! A gateway's [`Dispatcher`](dispatch::Dispatcher) says which request goes to which pod. [`simulate`] runs all three
-//! against a trace.
+//! A sidecar's [`Meter`] records what its replica does. The operator's [`Autoscaler`] turns those records into a count.
+//! A gateway's [`Dispatcher`](route::Dispatcher) says which request goes to which pod. None of the three imports
+//! another. What they share is in `speed`.
 
-mod attainment;
-mod backlog;
-mod costs;
-mod demand;
-pub mod dispatch;
-mod fading;
-mod holds;
+mod autoscale;
 mod meter;
-mod need;
-mod observation;
-mod pace;
-mod policy;
-pub mod simulate;
+pub mod route;
+mod speed;
 
-pub use costs::Costs;
-pub use meter::{Finish, Meter, Run};
-pub use observation::Observation;
-pub use policy::{Autoscaler, Decision, Learned, Limit, Policy, Target};
+pub use autoscale::autoscaler::{Autoscaler, Learned};
+pub use autoscale::decision::{Decision, Limit};
+pub use autoscale::observation::Observation;
+pub use autoscale::policy::{Policy, Target};
+pub use meter::Meter;
+pub use meter::run::{Finish, Run};
+pub use speed::costs::Costs;
+pub use speed::learner::Learner;

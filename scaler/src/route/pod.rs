@@ -1,0 +1,125 @@
+//! What one gateway knows of one pod: its own requests there, and what the pod's refusals have told of others'.
+
+use std::time::Duration;
+
+use weir_protocol::offer::{PATIENCE, Refusal};
+
+use super::prefix::PrefixCache;
+use super::request::RequestId;
+use crate::speed::backlog::Backlog;
+
+/// A pod that has failed or is unavailable gets no offer for this long, and twice as long each further time.
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(4);
+/// What a refusal has told of others' share of the slots is forgotten after this.
+const SLOT_SHARE_LASTS: Duration = Duration::from_secs(1);
+
+/// The chance that a pod has a free slot. The better one sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Vacancy {
+    Likely,
+    /// Others have filled the pod. One request may wait there for the next slot.
+    Contested,
+}
+
+/// The slots that other gateways and direct callers seem to leave for this gateway.
+#[derive(Clone, Copy, Debug)]
+struct SlotShare {
+    slots: u32,
+    believed_until: Duration,
+}
+
+/// This gateway's one request that may be waiting in the pod's own queue.
+#[derive(Clone, Copy, Debug)]
+struct Waiter {
+    request: RequestId,
+    /// If no refusal has come by this time, it runs.
+    until: Duration,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Pod {
+    /// `None` once the pod is no longer listed, and only finishes what it has.
+    pub slots: Option<u32>,
+    pub in_flight: u32,
+    pub backlog: Backlog,
+    pub cache: PrefixCache,
+    /// When the prefill that others have sent will be done.
+    others_prefill_until: Duration,
+    slot_share: Option<SlotShare>,
+    waiter: Option<Waiter>,
+    /// Zero while the pod answers.
+    backoff: Duration,
+    next_offer_at: Duration,
+}
+
+impl Pod {
+    pub fn is_listed(&self) -> bool {
+        self.slots.is_some()
+    }
+
+    /// `None` if the pod is to get no offer now.
+    pub fn vacancy(&self, now: Duration) -> Option<Vacancy> {
+        if self.in_flight >= self.slots? || now < self.next_offer_at {
+            None
+        } else if self.slot_share.is_none_or(|share| self.in_flight < share.slots || now >= share.believed_until) {
+            Some(Vacancy::Likely)
+        } else if self.waiter.is_none_or(|waiter| now >= waiter.until) {
+            Some(Vacancy::Contested)
+        } else {
+            None
+        }
+    }
+
+    /// The prefill that a new request would wait for.
+    pub fn seconds_ahead(&self, now: Duration) -> f64 {
+        self.backlog.seconds_ahead(now) + self.others_prefill_until.saturating_sub(now).as_secs_f64()
+    }
+
+    pub fn offered(&mut self, now: Duration, id: RequestId, vacancy: Vacancy) {
+        self.in_flight += 1;
+        // A pod that has failed is tried with one request at a time.
+        self.next_offer_at = now + self.backoff;
+        if vacancy == Vacancy::Contested {
+            self.waiter = Some(Waiter { request: id, until: now + PATIENCE * 3 / 2 });
+        }
+    }
+
+    /// Records a first token. Each raises the share of slots, so a pod that others have left fills again quickly.
+    pub fn served(&mut self, id: RequestId) {
+        if let Some(share) = &mut self.slot_share {
+            share.slots += 1;
+        }
+        self.waiter.take_if(|waiter| waiter.request == id);
+        self.others_prefill_until = Duration::ZERO;
+        self.backoff = Duration::ZERO;
+        self.next_offer_at = Duration::ZERO;
+    }
+
+    /// Records a refusal. The pod cannot know what its cache will save, so no more than `most_believed` of others'
+    /// prefill is believed.
+    pub fn refused(&mut self, now: Duration, id: RequestId, refusal: Refusal, most_believed: Duration) {
+        if let Some(waiter) = &mut self.waiter
+            && waiter.request == id
+        {
+            // The next may not wait there at once, in case this one was refused without its wait.
+            waiter.until -= PATIENCE / 2;
+        }
+        self.backoff = if refusal == Refusal::Unavailable {
+            (self.backoff * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF)
+        } else {
+            Duration::ZERO
+        };
+        self.next_offer_at = now + self.backoff;
+        match refusal {
+            Refusal::Full => {
+                self.slot_share = Some(SlotShare { slots: self.in_flight, believed_until: now + SLOT_SHARE_LASTS });
+            }
+            Refusal::Busy(millis) => {
+                let others = f64::from(millis) / 1e3 - self.backlog.seconds_ahead(now);
+                self.others_prefill_until = now + Duration::from_secs_f64(others.max(0.0)).min(most_believed);
+            }
+            Refusal::Unavailable => {}
+        }
+    }
+}

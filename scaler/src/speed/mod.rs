@@ -1,0 +1,7 @@
+//! How fast a replica is: the estimates that metering, routing and autoscaling share.
+
+pub mod backlog;
+pub mod costs;
+pub mod fading;
+pub mod learner;
+pub mod pace;

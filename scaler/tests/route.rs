@@ -1,0 +1,193 @@
+//! Which request goes next, and to which pod.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use weir_protocol::offer::Refusal;
+use weir_scaler::route::{Dispatcher, Prefix, Request, RequestId, Rules};
+
+fn at(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+fn each_with(slots: u32, pods: &str) -> impl Iterator<Item = (char, u32)> {
+    pods.chars().map(move |pod| (pod, slots))
+}
+
+/// A dispatcher whose pods read 10,000 bytes a second.
+fn dispatcher(slots: u32, pods: &str) -> Dispatcher<char> {
+    let mut dispatcher = Dispatcher::new(Rules { max_queue: 9, target: at(2000) });
+    dispatcher.set_pods(each_with(slots, pods));
+    dispatcher.set_pace(1e-4);
+    dispatcher
+}
+
+fn stream(letter: u8, bytes: u32) -> Request {
+    Request { bytes, streamed: true, prefix: Prefix::of(&vec![letter; bytes as usize]), ..Request::default() }
+}
+
+fn offers(dispatcher: &mut Dispatcher<char>, millis: u64) -> Vec<(RequestId, char)> {
+    std::iter::from_fn(|| dispatcher.next(at(millis))).map(|offer| (offer.request, offer.pod)).collect()
+}
+
+#[test]
+fn a_request_waits_for_the_pod_that_first_has_no_prefill_ahead_though_both_have_slots() {
+    let mut dispatcher = dispatcher(8, "ab");
+    for (letter, bytes) in [(0, 50_000), (1, 5000), (2, 100), (3, 100)] {
+        dispatcher.arrive(at(0), stream(letter, bytes));
+    }
+    assert_eq!(offers(&mut dispatcher, 0), [(1, 'a'), (2, 'b')]);
+    assert_eq!(offers(&mut dispatcher, 300), []);
+    assert_eq!(offers(&mut dispatcher, 450), [(3, 'b'), (4, 'b')]);
+}
+
+#[test]
+fn a_conversation_returns_to_its_pod_unless_that_is_overloaded() {
+    let next_turn_with = |other_bytes| {
+        let mut dispatcher = dispatcher(8, "a");
+        let first = dispatcher.arrive(at(0), stream(7, 80_000));
+        offers(&mut dispatcher, 0);
+        dispatcher.first_token(at(800), first);
+        dispatcher.arrive(at(900), stream(1, other_bytes));
+        offers(&mut dispatcher, 900);
+        dispatcher.set_pods(each_with(8, "ab"));
+        dispatcher.arrive(at(900), stream(7, 90_000));
+        offers(&mut dispatcher, 900)
+    };
+    assert_eq!([4000, 40_000].map(next_turn_with), [[(3, 'a')], [(3, 'b')]]);
+}
+
+#[test]
+fn a_late_request_gives_way_for_thirty_seconds_and_a_refused_one_keeps_its_position() {
+    let order_with_second_at = |millis| {
+        let mut dispatcher = dispatcher(1, "ab");
+        dispatcher.arrive(at(0), stream(0, 1));
+        dispatcher.arrive(at(millis), stream(0, 1));
+        dispatcher.arrive(at(millis), stream(0, 1));
+        let [(first, 'a'), (second, 'b')] = offers(&mut dispatcher, millis)[..] else { panic!("no two offers") };
+        dispatcher.refused(at(millis), first, Refusal::Unavailable);
+        dispatcher.leave(at(millis), second);
+        (first, offers(&mut dispatcher, millis))
+    };
+    assert_eq!([1000, 29_000, 31_000].map(order_with_second_at), [1, 2, 1].map(|id| (id, vec![(id, 'b')])));
+}
+
+#[test]
+fn a_pod_that_others_have_filled_is_sent_one_request_to_wait_there() {
+    let mut dispatcher = dispatcher(8, "a");
+    let first = dispatcher.arrive(at(0), stream(0, 1));
+    assert!(dispatcher.next(at(0)).is_some_and(|offer| !offer.terms.patient));
+    dispatcher.arrive(at(0), stream(0, 1));
+    dispatcher.refused(at(5), first, Refusal::Full);
+    assert!(
+        dispatcher
+            .next(at(5))
+            .is_some_and(|offer| offer.request == first && offer.terms.patient && offer.terms.waited_millis == 5)
+    );
+    assert_eq!(offers(&mut dispatcher, 250), []);
+    // Once it serves again, the number that it is sent doubles each time.
+    (0..20).for_each(|_| _ = dispatcher.arrive(at(250), stream(0, 1)));
+    dispatcher.rules.max_queue = 99;
+    let mut sent = vec![(first, 'a')];
+    let sent_counts = [260, 270, 280].map(|millis| {
+        for &(id, _) in &sent {
+            dispatcher.first_token(at(millis), id);
+            dispatcher.leave(at(millis), id);
+        }
+        sent = offers(&mut dispatcher, millis);
+        sent.len()
+    });
+    assert_eq!(sent_counts, [2, 4, 8]);
+}
+
+#[test]
+fn a_pod_that_keeps_failing_is_tried_with_one_request_ever_less_often() {
+    let mut dispatcher = dispatcher(8, "a");
+    (0..3).for_each(|_| _ = dispatcher.arrive(at(0), stream(0, 1)));
+    let first = dispatcher.next(at(0)).unwrap().request;
+    dispatcher.refused(at(0), first, Refusal::Unavailable);
+    let tries = (0..12_000).filter(|&millis| match offers(&mut dispatcher, millis)[..] {
+        [] => false,
+        [(id, _)] => {
+            dispatcher.refused(at(millis), id, Refusal::Unavailable);
+            true
+        }
+        _ => panic!("several at once"),
+    });
+    assert_eq!(tries.collect::<Vec<_>>(), [500, 1500, 3500, 7500, 11_500]);
+}
+
+#[test]
+fn no_request_is_refused_while_a_slot_is_free() {
+    let mut dispatcher = dispatcher(2, "a");
+    dispatcher.rules.max_queue = 0;
+    let over_limit = [0, 1, 2].map(|letter| {
+        dispatcher.arrive(at(0), stream(letter, 50_000));
+        offers(&mut dispatcher, 0);
+        dispatcher.is_over_limit()
+    });
+    assert_eq!(over_limit, [false, false, true]);
+}
+
+#[test]
+fn each_pod_of_a_mixed_fleet_is_filled_to_its_own_slots() {
+    let mut dispatcher = dispatcher(1, "");
+    dispatcher.rules.max_queue = 99;
+    dispatcher.set_pods([('a', 8), ('b', 1)]);
+    for _ in 0..20 {
+        dispatcher.arrive(at(0), stream(0, 1));
+    }
+    let sent = offers(&mut dispatcher, 0);
+    let sent_to = |pod| sent.iter().filter(|offer| offer.1 == pod).map(|offer| offer.0).collect::<Vec<_>>();
+    assert_eq!([sent_to('a').len(), sent_to('b').len()], [8, 1]);
+
+    // A pod that is listed with fewer slots than it has requests gets none until it is below them.
+    dispatcher.set_pods([('a', 7), ('b', 3)]);
+    assert_eq!(offers(&mut dispatcher, 0), [(10, 'b'), (11, 'b')]);
+    dispatcher.leave(at(0), sent_to('a')[0]);
+    assert_eq!(offers(&mut dispatcher, 0), []);
+    dispatcher.leave(at(0), sent_to('a')[1]);
+    assert_eq!(offers(&mut dispatcher, 0), [(12, 'a')]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn no_request_is_lost_or_on_two_pods_and_no_pod_has_more_than_its_slots(steps in prop::collection::vec(any::<(u8, u16)>(), 0..200)) {
+        let (mut dispatcher, mut now, mut listed) = (dispatcher(2, "abc"), 0, "abc");
+        let mut pod_of = BTreeMap::<RequestId, Option<char>>::new();
+        for (kind, dice) in steps {
+            now += u64::from(dice % 300);
+            match (kind % 6, pod_of.iter().nth(usize::from(dice) % pod_of.len().max(1)).map(|(&id, &pod)| (id, pod))) {
+                (0, Some((id, _))) => {
+                    dispatcher.leave(at(now), id);
+                    pod_of.remove(&id);
+                }
+                (1, Some((id, Some(_)))) => {
+                    dispatcher.refused(at(now), id, [Refusal::Full, Refusal::Busy(dice.into()), Refusal::Unavailable][usize::from(dice % 3)]);
+                    pod_of.insert(id, None);
+                }
+                (2, Some((id, Some(_)))) => dispatcher.first_token(at(now), id),
+                (3, _) => {
+                    listed = ["", "a", "bc", "abc"][usize::from(dice % 4)];
+                    dispatcher.set_pods(each_with(2, listed));
+                }
+                _ => pod_of.extend([(dispatcher.arrive(at(now), stream(kind, dice.into())), None)]),
+            }
+            for (id, pod) in offers(&mut dispatcher, now) {
+                prop_assert_eq!(pod_of.insert(id, Some(pod)), Some(None));
+                prop_assert!(listed.contains(pod) && pod_of.values().filter(|&&other| other == Some(pod)).count() <= 2);
+            }
+            prop_assert_eq!(dispatcher.queued() as usize, pod_of.values().filter(|pod| pod.is_none()).count());
+        }
+        // In the end every slot is used, whatever has gone before.
+        dispatcher.set_pods(each_with(2, "abc"));
+        for later in [60_000, 70_000] {
+            offers(&mut dispatcher, now + later);
+        }
+        prop_assert_eq!(dispatcher.queued() as usize, pod_of.len().saturating_sub(6));
+    }
+}
