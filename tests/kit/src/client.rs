@@ -33,6 +33,9 @@ pub struct LoadArgs {
     /// Reuse connections, which ties each client to one pod
     #[arg(long)]
     keep_alive: bool,
+    /// The API key to send
+    #[arg(long)]
+    key: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -118,7 +121,7 @@ pub async fn load(args: LoadArgs) -> anyhow::Result<()> {
     let client = async || {
         let mut answered = 0_u64;
         while answered == 0 || Instant::now() < deadline {
-            stream_one(&http, &url, args.tokens).await?;
+            stream_one(&http, &url, args.tokens, args.key.as_deref()).await?;
             answered += 1;
         }
         anyhow::Ok(answered)
@@ -128,7 +131,7 @@ pub async fn load(args: LoadArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn stream_one(http: &reqwest::Client, url: &str, tokens: u32) -> anyhow::Result<()> {
+async fn stream_one(http: &reqwest::Client, url: &str, tokens: u32, key: Option<&str>) -> anyhow::Result<()> {
     let body = json!({
         "messages": [{"role": "user", "content": "Tell me about rivers."}],
         "max_tokens": tokens,
@@ -136,7 +139,11 @@ async fn stream_one(http: &reqwest::Client, url: &str, tokens: u32) -> anyhow::R
         "stream": true,
         "stream_options": {"include_usage": true},
     });
-    let events = events(&http.post(url).json(&body).send().await?.text().await?)?;
+    let mut request = http.post(url).json(&body);
+    if let Some(key) = key {
+        request = request.bearer_auth(key);
+    }
+    let events = events(&request.send().await?.text().await?)?;
     let generated = events.last().map(|event| &event["usage"]["completion_tokens"]);
     ensure!(generated == Some(&tokens.into()), "the answer has {generated:?} tokens, not {tokens}");
     Ok(())
