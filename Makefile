@@ -1,6 +1,6 @@
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: build images demo demo-down test bench lint crds demo-images
+.PHONY: build images demo demo-down test test-full test-up test-on-cluster test-down bench lint crds demo-images
 
 build:
 	scripts/setup.sh build
@@ -17,13 +17,24 @@ demo: demo-images
 demo-down:
 	tests/cluster/cluster.sh demo down
 
-test: lint demo-images
-	images/build.sh weir-bare weir-llamacpp weir-next
-	scripts/test.sh
+test:
+	scripts/test.sh fast
+
+test-full:
+	scripts/test.sh full
+
+test-up:
+	scripts/test.sh up
+
+test-on-cluster:
+	scripts/test.sh on-cluster $(ONLY)
+
+test-down:
+	tests/cluster/cluster.sh test down
 
 bench: setup-bench demo-images
 	images/build.sh weir-next
-	scripts/bench.sh "$(TRACES)"
+	scripts/bench.sh "$(TRACES)" $(ONLY)
 
 lint: setup-test build
 	scripts/lint.sh

@@ -1,11 +1,19 @@
 #!/usr/bin/env bash
-# Prints every figure of docs/benchmarks.md.
-# Usage: bench.sh [TRACES]    the folder of request traces, without which the last three cannot run
+# Prints the figures of docs/benchmarks.md.
+# Usage: bench.sh [TRACES [NAME...]]    TRACES is the folder of request traces, which only the last three need.
+#                                       With no NAME, every benchmark runs.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 traces=${1:+$(realpath "$1")}
 cd "$ROOT"
+
+readonly ALL=(sidecar server metrics-api waiting reaction operator chaos soak routing scaling reality)
+names=("${@:2}")
+((${#names[@]})) || names=("${ALL[@]}")
+for name in "${names[@]}"; do
+  [[ " ${ALL[*]} " == *" $name "* ]] || die "no benchmark is named $name. There are: ${ALL[*]}"
+done
 
 bench() {
   printf '\n## %s\n\n' "$1"
@@ -31,26 +39,37 @@ bench_operator() {
   tests/cluster/cluster.sh bench down >&2
 }
 
-chaos() {
+chaos() (
+  trap 'tests/cluster/cluster.sh test down >&2' EXIT
   printf '\n## chaos\n\n'
   tests/cluster/cluster.sh test up >&2
   tests/cluster/cluster.sh test install -f tests/cluster/values.yaml >&2
-  WEIR_CHAOS_ROUNDS=4 cargo test "${CARGO_OPTIONS[@]}" --test cluster chaos -- --nocapture
-  tests/cluster/cluster.sh test down >&2
+  WEIR_CHAOS_ROUNDS=4 cargo test "${CARGO_OPTIONS[@]}" --test cluster ::chaos:: -- --nocapture
+)
+
+need_traces() {
+  [[ $traces ]] || die "$1 needs request traces: run make bench TRACES=FOLDER. docs/benchmarks.md says where to get them"
 }
 
 runner=()
-trap 'tests/cluster/cluster.sh bench down; tests/cluster/cluster.sh test down' EXIT
-bench sidecar
-peer=$(tests/peer/build.sh)
-bench server "$WEIR_TEST_MODEL" "$peer"
-bench metrics-api
-bench waiting
-bench_on_cluster reaction
-bench_operator
-chaos
-bench_on_cluster soak
-[[ $traces ]] || die "the rest need request traces: run make bench TRACES=FOLDER. docs/benchmarks.md says where to get them"
-bench routing "$traces"
-bench scaling "$traces"
-bench_on_cluster reality "$traces"
+trap 'tests/cluster/cluster.sh bench down' EXIT
+for name in "${names[@]}"; do
+  case $name in
+    sidecar | metrics-api | waiting) bench "$name" ;;
+    server)
+      peer=$(tests/peer/build.sh)
+      bench server "$WEIR_TEST_MODEL" "$peer"
+      ;;
+    reaction | soak) bench_on_cluster "$name" ;;
+    operator) bench_operator ;;
+    chaos) chaos ;;
+    routing | scaling)
+      need_traces "$name"
+      bench "$name" "$traces"
+      ;;
+    reality)
+      need_traces "$name"
+      bench_on_cluster "$name" "$traces"
+      ;;
+  esac
+done

@@ -7,6 +7,9 @@ CACHE=${WEIR_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/weir}
 TOOLS=$CACHE/tools
 VENV=$CACHE/venv
 export WEIR_TEST_MODEL=$CACHE/model/smollm2-135m-instruct-q8_0.gguf
+# The upgrade test starts from the commit that this folder is named after.
+export WEIR_TEST_RELEASE=$CACHE/release/3d679d9
+export LAST_BUILT_CHECKOUT=$CACHE/last-built-checkout
 export PATH=$TOOLS/bin:$PATH:/usr/sbin:/sbin
 # Every cargo command takes the same options, so that llama.cpp is compiled once.
 export CARGO_OPTIONS=(--locked --release --workspace --features weir-server/every-cpu)

@@ -16,6 +16,7 @@ jobs:
   test:
     needs: version
     uses: ./.github/workflows/test.yaml
+    with: {target: test-full}
 
   images:
     needs: test

@@ -4,6 +4,8 @@ on:
     branches: [main]
   pull_request:
   workflow_call:
+    inputs:
+      target: {type: string, required: true}
 permissions:
   contents: read
 jobs:
@@ -12,8 +14,11 @@ jobs:
     timeout-minutes: 120
     env:
       WEIR_CLUSTER: kind
+      TARGET: ${{ inputs.target || 'test' }}
     steps:
+      # The upgrade test builds an earlier commit.
       - uses: actions/checkout@v5
+        with: {fetch-depth: 0}
       - uses: mamba-org/setup-micromamba@v2
       - run: |
           rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
@@ -26,4 +31,4 @@ jobs:
             ~/.cache/weir/model
           key: test-${{ hashFiles('Cargo.lock') }}
           restore-keys: test-
-      - run: make test
+      - run: make "$TARGET"

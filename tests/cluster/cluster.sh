@@ -11,6 +11,7 @@ Usage: cluster.sh NAME COMMAND
 
   up            start an empty cluster in place of any with this name
   install ...   load the images, install the chart with any further helm flags, and start the model mirror
+  load FILE...  load image archives
   exec CMD...   run CMD, such as kubectl or helm, against the cluster
   signal P SIG  send a signal to one of Kubernetes' programs, such as kube-apiserver. After KILL it starts again
   kill ID SIG   send a signal to the container with this id
@@ -56,10 +57,14 @@ remove() {
   rm "$state/backend"
 }
 
-install_weir() {
+load_images() {
   local archive
+  for archive in "$@"; do cluster load "$archive"; done
+}
+
+install_weir() {
   cd "$ROOT"
-  for archive in target/images/*.tar target/test-images/*.tar; do cluster load "$archive"; done
+  load_images target/images/*.tar target/test-images/*.tar
   cluster exec kubectl apply -f tests/cluster/base.yaml
   cluster exec helm upgrade --install weir charts/weir -n weir-system --set hub.url=http://mirror.weir-test.svc --wait "$@"
   cluster exec kubectl wait -n weir-test --for=condition=Ready pod/testkit --timeout=2m
@@ -73,6 +78,7 @@ case $command in
     cluster up
     ;;
   install) install_weir "$@" ;;
+  load) load_images "$@" ;;
   exec) cluster exec "$@" ;;
   signal) cluster signal "$@" ;;
   kill) cluster ctr task kill --signal "SIG$2" "${1#containerd://}" ;;

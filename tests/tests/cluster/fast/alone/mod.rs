@@ -1,0 +1,3 @@
+//! Tests that need the machine's cores. They run one by one.
+
+mod demo;

@@ -1,0 +1,4 @@
+//! The cluster tests of `make test`.
+
+mod alone;
+mod shared;

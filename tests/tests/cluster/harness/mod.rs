@@ -1,0 +1,11 @@
+//! What the cluster tests share.
+
+pub mod commands;
+pub mod disruption;
+pub mod history;
+pub mod load;
+pub mod metrics_api;
+pub mod models;
+pub mod namespace;
+pub mod prometheus;
+pub mod resources;

@@ -1,0 +1,13 @@
+//! Tests that need the machine's cores, or disturb Weir or Kubernetes. They run one by one.
+
+mod certificate;
+mod chaos;
+mod chart;
+mod control_plane;
+mod drain;
+mod faults;
+mod learning;
+mod packaging;
+mod restarts;
+mod scope;
+mod status;

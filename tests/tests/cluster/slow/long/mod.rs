@@ -1,0 +1,3 @@
+//! Tests that wait for minutes. They start first, and those of `shared` run beside them.
+
+mod rest;

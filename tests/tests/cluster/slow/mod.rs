@@ -1,0 +1,6 @@
+//! The cluster tests that `make test-full` adds.
+
+mod alone;
+mod long;
+mod shared;
+mod upgrade;

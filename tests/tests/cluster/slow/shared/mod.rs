@@ -1,0 +1,14 @@
+//! Tests that run side by side.
+
+mod cache;
+mod drain;
+mod engines;
+mod gateway;
+mod gitops;
+mod hpa;
+mod metrics_api;
+mod monitoring;
+mod page;
+mod plugin;
+mod rollouts;
+mod scaling;
