@@ -1,26 +1,25 @@
 //! `weir-gateway`: holds each service's requests in one queue, and sends each to the pod that will answer soonest.
 
-mod admin;
-mod directory;
-mod forward;
-mod keys;
+mod callers;
+mod catalog;
+mod discovery;
+mod http;
 mod metrics;
-mod queue;
 mod request;
-mod room;
-mod routes;
-mod service;
-mod source;
-mod stream;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::Parser;
 
-use directory::Gateway;
+use crate::discovery::writer::Writer;
+use crate::http::gateway::Gateway;
+
+/// The longest that the start waits for pods to be probed.
+const FIRST_PROBES_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -54,19 +53,29 @@ async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     weir_runtime::raise_open_file_limit()?;
     let gateway = Arc::new(Gateway::new(args.max_queue_bytes)?);
     let admin = weir_runtime::listen("admin", args.admin_listen).await?;
-    tokio::spawn(axum::serve(admin, admin::router(gateway.clone())).into_future());
-    match &args.services_file {
-        Some(path) => source::file::follow(path.clone(), gateway.clone()).await?,
-        None => tokio::select! {
-            synced = source::cluster::follow(&args.scope, gateway.clone()) => synced?,
-            () = &mut termination => return Ok(ExitCode::SUCCESS),
-        },
+    tokio::spawn(axum::serve(admin, http::admin::router(gateway.clone())).into_future());
+    tokio::select! {
+        discovered = discover(args, &gateway) => discovered?,
+        () = &mut termination => return Ok(ExitCode::SUCCESS),
     }
     let inference = weir_runtime::listen("inference", args.listen).await?;
     tokio::spawn(weir_relay::http::listener::serve(inference, gateway.clone()));
-    gateway.open();
+    gateway.mark_started();
 
     termination.await;
     gateway.lifecycle.drain(|| gateway.quiet_for()).await;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Returns once every service is known and its pods have been probed.
+async fn discover(args: &Args, gateway: &Gateway) -> anyhow::Result<()> {
+    let writer = Writer { catalog: gateway.shared.catalog.clone(), keys: gateway.shared.keys.clone() };
+    match &args.services_file {
+        Some(path) => discovery::file::follow(path.clone(), writer).await?,
+        None => discovery::cluster::follow(&args.scope, writer).await?,
+    }
+    if tokio::time::timeout(FIRST_PROBES_LIMIT, gateway.shared.catalog.until_all_probed()).await.is_err() {
+        tracing::warn!("starting to serve before every pod has been probed");
+    }
+    Ok(())
 }

@@ -39,7 +39,8 @@ impl Metrics {
 
     pub fn render(&self, report: &GatewayReport) -> prometheus::Result<String> {
         // Built anew each time, so that a service that has gone leaves no series.
-        let (registry, labels) = (Registry::new(), ["namespace", "inference_service"]);
+        let registry = Registry::new();
+        let labels = ["namespace", "inference_service"];
         let depth = register_int_gauge_vec_with_registry!(
             "weir_gateway_queue_depth",
             "Requests waiting here for a pod.",

@@ -12,10 +12,11 @@ use serde::Deserialize;
 use weir_protocol::pod::REPORT_ROUTE;
 use weir_protocol::queues::{GatewayReport, REPORT_WAIT};
 
-use crate::directory::Gateway;
+use super::gateway::Gateway;
 
 #[derive(Deserialize)]
-struct Known {
+struct ReportQuery {
+    /// The count that the operator knows already. The report waits a moment for it to change.
     wakes: Option<u64>,
 }
 
@@ -32,14 +33,14 @@ async fn ready(State(gateway): State<Arc<Gateway>>) -> StatusCode {
     if gateway.is_ready() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
 }
 
-async fn report(State(gateway): State<Arc<Gateway>>, Query(known): Query<Known>) -> Json<GatewayReport> {
-    let mut wakes = gateway.wakes.subscribe();
-    let _ = tokio::time::timeout(REPORT_WAIT, wakes.wait_for(|&wakes| Some(wakes) != known.wakes)).await;
-    Json(gateway.report())
+async fn report(State(gateway): State<Arc<Gateway>>, Query(query): Query<ReportQuery>) -> Json<GatewayReport> {
+    let mut wakes = gateway.shared.catalog.wakes.subscribe();
+    let _ = tokio::time::timeout(REPORT_WAIT, wakes.wait_for(|&wakes| Some(wakes) != query.wakes)).await;
+    Json(gateway.shared.catalog.report())
 }
 
 async fn metrics(State(gateway): State<Arc<Gateway>>) -> Response {
-    match gateway.metrics.render(&gateway.report()) {
+    match gateway.shared.metrics.render(&gateway.shared.catalog.report()) {
         Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }

@@ -4,21 +4,23 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 use weir_crds::{Queue, Target};
 
-use crate::directory::Gateway;
+use super::writer::Writer;
+use crate::catalog::listing::{Access, Endpoint, Settings};
 
 const RELOAD_PERIOD: Duration = Duration::from_millis(250);
 
+/// One service in the file.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Entry {
-    slots: NonZeroU32,
+    /// Those of every pod. Without it, each pod is asked.
+    slots: Option<NonZeroU32>,
     /// The sidecars' inference addresses.
     pods: Vec<SocketAddr>,
     #[serde(default)]
@@ -30,16 +32,16 @@ struct Entry {
 }
 
 /// Fails if the file is not right now. A later mistake is logged, and changes nothing.
-pub async fn follow(path: PathBuf, gateway: Arc<Gateway>) -> anyhow::Result<()> {
+pub async fn follow(path: PathBuf, writer: Writer) -> anyhow::Result<()> {
     let complaint = format!("cannot read the services in {}", path.display());
     let mut last = tokio::fs::read_to_string(&path).await.context(complaint.clone())?;
-    apply(&last, &gateway).context(complaint.clone())?;
+    apply(&last, &writer).context(complaint.clone())?;
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(RELOAD_PERIOD).await;
             let text = tokio::fs::read_to_string(&path).await.unwrap_or_default();
             if text != last
-                && let Err(error) = apply(&text, &gateway)
+                && let Err(error) = apply(&text, &writer)
             {
                 tracing::warn!("{complaint}; keeping the last ones: {error:#}");
             }
@@ -49,18 +51,21 @@ pub async fn follow(path: PathBuf, gateway: Arc<Gateway>) -> anyhow::Result<()> 
     Ok(())
 }
 
-fn apply(text: &str, gateway: &Gateway) -> anyhow::Result<()> {
+fn apply(text: &str, writer: &Writer) -> anyhow::Result<()> {
     let entries: BTreeMap<String, Entry> = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
-    for key in entries.keys() {
-        ensure!(key.matches('/').count() == 1, "write the name {key:?} as NAMESPACE/NAME");
+    for name in entries.keys() {
+        ensure!(name.matches('/').count() == 1, "write the name {name:?} as NAMESPACE/NAME");
     }
-    gateway.all().iter().filter(|(key, _)| !entries.contains_key(key)).for_each(|(key, _)| gateway.remove(key));
-    for (key, entry) in entries {
-        gateway.set(
-            &key,
-            super::settings(entry.slots.get(), &entry.queue, &entry.target, entry.needs_key),
-            &entry.pods,
-        );
+    for service in writer.catalog.all() {
+        if !entries.contains_key(&*service.name) {
+            writer.remove(&service.name);
+        }
+    }
+    for (name, entry) in entries {
+        let access = if entry.needs_key { Access::Keyed { secret: None } } else { Access::Open };
+        let settings = Settings::new(&entry.queue, &entry.target, access, entry.slots.map(NonZeroU32::get));
+        let endpoints = entry.pods.into_iter().map(|address| Endpoint { address, uid: None });
+        writer.catalog.set(&name, settings, endpoints.collect());
     }
     Ok(())
 }

@@ -5,14 +5,20 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::Response;
+use http_body_util::Either;
 use hyper::body::{Body, Frame, SizeHint};
 use weir_protocol::error::ApiError;
 use weir_relay::api::events::EventFilter;
 use weir_relay::http::message::is_stream;
 use weir_relay::http::upstream::UpstreamBody;
+use weir_relay::http::whole::Whole;
 
-use crate::queue::Place;
+use crate::catalog::queue::Ticket;
 
+/// The body of any answer: the gateway's own, or a pod's.
+pub type AnswerBody = Either<Whole, Relayed>;
+
+/// The body of a pod's answer.
 pub struct Relayed {
     /// `None` once the pod's answer has ended.
     pod: Option<UpstreamBody>,
@@ -20,19 +26,22 @@ pub struct Relayed {
     first: Bytes,
     /// For a stream, which is passed on in whole events, so that an error can follow any of them.
     events: Option<EventFilter>,
-    place: Option<Place>,
+    ticket: Option<Ticket>,
 }
 
 impl Relayed {
     /// A stream must have been read up to its first token, into `first`.
-    pub fn response(response: Response<UpstreamBody>, first: Bytes, place: Option<Place>) -> Response<Self> {
+    pub fn response(response: Response<UpstreamBody>, first: Bytes, ticket: Option<Ticket>) -> Response<AnswerBody> {
         let is_stream = is_stream(&response);
-        if let Some(place) = place.as_ref().filter(|_| response.status().is_success()) {
-            place.first_token();
+        if let Some(ticket) = &ticket
+            && response.status().is_success()
+        {
+            ticket.first_token();
         }
+        let events = is_stream.then(|| EventFilter::new(false));
         // An unstreamed answer has left its slot before its head is sent.
-        let (events, place) = (is_stream.then(|| EventFilter::new(false)), place.filter(|_| is_stream));
-        response.map(|body| Self { pod: Some(body), first, events, place })
+        let ticket = if is_stream { ticket } else { None };
+        response.map(|body| Either::Right(Self { pod: Some(body), first, events, ticket }))
     }
 
     fn relay(&mut self, piece: Bytes) -> Bytes {
@@ -40,7 +49,7 @@ impl Relayed {
         let whole = events.whole_events(piece);
         // Before the client sees the end, so that its next request never finds this one still in the slot.
         if whole.trim_ascii_end().ends_with(b"[DONE]") {
-            self.place = None;
+            self.ticket = None;
         }
         whole
     }
@@ -60,7 +69,7 @@ impl Body for Relayed {
                 Some(Ok(frame)) => this.relay(frame.into_data().unwrap_or_default()),
                 end => {
                     this.pod = None;
-                    match (&mut this.events, end, this.place.take()) {
+                    match (&mut this.events, end, this.ticket.take()) {
                         (None, end, _) => return Poll::Ready(end),
                         (Some(_), Some(_broken), Some(_unfinished)) => ApiError::cut_short().event().into(),
                         (Some(events), ..) => events.rest(),

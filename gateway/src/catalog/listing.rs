@@ -1,0 +1,56 @@
+//! What discovery tells the catalog about a service.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use weir_crds::{Queue, Target};
+use weir_protocol::priority::Priority;
+use weir_scaler::route::Rules;
+
+/// All that is known of a service without asking its pods.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub queue: QueueSettings,
+    pub access: Access,
+    /// The slots of every pod. Without it, each pod is asked for its own.
+    pub slots: Option<u32>,
+}
+
+/// The limits and the order of a service's queue.
+#[derive(Clone, Copy, Debug)]
+pub struct QueueSettings {
+    pub rules: Rules,
+    pub max_wait: Duration,
+    pub max_priority: Priority,
+}
+
+/// Whether a service needs a key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Access {
+    Open,
+    /// A services file names no Secret.
+    Keyed {
+        secret: Option<String>,
+    },
+}
+
+/// A ready pod, as discovery lists it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// The sidecar's inference address.
+    pub address: SocketAddr,
+    /// Tells a new pod from an earlier one that had the same address.
+    pub uid: Option<String>,
+}
+
+impl Settings {
+    pub fn new(queue: &Queue, target: &Target, access: Access, slots: Option<u32>) -> Self {
+        let rules = Rules { max_queue: queue.max_length, target: target.time_to_first_token.get() };
+        let queue = QueueSettings { rules, max_wait: queue.max_wait.get(), max_priority: queue.max_priority };
+        Self { queue, access, slots }
+    }
+
+    pub fn needs_key(&self) -> bool {
+        self.access != Access::Open
+    }
+}

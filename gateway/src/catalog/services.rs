@@ -1,0 +1,87 @@
+//! All the services, and what they share.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::watch;
+use weir_protocol::queues::{GatewayReport, QueueReport};
+
+use super::listing::{Endpoint, Settings};
+use super::memory::{MemoryBudget, Share};
+use super::probe::Permits;
+use super::service::Service;
+
+pub struct Catalog {
+    /// The memory for bodies that have yet to name their service.
+    pub unresolved_share: Arc<Share>,
+    /// The count of all services' wakes, which the operator waits on.
+    pub wakes: watch::Sender<u64>,
+    /// By `NAMESPACE/NAME`.
+    services: RwLock<BTreeMap<Arc<str>, Arc<Service>>>,
+    memory: Arc<MemoryBudget>,
+    probe_permits: Arc<Permits>,
+    boot_id: String,
+}
+
+impl Catalog {
+    pub fn new(max_queue_bytes: usize) -> Self {
+        let memory = MemoryBudget::new(max_queue_bytes);
+        Self {
+            unresolved_share: memory.new_share(),
+            wakes: watch::Sender::new(0),
+            services: RwLock::default(),
+            memory,
+            probe_permits: Permits::for_gateway(),
+            boot_id: format!("{:016x}", fastrand::u64(..)),
+        }
+    }
+
+    /// Adds the service or changes it. Only one task may call this and [`Self::remove`].
+    pub fn set(&self, name: &str, settings: Settings, endpoints: Vec<Endpoint>) {
+        if let Some(service) = self.get(name) {
+            return service.update(settings, endpoints);
+        }
+        let permits = self.probe_permits.clone();
+        let service = Arc::new(Service::new(name.into(), settings.clone(), &self.memory, permits, self.wakes.clone()));
+        // Before any request can find it, or that request would take it for asleep.
+        service.update(settings, endpoints);
+        self.services.write().insert(service.name.clone(), service);
+    }
+
+    pub fn remove(&self, name: &str) {
+        let removed = self.services.write().remove(name);
+        if let Some(service) = removed {
+            service.close();
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<Service>> {
+        self.services.read().get(name).cloned()
+    }
+
+    /// In the order of their names.
+    pub fn all(&self) -> Vec<Arc<Service>> {
+        self.services.read().values().cloned().collect()
+    }
+
+    /// Returns once each listed pod has been probed, with or without an answer.
+    pub async fn until_all_probed(&self) {
+        for service in self.all() {
+            service.until_all_probed().await;
+        }
+    }
+
+    pub fn report(&self) -> GatewayReport {
+        // Read first, so that a wake in between is reported again and not lost.
+        let wakes = *self.wakes.borrow();
+        let mut services = BTreeMap::new();
+        for service in self.all() {
+            let report = service.report();
+            if report != QueueReport::default() {
+                services.insert(service.name.to_string(), report);
+            }
+        }
+        GatewayReport { boot_id: self.boot_id.clone(), wakes, services }
+    }
+}

@@ -1,0 +1,91 @@
+//! The few fields of an InferenceService that the gateway reads. Nothing else in it can make the gateway drop a service.
+
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+use weir_crds::{InferenceService, Queue, Target};
+
+use crate::catalog::listing::{Access, Settings};
+
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = InferenceService)]
+pub struct PartialService {
+    metadata: ObjectMeta,
+    spec: PartialSpec,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PartialSpec {
+    gateway: Option<bool>,
+    #[serde(default)]
+    queue: Queue,
+    scaling: Option<PartialScaling>,
+    api_key_secret: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct PartialScaling {
+    #[serde(default)]
+    target: Target,
+}
+
+impl PartialService {
+    /// `None` for a service that has opted out of the gateway.
+    pub fn settings(&self) -> Option<Settings> {
+        let spec = &self.spec;
+        if spec.gateway == Some(false) {
+            return None;
+        }
+        let access = match &spec.api_key_secret {
+            Some(secret) => Access::Keyed { secret: Some(secret.clone()) },
+            None => Access::Open,
+        };
+        let scaling = spec.scaling.clone().unwrap_or_default();
+        // The spec's slots are those of the next pod to start. The ones that run may have others.
+        Some(Settings::new(&spec.queue, &scaling.target, access, None))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use kube::Resource;
+    use serde_json::{Value, json};
+    use weir_protocol::priority::Priority;
+
+    use super::*;
+
+    fn settings(spec: Value, status: Value) -> Option<Settings> {
+        let object = json!({"metadata": {"name": "chat", "namespace": "team"}, "spec": spec, "status": status});
+        serde_json::from_value::<PartialService>(object).unwrap().settings()
+    }
+
+    #[test]
+    fn nonsense_in_the_status_or_the_rest_of_the_spec_is_not_read() {
+        let spec = json!({
+            "model": 7,
+            "engine": {"kind": "unheard-of", "slots": 1},
+            "scaling": {"mode": "Psychic", "target": {"timeToFirstToken": "5s"}},
+            "queue": {"maxLength": 3, "maxWait": "1m", "maxPriority": "normal"},
+            "apiKeySecret": "keys",
+        });
+        let settings = settings(spec, json!({"pods": [{"health": "Degraded"}], "readyReplicas": "many"})).unwrap();
+        assert_eq!(settings.access, Access::Keyed { secret: Some("keys".into()) });
+        assert_eq!(settings.slots, None);
+        let queue = settings.queue;
+        assert_eq!((queue.rules.max_queue, queue.rules.target), (3, Duration::from_secs(5)));
+        assert_eq!((queue.max_wait, queue.max_priority), (Duration::from_secs(60), Priority::Normal));
+    }
+
+    #[test]
+    fn a_service_is_served_and_open_unless_it_says_otherwise() {
+        assert_eq!(settings(json!({}), Value::Null).unwrap().access, Access::Open);
+        assert!(settings(json!({"gateway": false}), Value::Null).is_none());
+    }
+
+    #[test]
+    fn it_is_listed_at_the_path_of_the_whole_resource() {
+        assert_eq!(PartialService::url_path(&(), Some("team")), InferenceService::url_path(&(), Some("team")));
+    }
+}

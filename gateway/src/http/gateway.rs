@@ -1,0 +1,74 @@
+//! The running gateway, as its two ports see it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use weir_protocol::error::ApiError;
+use weir_relay::http::lifecycle::{Lifecycle, Phase};
+use weir_relay::http::listener::Proxy;
+use weir_relay::http::message::error_response;
+
+use super::routes;
+use crate::catalog::services::Catalog;
+use crate::metrics::Metrics;
+use crate::request::shared::Shared;
+use crate::request::stream::{AnswerBody, Relayed};
+
+pub struct Gateway {
+    pub lifecycle: Lifecycle,
+    pub shared: Shared,
+    has_started: AtomicBool,
+    last_arrival: Mutex<Instant>,
+}
+
+impl Gateway {
+    pub fn new(max_queue_bytes: usize) -> anyhow::Result<Self> {
+        let catalog = Arc::new(Catalog::new(max_queue_bytes));
+        Ok(Self {
+            lifecycle: Lifecycle::default(),
+            shared: Shared { catalog, keys: Arc::default(), metrics: Metrics::new()? },
+            has_started: AtomicBool::new(false),
+            last_arrival: Mutex::new(Instant::now()),
+        })
+    }
+
+    /// Every service is known, and the gateway listens.
+    pub fn mark_started(&self) {
+        self.has_started.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.has_started.load(Ordering::Relaxed) && self.lifecycle.phase() == Phase::Serving
+    }
+
+    /// The time since the last request came.
+    pub fn quiet_for(&self) -> Duration {
+        self.last_arrival.lock().elapsed()
+    }
+}
+
+impl Proxy for Gateway {
+    type Stream = Relayed;
+    const MAX_CONNECTIONS: u32 = 32_768;
+
+    fn lifecycle(&self) -> &Lifecycle {
+        &self.lifecycle
+    }
+
+    async fn answer(self: &Arc<Self>, request: Request<Incoming>) -> Result<Response<AnswerBody>, ApiError> {
+        *self.last_arrival.lock() = Instant::now();
+        let mut response = routes::serve(&self.shared, request).await.unwrap_or_else(|error| error_response(&error));
+        if response.status() == StatusCode::TOO_MANY_REQUESTS {
+            // A flood must not keep the connections that other services need.
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        self.shared.metrics.count_answer(response.status());
+        Ok(response)
+    }
+}

@@ -1,0 +1,76 @@
+//! Takes an inference request as far as its service's queue.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use hyper::body::Incoming;
+use tokio::time::{Instant, timeout};
+use weir_protocol::error::ApiError;
+use weir_relay::api::json;
+use weir_relay::http::priority;
+use weir_scaler::route;
+
+use super::read::{self, Fields};
+use super::shared::Shared;
+use super::{identify, resolve};
+use crate::callers::verify::{CHECK_LIMIT, verify};
+use crate::catalog::memory::Reservation;
+use crate::catalog::service::Service;
+
+/// A request that is whole, is well formed, and has any key that it needs.
+pub struct Admitted {
+    pub service: Arc<Service>,
+    pub body: Bytes,
+    pub memory: Reservation,
+    pub arrived: Instant,
+    pub summary: route::Request,
+}
+
+/// Without a `service`, the body's `model` names one.
+pub async fn admit(
+    shared: &Shared,
+    service: Option<Arc<Service>>,
+    headers: &HeaderMap,
+    body: Incoming,
+) -> Result<Admitted, ApiError> {
+    let mut memory = Reservation::empty(match &service {
+        Some(service) => identify::share(shared, service, headers),
+        None => &shared.catalog.unresolved_share,
+    });
+    let body = match (read::body(headers, body, &mut memory).await, &service) {
+        (Err(error), Some(service)) if error.status == 429 => return Err(out_of_memory(shared, service, headers)),
+        (body, _) => body?,
+    };
+    let arrived = Instant::now();
+
+    let fields: Fields<'_> = json::object(&body)?;
+    let service = match service {
+        Some(service) => service,
+        None => {
+            let service = resolve::by_model(shared, &fields)?;
+            let share = identify::share(shared, &service, headers);
+            memory = memory.move_to(share).ok_or_else(|| out_of_memory(shared, &service, headers))?;
+            service
+        }
+    };
+    let settings = service.queue_settings();
+    let priority = priority::of_request(headers, settings.max_priority)?;
+    let summary = read::summary(&body, &fields, priority)?;
+
+    if let Some(key) = identify::unverified_key(shared, &service, headers)? {
+        let limit = settings.max_wait.max(CHECK_LIMIT);
+        let verified = timeout(limit, Box::pin(verify(&shared.keys, &service, key))).await;
+        verified.map_err(|_| ApiError::queue_timeout(settings.max_wait))??;
+        memory = memory.move_to(&service.share).ok_or_else(|| out_of_memory(shared, &service, headers))?;
+    }
+    Ok(Admitted { service, body, memory, arrived, summary })
+}
+
+/// The answer to a request that does not fit. It counts as demand, unless its key is unverified.
+fn out_of_memory(shared: &Shared, service: &Service, headers: &HeaderMap) -> ApiError {
+    if identify::is_allowed(shared, service, headers) {
+        service.queue.count_refusal();
+    }
+    ApiError::no_room()
+}
