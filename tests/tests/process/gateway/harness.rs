@@ -14,11 +14,16 @@ pub struct Gateway {
     folder: TempDir,
 }
 
-/// An entry of the services file.
+/// An entry of the services file, with the slots of every pod.
 pub fn service<'a>(slots: u32, pods: impl IntoIterator<Item = &'a Pod>, mut more: Value) -> Value {
     more["slots"] = slots.into();
-    more["pods"] = pods.into_iter().map(|pod| pod.sidecar.url("inference").trim_start_matches("http://")).collect();
+    more["pods"] = pods.into_iter().map(address).collect();
     more
+}
+
+/// As the services file lists it.
+pub fn address(pod: &Pod) -> &str {
+    pod.sidecar.url("inference").trim_start_matches("http://")
 }
 
 impl Gateway {

@@ -2,5 +2,7 @@
 
 mod faults;
 pub mod harness;
+mod keys;
 mod queue;
 mod routes;
+mod slots;

@@ -1,8 +1,7 @@
-//! Routes, keys, and the choice of a pod.
+//! Routes, and the choice of a pod.
 
 use std::time::Duration;
 
-use futures::future::join_all;
 use serde_json::{Value, json};
 
 use super::harness::{Gateway, assert_whole, service, stream};
@@ -60,24 +59,6 @@ async fn a_service_is_named_by_the_path_or_the_model_and_a_bad_request_wakes_not
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(manual.contains(&format!("`{name}`")), "{name} is not in the manual");
     }
-}
-
-#[tokio::test]
-async fn keys_that_no_sidecar_has_accepted_ask_for_one_pod_and_are_no_demand() {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("alice"), "right").unwrap();
-    let pod = Pod::start("", &format!("--slots 1 --api-keys-dir {}", folder.path().display())).await;
-    let with = |pods: &[&Pod]| json!({"team/chat": service(1, pods.iter().copied(), json!({"needsKey": true}))});
-    let gateway = Gateway::start(&with(&[]), "").await;
-    let strangers = tokio::spawn(join_all((0..20).map(|_| refusal(gateway.chat(stream(1)).bearer_auth("wrong")))));
-    let alice = tokio::spawn(text(gateway.chat(stream(1)).bearer_auth("right")));
-    let queue = gateway.until(|queue| queue.unverified == 21).await;
-    assert_eq!((queue.wakes, queue.arrived, queue.queued, queue.refused), (1, 0, 0, 0));
-
-    gateway.set(&with(&[&pod]));
-    assert_whole(&alice.await.unwrap());
-    assert_eq!(strangers.await.unwrap(), vec![(401, "invalid_api_key".to_owned()); 20]);
-    assert_eq!((gateway.until(|queue| queue.unverified == 0).await.arrived, pod.seen().await.started), (1, 1));
 }
 
 #[tokio::test]
