@@ -1,19 +1,27 @@
 //! Values that unit tests start from.
 
-use weir_crds::InferenceService;
+use std::sync::LazyLock;
+
+use weir_crds::InferenceServiceSpec;
 use weir_protocol::health::Thresholds;
 use weir_protocol::report::{LoadReport, Totals, VERSION};
 
-use crate::children::Settings;
-use crate::pods::{PodState, Replica, Stage};
+use crate::model::installation::{Installation, PodOptions};
+use crate::model::pod::Pod;
+use crate::model::replica::{Replica, ReplicaState, Stage};
+use crate::model::resource::Resource;
 
-pub fn resource(spec: &str) -> InferenceService {
-    serde_yaml::from_str(&format!("{{metadata: {{name: chat, namespace: team, uid: u, generation: 1}}, spec: {spec}}}"))
-        .unwrap()
+pub fn spec(yaml: &str) -> InferenceServiceSpec {
+    serde_yaml::from_str(yaml).unwrap()
 }
 
-pub fn settings() -> Settings {
-    Settings {
+pub fn resource(spec: &str) -> Resource {
+    let yaml = format!("{{metadata: {{name: chat, namespace: team, uid: u, generation: 1}}, spec: {spec}}}");
+    Resource::of(serde_yaml::from_str(&yaml).unwrap())
+}
+
+pub fn installation() -> Installation {
+    let pods = PodOptions {
         sidecar_image: "weir:test".into(),
         server_image: "weir-server:test".into(),
         image_pull_policy: None,
@@ -21,7 +29,8 @@ pub fn settings() -> Settings {
         download_proxy: None,
         download_no_proxy: String::new(),
         network_policy: None,
-    }
+    };
+    Installation { pods, gateway_url: Some("http://gateway.test".into()), serves_custom_metrics: true }
 }
 
 /// From a pod with one slot.
@@ -38,9 +47,12 @@ pub fn report(in_flight: u32) -> LoadReport {
         totals: Totals::default(),
         statistics: Default::default(),
         resources: None,
+        settings: None,
     }
 }
 
-pub fn replica(state: PodState, report: Option<&LoadReport>) -> Replica<'_> {
-    Replica { name: "chat-1".into(), state, report, has_sidecar: true, stage: Stage::Loading, is_outdated: false }
+pub fn replica(state: ReplicaState, report: Option<&LoadReport>) -> Replica<'_> {
+    static POD: LazyLock<Pod> =
+        LazyLock::new(|| Pod { name: "chat-1".into(), sidecar: Some([127, 0, 0, 1].into()), ..Pod::default() });
+    Replica { pod: &POD, state, report, stage: Stage::Loading, is_outdated: false }
 }

@@ -1,4 +1,4 @@
-# No Secrets, no deletes of anything that serves, and no writes to a resource's spec but its count.
+# No deletes of anything that serves, and no writes to a resource's spec but its count.
 - {apiGroups: [serving.weir.dev], resources: [inferenceservices], verbs: [list, watch]}
 - {apiGroups: [serving.weir.dev], resources: [inferenceservices/status, inferenceservices/scale], verbs: [patch]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch]}
@@ -6,8 +6,10 @@
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
-# The patch sets a deletion cost before a scale-down.
+# The patch gives a running pod its settings, and sets a deletion cost before a scale-down.
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+# Only for an apiKeySecret that running pods do not mount. It cannot list or watch Secrets.
+- {apiGroups: [""], resources: [secrets], verbs: [get]}
 # The list tells why a volume is not mounted.
 - {apiGroups: [""], resources: [events], verbs: [create, list]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}

@@ -6,8 +6,9 @@ use std::time::Instant;
 use anyhow::ensure;
 use bytes::Bytes;
 use tokio::sync::watch;
-use weir_operator::board::{Board, Snapshot, Subject};
-use weir_operator::custom_metrics::{self, Authorizer, Credentials, FrontProxy};
+use weir_operator::model::snapshot::{Snapshot, Subject};
+use weir_operator::serve::snapshots::{Snapshots};
+use weir_operator::serve::custom_metrics::{self, Authorizer, Credentials, FrontProxy};
 use weir_testkit::authority::Authority;
 
 use crate::contenders::Server;
@@ -24,9 +25,9 @@ pub async fn run() -> anyhow::Result<()> {
     let front_proxy = FrontProxy::new(&settings.map(|(key, value)| (format!("requestheader-{key}"), value)).into())?;
     let credentials = Credentials::new(own.certificate.as_bytes(), own.key.as_bytes(), front_proxy)?;
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let (port, board) = (listener.local_addr()?.port(), Arc::new(Board::default()));
+    let (port, snapshots) = (listener.local_addr()?.port(), Arc::new(Snapshots::default()));
     let server =
-        custom_metrics::Server { board: board.clone(), authorizer: Authorizer::new(|_, _| async { Ok(true) }) };
+        custom_metrics::Server { snapshots: snapshots.clone(), authorizer: Authorizer::new(|_, _| async { Ok(true) }) };
     tokio::spawn(custom_metrics::serve(listener, watch::channel(Arc::new(credentials)).1, server));
 
     let http = weir_testkit::client::https(&authority.pem(), Some(&aggregator.identity()))?.build()?;
@@ -42,7 +43,7 @@ pub async fn run() -> anyhow::Result<()> {
         let url = format!(
             "https://localhost:{port}/apis/custom.metrics.k8s.io/v1beta2/namespaces/team/pods/%2A/weir_in_flight?labelSelector={LABEL}%3Dchat-0"
         );
-        post(&board, selected);
+        post(&snapshots, selected);
         let (_, body) = get(&url).await?;
         ensure!(
             serde_json::from_slice::<serde_json::Value>(&body)?["items"].as_array().map(Vec::len) == Some(selected)
@@ -52,7 +53,7 @@ pub async fn run() -> anyhow::Result<()> {
         for index in 0..QUERIES {
             // Fresh reports come each second.
             if index % 100 == 0 {
-                post(&board, selected);
+                post(&snapshots, selected);
             }
             let ((time, answer), (peer_time, _)) =
                 (get(&url).await?, get(&format!("https://localhost:{}/file", nginx.address.port())).await?);
@@ -66,14 +67,14 @@ pub async fn run() -> anyhow::Result<()> {
     Ok(())
 }
 
-fn post(board: &Board, pods_each: usize) {
+fn post(snapshots: &Snapshots, pods_each: usize) {
     for service in (0..PODS / pods_each).map(|index| format!("chat-{index}")) {
         let labels =
             [(LABEL, service.as_str()), ("app.kubernetes.io/managed-by", "weir"), ("pod-template-hash", "6c9f7d8b54")];
-        let labels = labels.map(|(key, value)| (key.into(), value.into()));
-        let subject = |name| Subject { name, labels: labels.clone().into(), values: [Some(12.5); 6], stale: false };
+        let labels = Arc::new(labels.map(|(key, value)| (key.into(), value.into())).into());
+        let subject = |name| Subject { name, labels: Arc::clone(&labels), values: [Some(12.5); 6], stale: false };
         let pods = (0..pods_each).map(|index| subject(format!("{service}-6c9f7d8b54-{index:05}"))).collect();
-        board.post(Snapshot {
+        snapshots.post(Snapshot {
             namespace: "team".into(),
             service: subject(service.clone()),
             pods,

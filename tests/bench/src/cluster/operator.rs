@@ -1,4 +1,4 @@
-//! What the operator costs with 100 and with 1,000 services of two pods each, on a real API server.
+//! What the operator costs with 100, 1,000 and 5,000 services of two pods each, on a real API server.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -38,7 +38,7 @@ pub async fn run() -> Result<()> {
         "| Services | Pods | Cores | MiB | Statuses rewritten | Longest gap between polls, s | New Deployment, median and worst, ms |"
     );
     println!("|---|---|---|---|---|---|---|");
-    for (from, to) in [(0, 100), (100, 1000)] {
+    for (from, to) in [(0, 100), (100, 1000), (1000, 5000)] {
         stream::iter(from..to).map(|number| bench.add(number)).buffer_unordered(8).try_collect::<()>().await?;
         bench.until_ready(to as usize).await?;
         for (pods, is_busy, hostile) in [("idle", false, 0), ("busy", true, 0), ("a tenth hostile", false, to / 5)] {

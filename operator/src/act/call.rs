@@ -1,0 +1,83 @@
+//! What every write shares: a permit, a time limit, and the meaning of its error.
+
+use std::time::Duration;
+
+use kube::api::PatchParams;
+use tokio::time::timeout;
+use weir_protocol::failure::Failure;
+use weir_protocol::health::Reason;
+
+use crate::model::names::OPERATOR;
+use crate::model::outcomes::{NO_ANSWER, Outcome};
+use crate::observe::api_server::ApiServer;
+
+/// An admission webhook may take 10 s.
+const WRITE_LIMIT: Duration = Duration::from_secs(15);
+
+/// Why a write was not made.
+pub enum Setback {
+    /// The decision was made on an object that has since changed or gone.
+    Stale,
+    Failed(Failure),
+}
+
+impl Setback {
+    /// `doing` is such as "scale the Deployment".
+    pub fn of(doing: &str, error: kube::Error) -> Self {
+        let cause = match error {
+            kube::Error::Api(status) if status.is_conflict() || status.is_not_found() => return Self::Stale,
+            kube::Error::Api(status) if is_namespace_going(&status) => return Self::Stale,
+            kube::Error::Api(status) => status.message,
+            error => error.to_string(),
+        };
+        Self::Failed(Failure::new(Reason::ApplyFailed, format!("Cannot {doing}: {cause}")))
+    }
+}
+
+pub async fn write<T>(
+    server: &ApiServer,
+    is_urgent: bool,
+    doing: &str,
+    calls: impl Future<Output = Result<T, Setback>>,
+) -> Outcome<T> {
+    let Some(_permit) = server.permit(is_urgent).await else { return Outcome::Deferred };
+    let failure = match timeout(WRITE_LIMIT, calls).await {
+        Ok(Ok(result)) => return Outcome::Done(result),
+        Ok(Err(Setback::Stale)) => return Outcome::Deferred,
+        Ok(Err(Setback::Failed(failure))) => failure,
+        Err(_) => Failure::new(Reason::ApplyFailed, format!("Cannot {doing}: {NO_ANSWER}")),
+    };
+    tracing::warn!("{failure}");
+    Outcome::Failed(failure)
+}
+
+/// For a patch that is no apply. It has a manager of its own, so that no apply takes its fields back.
+pub fn patch_options(purpose: &str) -> PatchParams {
+    PatchParams { field_manager: Some(format!("{OPERATOR}-{purpose}")), ..PatchParams::default() }
+}
+
+pub fn is_namespace_going(status: &kube::core::Status) -> bool {
+    status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == "NamespaceTerminating")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn any_answer_but_that_the_cache_was_behind_is_a_failure_with_the_words_of_the_server() {
+        let failure = |code: u16, reason: &str| {
+            let status = json!({"status": "Failure", "code": code, "reason": reason, "message": "words"});
+            match Setback::of("scale it", kube::Error::Api(serde_json::from_value(status).unwrap())) {
+                Setback::Stale => None,
+                Setback::Failed(failure) => Some(failure.to_string()),
+            }
+        };
+        for (code, reason) in [(500, "InternalError"), (429, "TooManyRequests"), (403, "Forbidden")] {
+            assert_eq!(failure(code, reason).as_deref(), Some("ApplyFailed: Cannot scale it: words"));
+        }
+        assert_eq!([failure(409, "Conflict"), failure(404, "NotFound")], [None, None]);
+    }
+}

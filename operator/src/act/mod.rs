@@ -1,0 +1,9 @@
+//! Makes a plan's writes. Each returns an outcome, and none decides anything.
+
+mod call;
+mod children;
+mod count;
+mod events;
+mod pods;
+pub mod status;
+pub mod writes;

@@ -1,0 +1,39 @@
+//! Writes a resource's status.
+
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use weir_protocol::health::Level;
+
+use super::call::{self, Setback};
+use super::events;
+use crate::model::names::OPERATOR;
+use crate::model::outcomes::{Outcome, WrittenStatus};
+use crate::model::plan::StatusWrite;
+use crate::model::resource::{RawResource, Resource};
+use crate::observe::api_server::ApiServer;
+
+const WRITING: &str = "write the status";
+
+pub async fn report(server: &ApiServer, resource: &Resource, write: StatusWrite) -> Outcome<WrittenStatus> {
+    let StatusWrite { status, is_urgent, new_level } = write;
+    let calls = async {
+        // The uid keeps this status off a new resource of the same name. The whole is replaced, whoever wrote its fields.
+        let operations = json!([
+            {"op": "test", "path": "/metadata/uid", "value": resource.uid},
+            {"op": "add", "path": "/status", "value": *status},
+        ]);
+        let refusal = |error| Setback::of(WRITING, error);
+        let operations = serde_json::from_value(operations).map_err(|error| refusal(kube::Error::SerdeError(error)))?;
+        let options = PatchParams { field_manager: Some(OPERATOR.into()), ..PatchParams::default() };
+        let api = server.api::<RawResource>(&resource.namespace);
+        let written =
+            api.patch_status(&resource.name, &options, &Patch::<()>::Json(operations)).await.map_err(refusal)?;
+
+        if let (Some(level), Some(reason), Some(message)) = (new_level, &status.reason, &status.message) {
+            let kind = if level == Level::Ok { "Normal" } else { "Warning" };
+            events::record(server, resource, kind, reason, format!("Health is {level}. {message}")).await;
+        }
+        Ok(WrittenStatus { status: status.clone(), version: written.metadata.resource_version.unwrap_or_default() })
+    };
+    call::write(server, is_urgent, WRITING, calls).await
+}

@@ -1,0 +1,69 @@
+//! Makes a plan's writes, in order.
+
+use std::sync::Arc;
+
+use weir_crds::Decision;
+
+use super::call::{self, Setback};
+use super::children::Applier;
+use super::{count, events, pods};
+use crate::model::children::Deployment;
+use crate::model::installation::PodOptions;
+use crate::model::observed::Objects;
+use crate::model::outcomes::Outcomes;
+use crate::model::plan::{CountChange, Writes};
+use crate::model::resource::Resource;
+use crate::observe::api_server::ApiServer;
+
+pub async fn act(
+    server: &ApiServer,
+    options: &PodOptions,
+    resource: &Resource,
+    objects: &Objects,
+    writes: Writes,
+) -> Outcomes {
+    let mut outcomes = Outcomes::default();
+    let mut deployment = writes.deployment.clone();
+    if let Some(replicas) = writes.hand_over {
+        outcomes.hand_over =
+            Some(call::write(server, true, count::HANDING_OVER, hand_over(server, resource, replicas)).await);
+    }
+    if !writes.pods.is_empty() {
+        let calls = pods::deliver(server, &resource.namespace, &writes.pods);
+        outcomes.pods = Some(call::write(server, true, pods::DELIVERING, calls).await);
+    }
+    if let (Some(write), Ok(spec)) = (writes.children, &resource.spec) {
+        let applier = Applier { server, resource, spec, options, objects };
+        let calls = applier.apply(write.children, &mut deployment);
+        outcomes.children = Some(call::write(server, write.is_urgent, "apply the children", calls).await);
+    }
+    if let Some(change) = writes.count {
+        let calls = change_count(server, resource, change, &mut deployment);
+        outcomes.count = Some(call::write(server, true, count::SCALING, calls).await);
+    }
+    outcomes.deployment = deployment.filter(|latest| writes.deployment.as_ref() != Some(latest));
+    outcomes
+}
+
+async fn hand_over(server: &ApiServer, resource: &Resource, replicas: u32) -> Result<(), Setback> {
+    count::hand_over(server, resource, replicas).await?;
+    let message = format!("Set spec.replicas to {replicas}, the count that Auto had reached.");
+    events::record(server, resource, "Normal", "LeftAuto", message).await;
+    Ok(())
+}
+
+async fn change_count(
+    server: &ApiServer,
+    resource: &Resource,
+    change: CountChange,
+    deployment: &mut Option<Arc<Deployment>>,
+) -> Result<Decision, Setback> {
+    let Decision { from, to, why, .. } = &change.decision;
+    // The apply before this may have found another count than the one that was decided on.
+    let before = deployment.as_deref().filter(|it| it.replicas == from.unsigned_abs()).ok_or(Setback::Stale)?;
+    pods::set_deletion_costs(server, &resource.namespace, &change.deletion_costs).await;
+    *deployment = Some(Arc::new(count::scale(server, resource, before, to.unsigned_abs()).await?));
+    let reason = if to > from { "ScaledUp" } else { "ScaledDown" };
+    events::record(server, resource, "Normal", reason, format!("From {from} to {to}. {why}")).await;
+    Ok(change.decision)
+}

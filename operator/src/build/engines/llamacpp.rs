@@ -1,0 +1,28 @@
+//! llama.cpp's own server.
+
+use weir_crds::Engine;
+
+use super::preset::{Preset, arguments, flag};
+
+const DEFAULT_CONTEXT_LENGTH: u32 = 4096;
+
+pub fn preset(name: &str, engine: &Engine) -> Preset {
+    let has_gpus = engine.gpus() > 0;
+    let image = match has_gpus {
+        true => "ghcr.io/ggml-org/llama.cpp:server-cuda-b9282",
+        false => "ghcr.io/ggml-org/llama.cpp:server-b9282",
+    };
+    let slots = engine.slots();
+    // Its context is that of all slots together, and its threads ignore the CPU limit.
+    let context = u64::from(slots) * u64::from(engine.context_length.unwrap_or(DEFAULT_CONTEXT_LENGTH));
+    let threads = flag("--threads", engine.resources.as_ref().and_then(|resources| resources.whole_cores()));
+    let layers = flag("--n-gpu-layers", has_gpus.then_some(999));
+    Preset {
+        image: Some(image),
+        program: &["/app/llama-server"],
+        args: arguments(&format!(
+            "--model $(WEIR_MODEL_PATH) --alias {name} --parallel {slots} --ctx-size {context} --metrics{threads}{layers}"
+        )),
+        ..Preset::default()
+    }
+}

@@ -1,0 +1,226 @@
+//! The four containers of a model pod, in the order that they start: install, fetch, sidecar, engine.
+
+use std::path::{Path, PathBuf};
+
+use k8s_openapi::api::core::v1::{Container, EnvVar, Probe, ResourceRequirements, VolumeMount};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use weir_crds::{EngineKind, InferenceServiceSpec};
+use weir_protocol::pod::{ADMIN_PORT, ENGINE_PORT, MODEL_DIR, PROXY_PORT, REPORT_ROUTE};
+use weir_protocol::source::{ModelSource, identity};
+
+use super::parts::{
+    before_stop, command, mount, pod_name, port, probe, restricted, secret_variable, termination_log, variable,
+};
+use super::volumes::{MODEL_VOLUME, RUN_VOLUME, SETTINGS_FILE, TOOLS_VOLUME};
+use crate::build::engines::preset::Preset;
+use crate::model::installation::PodOptions;
+use crate::model::names::{ENGINE, FETCH, KEYS_VOLUME, SETTINGS_VOLUME, SIDECAR, SLOTS_VARIABLE};
+
+/// A sidecar that hangs heeds neither its hook nor SIGTERM.
+const HUNG_GRACE_SECONDS: i64 = 1;
+const KEYS_DIR: &str = "/weir/keys";
+const SETTINGS_DIR: &str = "/weir/settings";
+const TOOLS_DIR: &str = "/weir/tools";
+const RUN_DIR: &str = "/weir/run";
+const CONTROL_SOCKET: &str = "--control-socket=/weir/run/control.sock";
+const RESOURCES_FILE: &str = "--resources-file=/weir/run/resources.json";
+/// `weir-sidecar` in Weir's own image.
+const OWN_PROGRAM: &[&str] = &["weir-sidecar"];
+/// `weir-sidecar` in any other image, through the loader that `install` copied with it.
+const INSTALLED_PROGRAM: &[&str] = &["/weir/tools/lib/weir/ld.so", "/weir/tools/bin/weir-sidecar"];
+
+pub struct Containers<'a> {
+    /// Of the service.
+    pub name: &'a str,
+    pub spec: &'a InferenceServiceSpec,
+    pub source: &'a ModelSource,
+    pub options: &'a PodOptions,
+    pub preset: &'a Preset,
+    pub engine_mounts: &'a [VolumeMount],
+}
+
+impl Containers<'_> {
+    pub fn install(&self) -> Container {
+        Container {
+            command: command(OWN_PROGRAM, &["install", "--prefix", TOOLS_DIR]),
+            volume_mounts: Some(vec![mount(TOOLS_VOLUME, TOOLS_DIR, false)]),
+            ..self.helper("install", Vec::new())
+        }
+    }
+
+    pub fn fetch(&self) -> Container {
+        let spec = self.spec;
+        let mut env = vec![
+            variable("WEIR_SOURCE", &spec.model.source),
+            variable("WEIR_MODEL_DIR", self.model_dir().display()),
+            variable("WEIR_HUB_URL", &self.options.hub_url),
+            variable("WEIR_REQUIRE_GGUF", spec.engine.kind.reads_only_gguf()),
+            // With a file:// source this runs in the engine's image, whose preloads are not meant for it.
+            variable("LD_PRELOAD", ""),
+        ];
+        env.extend(spec.model.sha256.iter().map(|sha256| variable("WEIR_SHA256", sha256)));
+        env.extend(spec.model.secret_name.iter().map(|secret| secret_variable("WEIR_TOKEN", secret, "token")));
+        if self.source.is_download() {
+            env.push(variable("WEIR_ADMIN_LISTEN", format!("0.0.0.0:{ADMIN_PORT}")));
+            if let Some(proxy) = &self.options.download_proxy {
+                env.extend(["HTTP_PROXY", "HTTPS_PROXY"].map(|name| variable(name, proxy)));
+                env.push(variable("NO_PROXY", &self.options.download_no_proxy));
+            }
+        }
+        let helper = self.helper(FETCH, env);
+        match self.source {
+            // Only the engine's image and mounts show this file.
+            ModelSource::File(_) => {
+                let Container { image, image_pull_policy, volume_mounts, .. } = self.engine();
+                Container {
+                    command: command(INSTALLED_PROGRAM, &["fetch"]),
+                    image,
+                    image_pull_policy,
+                    volume_mounts,
+                    ..helper
+                }
+            }
+            source => Container {
+                command: command(OWN_PROGRAM, &["fetch"]),
+                volume_mounts: Some(vec![mount(MODEL_VOLUME, MODEL_DIR, !source.is_download())]),
+                ..helper
+            },
+        }
+    }
+
+    /// A native sidecar: it gets SIGTERM only after the engine has exited.
+    pub fn sidecar(&self) -> Container {
+        let spec = self.spec;
+        let mut env = vec![
+            variable("WEIR_UPSTREAM", format!("http://127.0.0.1:{ENGINE_PORT}")),
+            variable("WEIR_LISTEN", format!("0.0.0.0:{PROXY_PORT}")),
+            variable("WEIR_ADMIN_LISTEN", format!("0.0.0.0:{ADMIN_PORT}")),
+            variable(SLOTS_VARIABLE, spec.engine.slots()),
+            variable("WEIR_ENGINE", spec.engine.kind),
+            variable("WEIR_SETTINGS_FILE", format!("{SETTINGS_DIR}/{SETTINGS_FILE}")),
+            pod_name(),
+        ];
+        let mut mounts = vec![mount(RUN_VOLUME, RUN_DIR, false), mount(SETTINGS_VOLUME, SETTINGS_DIR, true)];
+        if spec.api_key_secret.is_some() {
+            env.push(variable("WEIR_API_KEYS_DIR", KEYS_DIR));
+            mounts.push(mount(KEYS_VOLUME, KEYS_DIR, true));
+        }
+        Container {
+            command: command(OWN_PROGRAM, &["proxy", CONTROL_SOCKET, RESOURCES_FILE]),
+            restart_policy: Some("Always".into()),
+            ports: Some(vec![port("http", PROXY_PORT), port("admin", ADMIN_PORT)]),
+            volume_mounts: Some(mounts),
+            // The report takes the locks that requests take, so it hangs when they do.
+            liveness_probe: Some(Probe {
+                termination_grace_period_seconds: Some(HUNG_GRACE_SECONDS),
+                ..probe(REPORT_ROUTE, 5, 4)
+            }),
+            lifecycle: before_stop(command(OWN_PROGRAM, &["drain", CONTROL_SOCKET])),
+            ..self.helper(SIDECAR, env)
+        }
+    }
+
+    pub fn engine(&self) -> Container {
+        let engine = &self.spec.engine;
+        let mut launch =
+            command(INSTALLED_PROGRAM, &["launch", CONTROL_SOCKET, RESOURCES_FILE, "--"]).unwrap_or_default();
+        if engine.command.is_empty() {
+            launch.extend(self.preset.program.iter().map(|&word| word.into()));
+        }
+        launch.extend(engine.command.clone());
+        let drain_timeout = format!("--drain-timeout={}ms", self.spec.drain_timeout.get().as_millis());
+        let image = engine.image.as_deref().or(self.preset.image);
+        let mut mounts = vec![
+            mount(TOOLS_VOLUME, TOOLS_DIR, true),
+            mount(RUN_VOLUME, RUN_DIR, false),
+            mount(MODEL_VOLUME, MODEL_DIR, true),
+        ];
+        mounts.extend_from_slice(self.engine_mounts);
+        Container {
+            name: ENGINE.into(),
+            image: Some(image.unwrap_or(&self.options.server_image).into()),
+            image_pull_policy: self.options.image_pull_policy.clone().filter(|_| image.is_none()),
+            command: Some(launch),
+            args: Some([self.preset.args.as_slice(), &engine.args].concat()),
+            env: Some(self.engine_env()),
+            resources: engine.resources.as_ref().map(Into::into),
+            volume_mounts: Some(mounts),
+            // The kubelet cannot reach the engine on loopback, so the sidecar answers for it. There is no liveness
+            // probe, which a hung sidecar would fail: `launch` restarts an engine that has stalled.
+            readiness_probe: Some(probe("/readyz", 1, 2)),
+            lifecycle: before_stop(command(INSTALLED_PROGRAM, &["await-drain", CONTROL_SOCKET, &drain_timeout])),
+            // Its last words, if it has written no reason.
+            termination_message_policy: Some("FallbackToLogsOnError".into()),
+            security_context: restricted(engine.kind == EngineKind::Weir),
+            ..Container::default()
+        }
+    }
+
+    /// In a cache, each source has a folder. Its name must stay the same in every release, or caches would be lost.
+    fn model_dir(&self) -> PathBuf {
+        let model = &self.spec.model;
+        let volume = Path::new(MODEL_DIR);
+        if model.cache_claim.is_none() {
+            return volume.into();
+        }
+        let name = match self.source {
+            ModelSource::Hub { repository, file: None, .. } => PathBuf::from(repository),
+            source => source.local_path(volume),
+        };
+        let name = name.file_name().unwrap_or_default().to_string_lossy();
+        let name: String =
+            name.chars().filter(|&it| it.is_ascii_alphanumeric() || "._-".contains(it)).take(100).collect();
+        volume.join(format!("{name}-{:.16}", identity(&model.source, model.sha256.as_deref())))
+    }
+
+    fn engine_env(&self) -> Vec<EnvVar> {
+        let engine = &self.spec.engine;
+        let path = self.source.local_path(&self.model_dir());
+        let mut fixed = vec![
+            variable("WEIR_MODEL_PATH", path.display()),
+            variable(SLOTS_VARIABLE, engine.slots()),
+            termination_log(),
+        ];
+        fixed.extend(engine.context_length.map(|length| variable("WEIR_CONTEXT_LENGTH", length)));
+        if engine.kind == EngineKind::Weir {
+            fixed.extend([
+                variable("WEIR_MODEL", path.display()),
+                variable("WEIR_MODEL_NAME", self.name),
+                variable("WEIR_LISTEN", format!("127.0.0.1:{ENGINE_PORT}")),
+                variable("WEIR_REQUIRE_GPU", engine.gpus() > 0),
+            ]);
+        }
+        // Spinning threads collapse beside a busy neighbour. weir-server sees to that itself.
+        let no_spinning = (engine.kind != EngineKind::Weir).then_some(&("OMP_WAIT_POLICY", "passive"));
+        // The pod's user has no home in most images.
+        let defaults = [&("HOME", "/tmp")].into_iter().chain(no_spinning).chain(self.preset.env);
+        let mut env = fixed;
+        for candidate in engine.env.iter().cloned().chain(defaults.map(|(name, value)| variable(name, value))) {
+            if env.iter().all(|existing| existing.name != candidate.name) {
+                env.push(candidate);
+            }
+        }
+        env
+    }
+
+    /// What Weir's own containers share.
+    fn helper(&self, name: &str, mut env: Vec<EnvVar>) -> Container {
+        env.push(termination_log());
+        let chosen = self.spec.pod.as_ref().and_then(|pod| pod.sidecar_resources.as_ref());
+        let amount = |resource: &str, quantity: &str| (resource.to_owned(), Quantity(quantity.into()));
+        let default = || ResourceRequirements {
+            requests: Some([amount("cpu", "50m"), amount("memory", "32Mi")].into()),
+            limits: Some([amount("memory", "512Mi")].into()),
+            claims: None,
+        };
+        Container {
+            name: name.into(),
+            image: Some(self.options.sidecar_image.clone()),
+            image_pull_policy: self.options.image_pull_policy.clone(),
+            env: Some(env),
+            resources: Some(chosen.map_or_else(default, Into::into)),
+            security_context: restricted(true),
+            ..Container::default()
+        }
+    }
+}

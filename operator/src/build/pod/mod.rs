@@ -1,0 +1,6 @@
+//! A model pod.
+
+mod containers;
+mod parts;
+pub mod template;
+mod volumes;

@@ -1,0 +1,146 @@
+//! A model pod's volumes, and the user's mounts of them.
+
+use std::path::Path;
+
+use k8s_openapi::api::core::v1::{
+    DownwardAPIVolumeFile, DownwardAPIVolumeSource, EmptyDirVolumeSource, ObjectFieldSelector,
+    PersistentVolumeClaimVolumeSource, SecretVolumeSource, Volume, VolumeMount,
+};
+use weir_crds::InferenceServiceSpec;
+use weir_protocol::source::ModelSource;
+
+use crate::model::names::{KEYS_VOLUME, SETTINGS_ANNOTATION, SETTINGS_VOLUME};
+
+pub const TOOLS_VOLUME: &str = "weir-tools";
+pub const RUN_VOLUME: &str = "weir-run";
+pub const MODEL_VOLUME: &str = "weir-model";
+pub const SETTINGS_FILE: &str = "settings.json";
+const SHARED_MEMORY_VOLUME: &str = "weir-shm";
+const SHARED_MEMORY_DIR: &str = "/dev/shm";
+
+pub struct Volumes {
+    pub all: Vec<Volume>,
+    /// What the engine mounts beside Weir's tools and the model.
+    pub engine_mounts: Vec<VolumeMount>,
+}
+
+impl Volumes {
+    pub fn new(spec: &InferenceServiceSpec, source: &ModelSource, needs_shared_memory: bool) -> Self {
+        let model = match (source, &spec.model.cache_claim) {
+            (ModelSource::Claim { claim, .. }, _) => claimed(claim, Some(true)),
+            (_, Some(cache)) => claimed(cache, None),
+            (_, None) => scratch(MODEL_VOLUME, None),
+        };
+        let mut volumes = Self {
+            all: vec![scratch(TOOLS_VOLUME, None), scratch(RUN_VOLUME, Some("Memory")), model, settings()],
+            engine_mounts: spec.pod.as_ref().map(|pod| pod.volume_mounts.clone()).unwrap_or_default(),
+        };
+        if let Some(secret) = &spec.api_key_secret {
+            volumes.all.push(keys(secret));
+        }
+        let has_own = volumes.engine_mounts.iter().any(|mount| Path::new(&mount.mount_path) == SHARED_MEMORY_DIR);
+        if needs_shared_memory && !has_own {
+            volumes.all.push(scratch(SHARED_MEMORY_VOLUME, Some("Memory")));
+            volumes.engine_mounts.push(super::parts::mount(SHARED_MEMORY_VOLUME, SHARED_MEMORY_DIR, false));
+        }
+        for volume in spec.pod.iter().flat_map(|pod| &pod.volumes) {
+            volumes.add(volume.clone().into());
+        }
+        volumes
+    }
+
+    /// The kubelet never starts a pod that has two volumes for one claim, so the second's mounts go to the first.
+    fn add(&mut self, volume: Volume) {
+        let Some(claim) = &volume.persistent_volume_claim else { return self.all.push(volume) };
+        let has_same_claim = |other: &&mut Volume| {
+            other.persistent_volume_claim.as_ref().is_some_and(|other| other.claim_name == claim.claim_name)
+        };
+        let Some(first) = self.all.iter_mut().find(has_same_claim) else { return self.all.push(volume) };
+
+        // Each mount stays as writable as its own volume made it. Weir's own mounts of the model say so themselves.
+        let is_read_only = claim.read_only == Some(true);
+        let first_was_read_only = first.persistent_volume_claim.iter().any(|claim| claim.read_only == Some(true));
+        for mount in &mut self.engine_mounts {
+            if (mount.name == volume.name && is_read_only) || (mount.name == first.name && first_was_read_only) {
+                mount.read_only = Some(true);
+            }
+            if mount.name == volume.name {
+                mount.name.clone_from(&first.name);
+            }
+        }
+        if !is_read_only && let Some(claim) = &mut first.persistent_volume_claim {
+            claim.read_only = None;
+        }
+    }
+}
+
+fn scratch(name: &str, medium: Option<&str>) -> Volume {
+    let source = EmptyDirVolumeSource { medium: medium.map(Into::into), size_limit: None };
+    Volume { name: name.into(), empty_dir: Some(source), ..Volume::default() }
+}
+
+fn claimed(claim: &str, read_only: Option<bool>) -> Volume {
+    let source = PersistentVolumeClaimVolumeSource { claim_name: claim.into(), read_only };
+    Volume { name: MODEL_VOLUME.into(), persistent_volume_claim: Some(source), ..Volume::default() }
+}
+
+/// It is optional, because the template outlives an edit of `apiKeySecret`, and the old Secret may then be deleted.
+fn keys(secret: &str) -> Volume {
+    let source = SecretVolumeSource { secret_name: Some(secret.into()), optional: Some(true), ..Default::default() };
+    Volume { name: KEYS_VOLUME.into(), secret: Some(source), ..Volume::default() }
+}
+
+/// The kubelet rewrites the file as soon as the annotation changes.
+fn settings() -> Volume {
+    let field_path = format!("metadata.annotations['{SETTINGS_ANNOTATION}']");
+    let field = ObjectFieldSelector { field_path, api_version: Some("v1".into()) };
+    let file = DownwardAPIVolumeFile { path: SETTINGS_FILE.into(), field_ref: Some(field), ..Default::default() };
+    let source = DownwardAPIVolumeSource { items: Some(vec![file]), ..Default::default() };
+    Volume { name: SETTINGS_VOLUME.into(), downward_api: Some(source), ..Volume::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::spec;
+
+    /// Each claim's volume and each of the user's mounts, with "ro" if it is read-only.
+    fn claims_and_mounts(model: &str, volumes: &str) -> Vec<String> {
+        let mounts = "[{name: a, mountPath: /a}, {name: b, mountPath: /b}]";
+        let spec = spec(&format!("{{model: {{{model}}}, pod: {{volumes: [{volumes}], volumeMounts: {mounts}}}}}"));
+        let built = Volumes::new(&spec, &spec.model.source.parse().unwrap(), false);
+        let access = |read_only: Option<bool>| if read_only == Some(true) { "ro" } else { "rw" };
+        let claims = built.all.iter().filter_map(|volume| {
+            let claim = volume.persistent_volume_claim.as_ref()?;
+            Some(format!("{}={} {}", volume.name, claim.claim_name, access(claim.read_only)))
+        });
+        let mounts = built.engine_mounts.iter();
+        claims.chain(mounts.map(|it| format!("{}={} {}", it.mount_path, it.name, access(it.read_only)))).collect()
+    }
+
+    #[test]
+    fn a_claim_has_one_volume_however_often_it_is_named_and_no_mount_becomes_writable() {
+        let volume = |name: &str, claim: &str, read_only: bool| {
+            format!("{{name: {name}, persistentVolumeClaim: {{claimName: {claim}, readOnly: {read_only}}}}},")
+        };
+        assert_eq!(
+            claims_and_mounts("source: 'pvc://m/x.gguf'", &(volume("a", "m", false) + &volume("b", "other", true))),
+            ["weir-model=m rw", "b=other ro", "/a=weir-model rw", "/b=b rw"]
+        );
+        assert_eq!(
+            claims_and_mounts("source: 'pvc://m/x.gguf'", &(volume("a", "m", true) + &volume("b", "m", true))),
+            ["weir-model=m ro", "/a=weir-model ro", "/b=weir-model ro"]
+        );
+        assert_eq!(
+            claims_and_mounts(
+                "source: 'hf://o/r/x', cacheClaim: m",
+                &(volume("a", "m", true) + &volume("b", "m", false))
+            ),
+            ["weir-model=m rw", "/a=weir-model ro", "/b=weir-model rw"]
+        );
+        assert_eq!(
+            claims_and_mounts("source: 'hf://o/r/x'", &(volume("a", "data", true) + &volume("b", "data", false))),
+            ["a=data rw", "/a=a ro", "/b=a rw"]
+        );
+    }
+}

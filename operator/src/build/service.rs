@@ -1,0 +1,24 @@
+//! The Service. The gateway finds the pods through it too.
+
+use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use weir_protocol::pod::PROXY_PORT;
+
+use super::meta;
+use crate::model::names::{KEYS_ENFORCED, KEYS_LABEL};
+use crate::model::resource::Resource;
+
+pub fn service(resource: &Resource, filters_pods: bool) -> Service {
+    let port = ServicePort {
+        name: Some("http".into()),
+        port: 80,
+        target_port: Some(IntOrString::Int(PROXY_PORT.into())),
+        ..ServicePort::default()
+    };
+    let mut selector = meta::selector(resource);
+    if filters_pods {
+        selector.insert(KEYS_LABEL.into(), KEYS_ENFORCED.into());
+    }
+    let spec = ServiceSpec { selector: Some(selector), ports: Some(vec![port]), ..ServiceSpec::default() };
+    Service { metadata: meta::metadata(resource), spec: Some(spec), status: None }
+}

@@ -1,0 +1,19 @@
+//! The settings of a pod's sidecar.
+
+use weir_crds::InferenceServiceSpec;
+use weir_protocol::settings::{Keys, Settings};
+
+/// As the pod's annotation holds them.
+pub fn settings_text(spec: &InferenceServiceSpec, keys: Keys) -> String {
+    let settings = Settings {
+        max_queue: spec.queue.max_length,
+        max_wait_millis: spec.queue.max_wait.get().as_millis() as u64,
+        max_priority: spec.queue.max_priority,
+        warning_load_percent: spec.health.warning_load_percent,
+        critical_load_percent: spec.health.critical_load_percent,
+        stall_timeout_millis: spec.health.stall_timeout.get().as_millis() as u64,
+        probe_callers: spec.health.probe_callers.clone(),
+        keys,
+    };
+    serde_json::json!(settings).to_string()
+}

@@ -1,0 +1,240 @@
+//! A service's level, from its total load and its pods' faults.
+
+use std::time::Duration;
+
+use weir_crds::InferenceServiceSpec;
+use weir_protocol::download::Pause;
+use weir_protocol::failure::Failure;
+use weir_protocol::health::{CALM_PERIOD, Level, Reason, Thresholds, Verdict};
+use weir_protocol::peak::RecentPeak;
+use weir_protocol::report::LoadReport;
+use weir_protocol::text::count;
+use weir_scaler::{Autoscaler, Target};
+
+use super::queues::Queues;
+use crate::model::replica::{Replica, serving_reports, total};
+
+pub struct Situation<'a> {
+    pub replicas: &'a [Replica<'a>],
+    pub queues: Queues,
+    pub desired: u32,
+    pub thresholds: Thresholds,
+    pub missed: Option<MissedTarget>,
+    /// Why the children or their pods cannot be made.
+    pub blocked: Option<&'a Failure>,
+    /// Why its pods did not start before it fell asleep.
+    pub last_fault: Option<&'a Failure>,
+    /// Old pods are going first, so the new ones are expected to lack a GPU for a while.
+    pub is_making_room: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct MissedTarget {
+    /// The share of the last minute's requests that were on time.
+    attainment: f64,
+    target: Target,
+}
+
+/// Only a service with `scaling` has a target.
+pub fn missed_target(spec: &InferenceServiceSpec, autoscaler: &Autoscaler, target: Target) -> Option<MissedTarget> {
+    if spec.scaling.is_none() || !autoscaler.misses(target) {
+        return None;
+    }
+    Some(MissedTarget { attainment: autoscaler.attainment()?, target })
+}
+
+/// `peak` remembers the total in flight, so that the level falls only after a calm period.
+pub fn grade(situation: &Situation<'_>, peak: &mut RecentPeak, now: Duration) -> Verdict {
+    let Situation { replicas, queues, .. } = *situation;
+    peak.set(now, total(serving_reports(replicas), LoadReport::in_flight).saturating_add(queues.queued));
+    let at_gateway = if queues.refusing {
+        Some(Verdict::new(Level::Critical, Reason::RefusingRequests, "The gateway's queue is turning requests away."))
+    } else {
+        queues.stale.then(|| Verdict::new(Level::Warning, Reason::StaleData, "A gateway is not reporting its queue."))
+    };
+    let fault = fault(situation);
+    if !replicas.iter().any(Replica::is_serving) {
+        // A pod on its way makes it a Warning, unless its twin has already failed on the same way.
+        let verdict = fault.unwrap_or_else(|| with_none_serving(situation));
+        return at_gateway.into_iter().fold(verdict, Verdict::or_worse);
+    }
+
+    let pod_findings = replicas.iter().filter(|replica| replica.is_serving()).filter(|replica| {
+        // One busy pod among idle ones is not a busy service.
+        let is_news = |verdict: &Verdict| !matches!(verdict.reason, Reason::HighLoad | Reason::Overloaded);
+        replica.report.is_none_or(|report| report.verdict.level > Level::Ok && is_news(&report.verdict))
+    });
+    let others_serve = fault.map(|fault| Verdict { level: Level::Warning, ..fault });
+    let load = grade_load(situation, peak.within(now, CALM_PERIOD));
+    match others_serve.into_iter().chain(pod_findings.map(attributed)).chain(at_gateway).reduce(Verdict::or_worse) {
+        Some(finding) if serving_reports(replicas).next().is_none() => finding,
+        Some(finding) => finding.or_worse(load),
+        None => load,
+    }
+}
+
+/// The most telling reason that some replica does not serve.
+fn fault(situation: &Situation<'_>) -> Option<Verdict> {
+    let replicas = situation.replicas;
+    let is_news = |failure: &Failure| !(situation.is_making_room && failure.reason.is_shortage());
+    if let Some(blocked) = situation.blocked.filter(|blocked| is_news(blocked)) {
+        return Some(Verdict::new(Level::Critical, blocked.reason, &blocked.message));
+    }
+    // With nothing serving, the fault that an edit has just mended must not hide how the new pods fare.
+    let has_serving = replicas.iter().any(Replica::is_serving);
+    let mut telling = replicas.iter().filter(|replica| has_serving || !replica.is_outdated);
+    let locked = replicas.iter().find(|replica| replica.lock().is_some());
+    match locked.or_else(|| telling.find(|replica| replica.fault().is_some_and(is_news))) {
+        Some(replica) => Some(attributed(replica)),
+        None => situation.is_making_room.then(|| making_room(replicas)),
+    }
+}
+
+fn with_none_serving(situation: &Situation<'_>) -> Verdict {
+    if situation.desired > 0 {
+        let message = format!("Starting {}.{}", count(situation.desired, "replica"), progress(situation.replicas));
+        Verdict::new(Level::Warning, Reason::Starting, message)
+    } else if situation.queues.queued > 0 {
+        Verdict::new(Level::Critical, Reason::ScaledToZero, "Requests are waiting, and spec.replicas is 0.")
+    } else if let Some(fault) = situation.last_fault {
+        Verdict::new(
+            Level::Warning,
+            Reason::ScaledToZero,
+            format!("It is asleep, but its last pod did not serve. {fault}"),
+        )
+    } else {
+        Verdict::new(Level::Ok, Reason::ScaledToZero, "No replicas are wanted.")
+    }
+}
+
+fn grade_load(situation: &Situation<'_>, recent_peak: u32) -> Verdict {
+    let reports = || serving_reports(situation.replicas);
+    // A pod's or a gateway's own peak shows a spike that fell between two polls.
+    let peak =
+        reports().map(|report| report.peak_in_flight).fold(recent_peak.max(situation.queues.peak_in_flight), u32::max);
+    let load = situation.thresholds.grade(peak, total(reports(), |report| report.slots));
+    // Once the traffic has gone, nobody is kept waiting.
+    let Some(missed) = situation.missed.filter(|_| peak > 0) else { return load };
+    let message = format!(
+        "{:.1}% of the last minute's requests were on time, and the target is {}%.",
+        missed.attainment * 100.0,
+        (missed.target.attainment * 1e4).round() / 100.0
+    );
+    load.or_worse(Verdict::new(Level::Warning, Reason::TargetMissed, message))
+}
+
+fn making_room(replicas: &[Replica<'_>]) -> Verdict {
+    let cost = if replicas.iter().any(Replica::is_serving) { "one replica fewer serves" } else { "nothing serves" };
+    let message = format!("No GPU is spare, so an old pod stops first, and {cost} until a new one is ready.");
+    Verdict::new(Level::Warning, Reason::RollingOut, message + &progress(replicas))
+}
+
+/// Of the download that has come furthest, after a space.
+fn progress(replicas: &[Replica<'_>]) -> String {
+    let downloads = replicas.iter().filter_map(|replica| replica.stage.download());
+    let furthest = downloads.max_by_key(|download| (download.received_bytes, download.pause != Some(Pause::OtherPod)));
+    furthest.map(|download| format!(" {download}")).unwrap_or_default()
+}
+
+fn attributed(replica: &Replica<'_>) -> Verdict {
+    let verdict = replica.verdict();
+    Verdict { message: format!("Pod {}: {}", replica.pod.name, verdict.message), ..verdict }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::replica::ReplicaState;
+    use crate::testing::{replica, report};
+
+    fn situation<'a>(replicas: &'a [Replica<'a>]) -> Situation<'a> {
+        let (queues, thresholds) = (Queues::default(), Thresholds::DEFAULT);
+        Situation {
+            replicas,
+            queues,
+            desired: replicas.len() as u32,
+            thresholds,
+            missed: None,
+            blocked: None,
+            last_fault: None,
+            is_making_room: false,
+        }
+    }
+
+    #[test]
+    fn the_gateways_queue_refusals_and_silence_count_and_so_does_a_missed_target_under_traffic() {
+        let reason = |situation: Situation<'_>| grade(&situation, &mut RecentPeak::default(), Duration::ZERO).reason;
+        let (busy, idle, quiet) = (report(1), report(0), Queues::default());
+        let (busy, idle) = ([serving(&busy)], [serving(&idle)]);
+        for (queues, expected) in [
+            (Queues { queued: 5, ..quiet }, Reason::HighLoad),
+            (Queues { queued: 6, ..quiet }, Reason::Overloaded),
+            (Queues { refusing: true, ..quiet }, Reason::RefusingRequests),
+            (Queues { stale: true, ..quiet }, Reason::StaleData),
+            (Queues { unverified: 99, ..quiet }, Reason::Serving),
+        ] {
+            assert_eq!(reason(Situation { queues, ..situation(&busy) }), expected);
+        }
+        let missed = Some(MissedTarget { attainment: 0.5, target: Target::DEFAULT });
+        assert_eq!(
+            [&busy, &idle].map(|replicas| reason(Situation { missed, ..situation(replicas) })),
+            [Reason::TargetMissed, Reason::Serving]
+        );
+    }
+
+    fn graded_at(replicas: &[Replica<'_>], peak: &mut RecentPeak, second: u64) -> (Level, Reason) {
+        let verdict = grade(&situation(replicas), peak, Duration::from_secs(second));
+        (verdict.level, verdict.reason)
+    }
+
+    fn graded(replicas: &[Replica<'_>]) -> (Level, Reason) {
+        graded_at(replicas, &mut RecentPeak::default(), 0)
+    }
+
+    fn serving(report: &LoadReport) -> Replica<'_> {
+        replica(ReplicaState::Serving, Some(report))
+    }
+
+    #[test]
+    fn load_is_judged_over_all_the_slots() {
+        assert_eq!(graded(&[serving(&report(2)), serving(&report(0))]), (Level::Ok, Reason::Serving));
+        assert_eq!(graded(&[serving(&report(13)), serving(&report(0))]), (Level::Warning, Reason::HighLoad));
+        assert_eq!(graded(&[serving(&report(7)), serving(&report(7))]), (Level::Critical, Reason::Overloaded));
+    }
+
+    #[test]
+    fn the_level_falls_after_five_calm_seconds() {
+        let mut peak = RecentPeak::default();
+        let levels = [(0, 7), (1, 0), (5, 0), (6, 0)].map(|(second, in_flight)| {
+            graded_at(&[serving(&report(in_flight)), serving(&report(in_flight))], &mut peak, second).0
+        });
+        assert_eq!(levels, [Level::Critical, Level::Critical, Level::Critical, Level::Ok]);
+    }
+
+    #[test]
+    fn a_spike_between_two_polls_counts() {
+        assert_eq!(graded(&[serving(&LoadReport { peak_in_flight: 7, ..report(0) })]).0, Level::Critical);
+    }
+
+    #[test]
+    fn a_fault_is_critical_only_when_nothing_serves() {
+        let broken = || replica(ReplicaState::Faulty(Failure::new(Reason::OutOfMemory, "")), None);
+        assert_eq!(graded(&[broken()]), (Level::Critical, Reason::OutOfMemory));
+        let replaced = [Replica { is_outdated: true, ..broken() }, replica(ReplicaState::Starting, None)];
+        assert_eq!(graded(&replaced), (Level::Warning, Reason::Starting));
+        assert_eq!(graded(&[broken(), serving(&report(0))]), (Level::Warning, Reason::OutOfMemory));
+        assert_eq!(graded(&[broken(), serving(&report(7))]), (Level::Critical, Reason::Overloaded));
+    }
+
+    #[test]
+    fn starting_matters_only_with_none_ready_and_silence_is_never_ok() {
+        let starting = || replica(ReplicaState::Starting, None);
+        assert_eq!(graded(&[]), (Level::Ok, Reason::ScaledToZero));
+        assert_eq!(graded(&[starting()]), (Level::Warning, Reason::Starting));
+        assert_eq!(graded(&[starting(), serving(&report(1))]), (Level::Ok, Reason::Serving));
+        assert_eq!(
+            graded(&[replica(ReplicaState::Serving, None), serving(&report(0))]),
+            (Level::Warning, Reason::StaleData)
+        );
+    }
+}

@@ -1,0 +1,21 @@
+//! Turns what was observed of a service into a plan. Nothing here has a client or a clock. Start at `service.rs`.
+
+mod children;
+mod count;
+mod health;
+mod leader;
+mod learned;
+mod queues;
+mod rates;
+mod reports;
+mod retry;
+mod revisions;
+mod rollout;
+mod running;
+mod scaler;
+pub mod service;
+mod settings;
+mod startup;
+mod status;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,64 @@
+//! One service's queues at all the gateways, added up.
+
+use weir_protocol::queues::QueueReport;
+use weir_protocol::report::Totals;
+
+use crate::model::observed::GatewayReports;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Queues {
+    pub queued: u32,
+    /// The most that any one gateway has had in flight lately, on pods or waiting.
+    pub peak_in_flight: u32,
+    pub refusing: bool,
+    pub unverified: u32,
+    /// A gateway that takes requests is not reporting.
+    pub stale: bool,
+}
+
+impl Queues {
+    pub fn of(gateways: &GatewayReports) -> Self {
+        let mut queues = Self { stale: gateways.has_silent_gateway, ..Self::default() };
+        for report in gateways.by_boot_id.values() {
+            queues.queued = queues.queued.saturating_add(report.queued);
+            queues.unverified = queues.unverified.saturating_add(report.unverified);
+            queues.peak_in_flight = queues.peak_in_flight.max(report.peak_in_flight);
+            queues.refusing |= report.refusing;
+        }
+        queues
+    }
+}
+
+/// What the gateways have counted since `before`.
+pub fn counted_since(gateways: &GatewayReports, before: &GatewayReports) -> Totals {
+    let mut flow = Totals::default();
+    for (boot_id, report) in &gateways.by_boot_id {
+        // A first report's counts cover an unknown time, and would look like a burst.
+        let earlier = before.by_boot_id.get(boot_id).unwrap_or(report);
+        flow = flow.plus(totals(report).since(totals(earlier)));
+    }
+    flow
+}
+
+fn totals(&QueueReport { arrived, arrived_bytes, refused, .. }: &QueueReport) -> Totals {
+    Totals { arrived, arrived_bytes, refused, ..Totals::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn queues_add_up_and_a_new_gateway_brings_no_burst() {
+        let gateways = |reports: &[(&str, u64)]| GatewayReports {
+            by_boot_id: reports
+                .iter()
+                .map(|&(boot, arrived)| (boot.into(), QueueReport { queued: 2, arrived, ..Default::default() }))
+                .collect(),
+            has_silent_gateway: false,
+        };
+        let latest = gateways(&[("a", 15), ("c", 900)]);
+        assert_eq!(Queues::of(&latest).queued, 4);
+        assert_eq!(counted_since(&latest, &gateways(&[("a", 10), ("b", 50)])).arrived, 5);
+    }
+}

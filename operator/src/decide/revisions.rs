@@ -1,0 +1,92 @@
+//! Which revision a service should run, given its spec and the record of what it runs.
+
+use std::time::Duration;
+
+use weir_crds::InferenceServiceSpec;
+use weir_protocol::failure::Failure;
+
+use super::rollout::{Fleet, Pacer};
+use super::running::Running;
+use crate::build::pod::template::pod_template;
+use crate::model::digests::SpecDigests;
+use crate::model::installation::PodOptions;
+use crate::model::record::{Phase, Record};
+use crate::model::resource::Resource;
+use crate::model::revision::Template;
+
+/// The revisions that a service should have next.
+pub struct Rollout {
+    /// What the Deployment should hold. `None` if there is nothing that could run.
+    pub record: Option<Record>,
+    /// Why the spec's pods cannot be built.
+    pub refusal: Option<Failure>,
+}
+
+impl Rollout {
+    /// Takes the step that the pods call for, and then follows the spec.
+    pub fn decide(pacer: &mut Pacer, wish: &Wish, running: &Running<'_>, fleet: &Fleet<'_>, now: Duration) -> Self {
+        let mut record = running.record().cloned();
+        if let (Some(stored), Some(revision)) = (running.record(), &running.revision)
+            && let Some(step) = pacer.step(stored, fleet, now)
+        {
+            record = Some(step.take(stored, revision.name()));
+        }
+        let restarted_at = running.deployment.and_then(|deployment| deployment.restarted_at.as_ref());
+        match wish.next_record(record.as_ref(), restarted_at) {
+            Ok(next) => Self { record: Some(next), refusal: None },
+            // The pods that run are still looked after.
+            Err(refusal) => Self { record, refusal: Some(refusal) },
+        }
+    }
+}
+
+/// What one generation of the spec asks for.
+#[derive(Clone, Debug)]
+pub struct Wish {
+    pub generation: Option<i64>,
+    digests: SpecDigests,
+    /// As this operator builds it, or why it cannot.
+    template: Result<Template, Failure>,
+}
+
+impl Wish {
+    pub fn of(resource: &Resource, spec: &InferenceServiceSpec, options: &PodOptions) -> Self {
+        let template = pod_template(resource, spec, options).map(|template| Template::of(&template));
+        Self { generation: resource.generation, digests: SpecDigests::of(spec), template }
+    }
+
+    /// This operator would build other pods than those of `record`.
+    pub fn differs_from(&self, record: &Record) -> bool {
+        self.template.as_ref().is_ok_and(|template| template.revision.hash != record.current.revision.hash)
+    }
+
+    /// The record that follows `stored`. `restarted_at` is the Deployment's latest restart.
+    ///
+    /// Fails if new pods are needed and cannot be built.
+    fn next_record(&self, stored: Option<&Record>, restarted_at: Option<&String>) -> Result<Record, Failure> {
+        // The user may set it in `pod.annotations`.
+        let own_restart = self.template.as_ref().ok().and_then(|template| template.revision.restarted_at.as_ref());
+        let restarted_at = own_restart.or(restarted_at).cloned();
+        let asked = self.digests.clone();
+        let Some(stored) = stored else {
+            let phase = Phase::Starting { fallback: None };
+            return Ok(Record { asked, restarted_at, current: self.template.clone()?, phase, served_before: None });
+        };
+
+        let is_restarted = restarted_at != stored.restarted_at;
+        let lacks_settings = !stored.current.revision.takes_settings && asked.settings != stored.asked.settings;
+        let needs_new_pods = is_restarted || lacks_settings || asked.pods != stored.asked.pods;
+        let kept = Record { asked, restarted_at, ..stored.clone() };
+        if !needs_new_pods {
+            return Ok(kept);
+        }
+        let template = self.template.clone()?;
+        let is_wished_for = |known: &Template| !is_restarted && known.revision.hash == template.revision.hash;
+        Ok(match stored.last_proven() {
+            // An edit that is undone leaves the pods that serve as they are.
+            Some(proven) if is_wished_for(proven) => Record { current: proven.clone(), phase: Phase::Proven, ..kept },
+            _ if is_wished_for(&stored.current) => kept,
+            proven => Record { current: template, phase: Phase::Starting { fallback: proven.cloned() }, ..kept },
+        })
+    }
+}

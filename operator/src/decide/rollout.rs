@@ -1,0 +1,232 @@
+//! Sees a rollout through. Kubernetes removes no old pod before a new one serves, unless this decides that it must.
+
+use std::mem::{Discriminant, discriminant};
+use std::time::Duration;
+
+use weir_protocol::failure::Failure;
+use weir_protocol::health::Reason;
+
+use crate::model::faults::may_yield_to_room;
+use crate::model::record::{Phase, Record};
+use crate::model::replica::{Replica, ReplicaState, Stage};
+
+/// Long enough for the scheduler to notice a GPU that has just come free.
+const ROOM_PATIENCE: Duration = Duration::from_secs(3);
+/// Long enough for the kubelet's first retry.
+const FAULT_PATIENCE: Duration = Duration::from_secs(20);
+/// A ReplicaSet that a quota has refused may not try again for 1,000 s.
+const QUOTA_PATIENCE: Duration = Duration::from_secs(1100);
+/// An engine that hangs, or listens on another port, never fails.
+const LOADING_PATIENCE: Duration = Duration::from_mins(30);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Let one old pod go first, as the new ones need its GPU.
+    MakeRoom {
+        serving: u32,
+    },
+    /// Go back to the pods that last served.
+    RollBack {
+        cause: String,
+    },
+    Finish,
+}
+
+impl Step {
+    /// `revision` is the name of the record's current revision.
+    pub fn take(self, record: &Record, revision: String) -> Record {
+        let mut record = record.clone();
+        match self {
+            Self::MakeRoom { serving } => record.served_before = Some(serving),
+            Self::RollBack { cause } => {
+                if let Some(fallback) = record.fallback() {
+                    record.current = fallback.clone();
+                    record.phase = Phase::RolledBack { failed: Some(revision), cause };
+                }
+            }
+            Self::Finish => {
+                record.served_before = None;
+                if matches!(record.phase, Phase::Starting { .. }) {
+                    record.phase = Phase::Proven;
+                }
+            }
+        }
+        record
+    }
+}
+
+/// A service's pods, as a rollout sees them.
+pub struct Fleet<'a> {
+    pub replicas: &'a [Replica<'a>],
+    /// Why pods cannot be created.
+    pub rejection: Option<&'a Failure>,
+    pub desired: u32,
+}
+
+impl Fleet<'_> {
+    pub fn has_old_pods(&self) -> bool {
+        self.replicas.iter().any(|replica| replica.is_outdated && !replica.is_draining())
+    }
+
+    /// Replicas that are wanted, and are neither ready nor on their way to be.
+    pub fn stuck_replicas(&self) -> u32 {
+        if self.rejection.is_none() && self.replicas.iter().all(|replica| replica.fault().is_none()) {
+            return 0;
+        }
+        self.desired.saturating_sub(self.count(|replica| replica.is_ready() || replica.state == ReplicaState::Starting))
+    }
+
+    fn count(&self, counts: impl Fn(&Replica<'_>) -> bool) -> u32 {
+        self.replicas.iter().filter(|replica| counts(replica)).count() as u32
+    }
+}
+
+/// A step, and for how long it must be called for before it is taken.
+struct Call {
+    step: Step,
+    patience: Duration,
+}
+
+/// Takes a step only once it has been called for without a break, and of one revision, for its patience.
+#[derive(Debug, Default)]
+pub struct Pacer {
+    subject: Option<Waiting>,
+    since: Duration,
+}
+
+#[derive(Debug, PartialEq)]
+struct Waiting {
+    kind: Discriminant<Step>,
+    patience: Duration,
+    template: String,
+}
+
+impl Pacer {
+    pub fn step(&mut self, record: &Record, fleet: &Fleet<'_>, now: Duration) -> Option<Step> {
+        let call = called_for(record, fleet);
+        let subject = call.as_ref().map(|call| Waiting {
+            kind: discriminant(&call.step),
+            patience: call.patience,
+            template: record.current.digest.clone(),
+        });
+        if subject != self.subject {
+            *self = Self { subject, since: now };
+        }
+        call.filter(|call| now >= self.since + call.patience).map(|call| call.step)
+    }
+}
+
+fn called_for(record: &Record, fleet: &Fleet<'_>) -> Option<Call> {
+    let new = || fleet.replicas.iter().filter(|replica| !replica.is_outdated);
+    let ready = fleet.count(|replica| replica.is_ready());
+    let has_ready_new = new().any(Replica::is_ready);
+    if has_ready_new && !fleet.has_old_pods() {
+        let is_unfinished = matches!(record.phase, Phase::Starting { .. }) || record.served_before.is_some();
+        return is_unfinished.then_some(Call { step: Step::Finish, patience: Duration::ZERO });
+    }
+
+    // While the old pods do all the work, the new ones can go on trying.
+    let is_short = ready < fleet.desired.min(record.served_before.unwrap_or(u32::MAX));
+    let may_roll_back = record.fallback().is_some() && !has_ready_new && is_short;
+    let roll_back = |cause, patience| may_roll_back.then_some(Call { step: Step::RollBack { cause }, patience });
+
+    let starting = || new().filter(|replica| replica.state == ReplicaState::Starting);
+    if starting().next().is_some() {
+        if record.served_before.is_some() && starting().all(|replica| replica.stage == Stage::Loading) {
+            return roll_back("No new engine was ready after 30 minutes.".into(), LOADING_PATIENCE);
+        }
+        return None;
+    }
+
+    let faults = || new().filter_map(Replica::fault).chain(fleet.rejection);
+    if let Some(defect) = faults().find(|fault| !fault.reason.is_shortage()) {
+        return roll_back(defect.to_string(), FAULT_PATIENCE);
+    }
+    // A pod that is going may yet free what the new ones lack.
+    if fleet.replicas.iter().any(Replica::is_draining) {
+        return None;
+    }
+    let shortage = faults().next()?;
+    if record.served_before.is_some() {
+        let patience = if shortage.reason == Reason::QuotaExceeded { QUOTA_PATIENCE } else { FAULT_PATIENCE };
+        return roll_back(shortage.to_string(), patience);
+    }
+    let helps = fleet.has_old_pods() && would_room_help(record, shortage);
+    helps.then_some(Call { step: Step::MakeRoom { serving: ready }, patience: ROOM_PATIENCE })
+}
+
+/// Whether an old pod holds what the new ones lack.
+fn would_room_help(record: &Record, shortage: &Failure) -> bool {
+    let old = record.fallback().unwrap_or(&record.current);
+    let is_resized = old.resources != record.current.resources;
+    record.current.has_gpus && old.has_gpus && may_yield_to_room(shortage, is_resized)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::digests::SpecDigests;
+    use crate::model::revision::Template;
+
+    /// A letter for each pod: Serving, starTing, Draining, with no Gpu, for no Node, or Broken.
+    fn step_after(seconds: u64, record: &Record, old: &str, new: &str) -> &'static str {
+        let state = |letter| match letter {
+            'S' => ReplicaState::Serving,
+            'T' => ReplicaState::Starting,
+            'D' => ReplicaState::Draining,
+            'G' => ReplicaState::Faulty(Failure::new(Reason::NoGpu, "Insufficient nvidia.com/gpu")),
+            'N' => ReplicaState::Faulty(Failure::new(Reason::Unschedulable, "didn't match Pod's node affinity")),
+            _ => ReplicaState::Faulty(Failure::new(Reason::InvalidModel, "")),
+        };
+        let pod = |letter, is_outdated| Replica { is_outdated, ..crate::testing::replica(state(letter), None) };
+        let replicas: Vec<_> =
+            old.chars().map(|it| pod(it, true)).chain(new.chars().map(|it| pod(it, false))).collect();
+        let fleet = Fleet { replicas: &replicas, rejection: None, desired: 2 };
+        let mut pacer = Pacer::default();
+        pacer.step(record, &fleet, Duration::ZERO);
+        match pacer.step(record, &fleet, Duration::from_secs(seconds)) {
+            None => "wait",
+            Some(Step::MakeRoom { .. }) => "room",
+            Some(Step::RollBack { .. }) => "back",
+            Some(Step::Finish) => "finish",
+        }
+    }
+
+    fn record(old_has_gpus: Option<bool>, new_has_gpus: bool) -> Record {
+        let template = |has_gpus| Template { has_gpus, ..Template::default() };
+        Record {
+            asked: SpecDigests { pods: String::new(), settings: String::new() },
+            restarted_at: None,
+            current: template(new_has_gpus),
+            phase: Phase::Starting { fallback: old_has_gpus.map(template) },
+            served_before: None,
+        }
+    }
+
+    #[test]
+    fn an_old_pod_goes_first_only_for_its_gpu_and_comes_back_if_that_was_in_vain() {
+        let rolling = record(Some(true), true);
+        let crowded = Record { served_before: Some(2), ..rolling.clone() };
+        for (record, old, new, expected) in [
+            (&rolling, "SS", "G", "room"),
+            (&rolling, "SS", "T", "wait"),
+            (&rolling, "SS", "B", "wait"),
+            (&rolling, "SS", "N", "wait"),
+            (&rolling, "SD", "SG", "wait"),
+            (&rolling, "", "GG", "wait"),
+            (&rolling, "", "BB", "back"),
+            (&rolling, "D", "SS", "finish"),
+            (&crowded, "SD", "GG", "wait"),
+            (&crowded, "S", "TG", "wait"),
+            (&crowded, "S", "BG", "back"),
+            (&crowded, "S", "GG", "back"),
+            (&record(None, true), "", "BB", "wait"),
+            (&record(Some(true), false), "SS", "G", "wait"),
+            (&record(Some(false), true), "SS", "G", "wait"),
+        ] {
+            assert_eq!(step_after(60, record, old, new), expected, "{old} {new}");
+        }
+        assert_eq!(step_after(1800, &crowded, "S", "TG"), "back");
+        assert_eq!(step_after(19, &crowded, "S", "BG"), "wait");
+    }
+}

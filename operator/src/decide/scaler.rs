@@ -1,0 +1,119 @@
+//! Decides a service's count, and what to write to bring it about.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use weir_crds::{InferenceServiceSpec, InferenceServiceStatus, Mode};
+use weir_scaler::{Limit, Observation, Target};
+
+use super::leader::WriteLog;
+use super::rates::Rates;
+use super::reports::Counted;
+use super::retry::Retry;
+use super::running::Running;
+use super::startup::Startups;
+use super::{count, queues};
+use crate::model::observed::{GatewayReports, Observed};
+use crate::model::plan::{Activity, CountChange};
+use crate::model::record::Record;
+
+#[derive(Debug)]
+pub struct Scaler {
+    pub rates: Rates,
+    gateways: GatewayReports,
+    startups: Startups,
+}
+
+pub struct Count {
+    /// Until the count has been handed over, the service stays in `Auto`.
+    pub mode: Mode,
+    pub hand_over: Option<u32>,
+    /// What the count should be, and why if that is a change.
+    wanted: weir_scaler::Decision,
+    /// What it is going to be: as it is, while it cannot be written.
+    pub desired: u32,
+    /// The policy's own answer, whatever the mode.
+    pub recommended: u32,
+    pub target: Target,
+    pub activity: Activity,
+}
+
+impl Scaler {
+    pub fn restore(status: &InferenceServiceStatus) -> Self {
+        Self { rates: Rates::restore(status), gateways: GatewayReports::default(), startups: Startups::default() }
+    }
+
+    pub fn decide(
+        &mut self,
+        log: &mut WriteLog,
+        observed: &Observed<'_>,
+        spec: &InferenceServiceSpec,
+        running: &Running<'_>,
+        counted: &Counted<'_>,
+    ) -> Count {
+        let observation = self.observe(observed, running, counted);
+        let policy = count::policy(spec, spec.gateway && observed.installation.gateway_url.is_some());
+        let recommendation = self.rates.autoscaler.decide(&observation, &policy, running.count);
+        let recommended = recommendation.replicas;
+
+        let hand_over = running.deployment.and_then(|_| count::handover(spec, &log.status.status, running.count));
+        let mode = if hand_over.is_some() { Mode::Auto } else { spec.mode() };
+        let wanted = count::in_mode(mode, spec, recommendation, running.count);
+        // A write that is no longer wanted no longer fails.
+        if hand_over.is_none() {
+            log.hand_over = Retry::Clear;
+        }
+        if wanted.replicas == running.count {
+            log.count = Retry::Clear;
+        }
+        let desired = if log.count.failure().is_some() { running.count } else { wanted.replicas };
+        let activity = match recommended {
+            0 => Activity::Asleep,
+            _ if observation.queued > 0 => Activity::Queueing,
+            _ => Activity::Steady,
+        };
+        Count { mode, hand_over, wanted, desired, recommended, target: policy.target, activity }
+    }
+
+    fn observe(&mut self, observed: &Observed<'_>, running: &Running<'_>, counted: &Counted<'_>) -> Observation {
+        let Running { replicas, revision, .. } = running;
+        let fallback = running.record().and_then(Record::fallback).map(|template| &template.revision);
+        self.rates.follow(replicas, revision.as_ref(), fallback);
+        let at_gateways = queues::counted_since(&observed.readings.gateways, &self.gateways);
+        self.gateways.clone_from(&observed.readings.gateways);
+
+        let slots = count::slots_of(replicas, self.rates.planned_fingerprint());
+        let new_pods = replicas.iter().filter(|replica| !replica.is_outdated).map(|replica| replica.pod);
+        let load = count::observation(replicas, running.queues, running.rejection().is_some());
+        Observation {
+            at: observed.now,
+            slots_per_replica: slots.or(revision.as_ref().and_then(|revision| revision.slots)).unwrap_or(1),
+            flow: self.rates.share_out(replicas, &counted.by_pod).plus(at_gateways),
+            complete: load.complete && counted.is_complete,
+            startup: self.startups.observe(new_pods),
+            ..load
+        }
+    }
+}
+
+impl Count {
+    pub fn limit(&self) -> Option<Limit> {
+        self.wanted.limit
+    }
+
+    /// The change to write, if there is one.
+    pub fn change(&self, observed: &Observed<'_>, running: &Running<'_>) -> Option<CountChange> {
+        let from = running.count;
+        let to = self.wanted.replicas;
+        if to == from {
+            return None;
+        }
+        let decision = weir_crds::Decision {
+            time: Time(observed.time),
+            from: from.cast_signed(),
+            to: to.cast_signed(),
+            why: self.wanted.why.clone().unwrap_or_default(),
+        };
+        let removes_some = (1..from).contains(&to);
+        let deletion_costs = if removes_some { count::deletion_costs(&running.replicas, to) } else { Vec::new() };
+        Some(CountChange { decision, deletion_costs })
+    }
+}

@@ -1,0 +1,254 @@
+//! One decision for one service.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use weir_crds::{InferenceServiceSpec, InferenceServiceStatus, Mode};
+use weir_protocol::failure::Failure;
+use weir_protocol::health::Reason;
+use weir_protocol::peak::RecentPeak;
+
+use super::leader::WriteLog;
+use super::rates::Rates;
+use super::reports::Reports;
+use super::retry::Retry;
+use super::revisions::{Rollout, Wish};
+use super::rollout::{Fleet, Pacer};
+use super::running::Running;
+use super::scaler::{Count, Scaler};
+use super::settings::{self, Delivery};
+use super::status::findings::{Findings, Progress};
+use super::status::{compose, revisions, snapshot, throttle};
+use super::{children, health};
+use crate::model::observed::{Observed, SecretKeys};
+use crate::model::plan::{Children, ChildrenWrite, Plan, StatusWrite, Writes};
+use crate::model::record::Phase;
+use crate::model::resource::Resource;
+use crate::model::snapshot::Snapshot;
+
+/// Status waits for the outcome of a write that it would describe, but no longer than this.
+const LONGEST_WAIT_FOR_OUTCOME: Duration = Duration::from_secs(2);
+
+/// What one decision leaves for the next. A new operator starts it from status.
+#[derive(Debug)]
+pub struct Memory {
+    wish: Option<Wish>,
+    reports: Reports,
+    scaler: Scaler,
+    pacer: Pacer,
+    in_flight: RecentPeak,
+    log: WriteLog,
+    was_leader: bool,
+    /// Since when status has been waiting for an outcome.
+    awaits_outcome_since: Option<Duration>,
+}
+
+impl Memory {
+    pub fn new(resource: &Resource) -> Self {
+        Self {
+            wish: None,
+            reports: Reports::default(),
+            scaler: Scaler::restore(&resource.status),
+            pacer: Pacer::default(),
+            in_flight: RecentPeak::default(),
+            log: WriteLog::default(),
+            was_leader: false,
+            awaits_outcome_since: None,
+        }
+    }
+}
+
+/// What has been settled, before it is put as writes and as status.
+struct Decided<'a> {
+    observed: &'a Observed<'a>,
+    spec: &'a InferenceServiceSpec,
+    wish: &'a Wish,
+    running: &'a Running<'a>,
+    fleet: Fleet<'a>,
+    count: Count,
+    rollout: Rollout,
+    delivery: Delivery,
+}
+
+/// Followers call it too, so that they can answer readers and take over with the history known. They ignore its writes.
+pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
+    let Observed { now, resource, .. } = *observed;
+    let Memory { wish, reports, scaler, pacer, in_flight, log, was_leader, awaits_outcome_since } = memory;
+    if observed.is_leader && *was_leader {
+        log.note_outcomes(observed);
+    } else {
+        *log = WriteLog::from_status(resource);
+    }
+    *was_leader = observed.is_leader;
+    let spec = match &resource.spec {
+        Ok(spec) => spec,
+        Err(error) => return plan_for_unreadable(log, observed, error),
+    };
+
+    wish.take_if(|wish| wish.generation != resource.generation);
+    let wish = wish.get_or_insert_with(|| Wish::of(resource, spec, &observed.installation.pods));
+    let cached = observed.objects.deployment.as_ref().filter(|it| it.child.is_owned_by(&resource.uid));
+    let deployment = log.latest_deployment(cached, now);
+    let counted = reports.record(now, &observed.readings.reports);
+    let running = Running::new(observed, spec, deployment.as_deref(), reports, log.pods.failure().is_some());
+
+    let count = scaler.decide(log, observed, spec, &running, &counted);
+    let fleet = Fleet { replicas: &running.replicas, rejection: running.rejection(), desired: count.desired };
+    let rollout = Rollout::decide(pacer, wish, &running, &fleet, now);
+    let delivery = settings::deliver(observed, spec, &running.replicas, [running.record(), rollout.record.as_ref()]);
+    if delivery.patches.is_empty() {
+        log.pods = Retry::Clear;
+    }
+    let decided = Decided { observed, spec, wish, running: &running, fleet, count, rollout, delivery };
+
+    let writes = Writes { deployment: deployment.clone(), ..decided.writes(log) };
+    let snapshot = decided.report(log, &scaler.rates, reports, in_flight);
+    *awaits_outcome_since = awaits_outcome_since.or(Some(now)).filter(|_| decided.awaits_outcome(log));
+    let is_held = awaits_outcome_since.is_some_and(|since| now < since + LONGEST_WAIT_FOR_OUTCOME);
+    let status = if is_held { None } else { status_write(log, &snapshot.status, now) };
+    Plan { writes, status, snapshot, activity: decided.count.activity }
+}
+
+/// Its children are left as they are.
+fn plan_for_unreadable(log: &WriteLog, observed: &Observed<'_>, error: &str) -> Plan {
+    let status = Arc::new(compose::of_unreadable(observed, error, &log.status.status));
+    Plan {
+        status: status_write(log, &status, observed.now),
+        snapshot: snapshot::of_unreadable(observed.resource, status),
+        ..Plan::default()
+    }
+}
+
+impl Decided<'_> {
+    fn writes(&self, log: &mut WriteLog) -> Writes {
+        let Self { observed, running, .. } = *self;
+        let mut writes = Writes::default();
+        if observed.is_writing {
+            return writes;
+        }
+        if log.pods.is_due(observed.now) {
+            writes.pods.clone_from(&self.delivery.patches);
+        }
+        // The count stands still while it is handed over.
+        if self.count.hand_over.is_some() && log.hand_over.is_due(observed.now) {
+            writes.hand_over = self.count.hand_over;
+            return writes;
+        }
+        writes.children = self.children_write(log);
+        let has_deployment = running.deployment.is_some() || writes.children.is_some();
+        if has_deployment && log.count.is_due(observed.now) {
+            writes.count = self.count.change(observed, running);
+        }
+        writes
+    }
+
+    fn children_write(&self, log: &mut WriteLog) -> Option<ChildrenWrite> {
+        let Self { observed, running, .. } = *self;
+        let children = Children {
+            generation: observed.resource.generation,
+            record: self.rollout.record.clone()?,
+            filters_pods: self.delivery.filters_pods,
+            disruptions: children::disruptions(observed, self.spec, self.fleet.stuck_replicas()),
+            // An HPA that existed before the hand-over would read the old count.
+            has_hpa: self.count.mode == Mode::Hpa,
+        };
+        if !log.should_apply(&children, children::versions(observed, running.deployment), observed.now) {
+            return None;
+        }
+        let is_awaited = !self.is_applied(log) || running.deployment.is_none();
+        Some(ChildrenWrite { children, is_urgent: is_awaited && log.children.failure().is_none() })
+    }
+
+    fn is_applied(&self, log: &WriteLog) -> bool {
+        log.applied_generation == self.observed.resource.generation
+    }
+
+    /// Whether status would tell of a write that has not been tried yet.
+    fn awaits_outcome(&self, log: &WriteLog) -> bool {
+        let awaits_apply = !self.is_applied(log) && self.rollout.record.is_some() && log.children.failure().is_none();
+        let awaits_hand_over = self.count.hand_over.is_some() && log.hand_over.failure().is_none();
+        let awaits_count = self.count.desired != self.running.count && self.running.deployment.is_some();
+        awaits_apply || awaits_hand_over || awaits_count
+    }
+
+    fn report(&self, log: &WriteLog, rates: &Rates, reports: &Reports, in_flight: &mut RecentPeak) -> Snapshot {
+        let Self { observed, spec, running, ref count, .. } = *self;
+        let previous = &log.status.status;
+        let spec_failure = self.spec_failure(log);
+        let blocked = log.count.failure().or(spec_failure.as_ref()).or(running.rejection());
+        let revisions = revisions::list(spec, running.deployment, &running.replicas, rates, previous);
+        let is_asleep = count.mode == Mode::Auto && count.desired == 0 && running.count == 0;
+        let last_fault = revisions::last_fault(&revisions).filter(|_| is_asleep && self.is_applied(log));
+        let situation = health::Situation {
+            replicas: &running.replicas,
+            queues: running.queues,
+            desired: count.desired,
+            thresholds: spec.health.thresholds(),
+            missed: health::missed_target(spec, &rates.autoscaler, count.target),
+            blocked,
+            last_fault: last_fault.as_ref(),
+            is_making_room: count.desired > 0 && running.record().is_some_and(|record| record.served_before.is_some()),
+        };
+        let findings = Findings {
+            observed,
+            spec,
+            replicas: &running.replicas,
+            queues: running.queues,
+            mode: count.mode,
+            desired: count.desired,
+            recommended: count.recommended,
+            limit: count.limit(),
+            verdict: health::grade(&situation, in_flight, observed.now),
+            blocked: blocked.or(last_fault.as_ref()),
+            rates,
+            progress: if spec_failure.is_some() { Progress::Failed } else { self.progress(log) },
+        };
+        let status = compose::status(&findings, revisions, previous, &log.unwritten_decisions);
+        let serving = running.replicas.iter().filter(|replica| replica.is_serving());
+        let report_age = serving.filter_map(|replica| reports.age(&replica.pod.name, observed.now)).max();
+        snapshot::snapshot(&findings, Arc::new(status), report_age)
+    }
+
+    /// Why the pods are not as the spec says.
+    fn spec_failure(&self, log: &WriteLog) -> Option<Failure> {
+        let unread_secret = match &self.observed.readings.secret {
+            Some(SecretKeys::Unreadable(failure)) => Some(failure),
+            Some(SecretKeys::Digests(_)) | None => None,
+        };
+        if let Some(failure) = self.rollout.refusal.as_ref().or(log.spec_failure()).or(unread_secret) {
+            return Some(failure.clone());
+        }
+        let Phase::RolledBack { cause, .. } = &self.rollout.record.as_ref()?.phase else { return None };
+        let advice = "Correct the spec, or try again with `kubectl rollout restart` on the Deployment.";
+        let message = format!("The new pods failed, so the old ones are back. {advice} {cause}");
+        Some(Failure::new(Reason::RolloutFailed, message))
+    }
+
+    fn progress(&self, log: &WriteLog) -> Progress {
+        let (Some(stored), Some(next)) = (self.running.record(), &self.rollout.record) else {
+            return Progress::Unapplied;
+        };
+        if !self.is_applied(log) || stored.current != next.current {
+            Progress::Unapplied
+        } else if self.fleet.has_old_pods() || !self.delivery.is_complete {
+            Progress::UnderWay
+        } else if self.wish.differs_from(stored) {
+            Progress::AwaitsRestart
+        } else {
+            Progress::Done
+        }
+    }
+}
+
+fn status_write(log: &WriteLog, status: &Arc<InferenceServiceStatus>, now: Duration) -> Option<StatusWrite> {
+    let written = &log.status.status;
+    if !throttle::is_due(written, status, now.saturating_sub(log.status_written_at)) {
+        return None;
+    }
+    let is_news = status.health != written.health || status.reason != written.reason;
+    Some(StatusWrite {
+        status: status.clone(),
+        is_urgent: throttle::is_urgent(written, status),
+        new_level: status.health.filter(|_| is_news),
+    })
+}

@@ -1,0 +1,102 @@
+//! Puts a status together.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use weir_crds::{Decision, InferenceServiceStatus, Mode, RevisionStatus, SERVICE_LABEL};
+use weir_protocol::health::{Level, Reason, Verdict};
+
+use super::conditions::{self, Claim};
+use super::figures;
+use super::findings::{Findings, shortened};
+use crate::decide::learned;
+use crate::model::observed::Observed;
+use crate::model::replica::Replica;
+
+const MAX_DECISIONS: usize = 8;
+
+/// `previous` is the status that the resource has.
+pub fn status(
+    findings: &Findings<'_>,
+    revisions: Vec<RevisionStatus>,
+    previous: &InferenceServiceStatus,
+    new_decisions: &[Decision],
+) -> InferenceServiceStatus {
+    let Findings { observed, spec, replicas, rates, .. } = *findings;
+    let namespace = &observed.resource.namespace;
+    let name = &observed.resource.name;
+    let url = match &observed.installation.gateway_url {
+        Some(gateway) if spec.gateway => format!("{gateway}/{namespace}/{name}/v1"),
+        _ => format!("http://{name}.{namespace}.svc/v1"),
+    };
+    let how_many =
+        |counts: fn(&Replica<'_>) -> bool| replicas.iter().filter(|replica| counts(replica)).count().try_into().ok();
+    let is_auto = findings.mode == Mode::Auto;
+    let takes_requests = replicas.iter().any(Replica::is_serving) || (is_auto && findings.desired == 0);
+
+    let mut claims = Vec::from(conditions::health(&findings.verdict, takes_requests));
+    claims.extend([conditions::scaling_active(findings), conditions::scaling_limited(findings)]);
+    claims.push(conditions::up_to_date(findings.progress));
+    claims.extend(conditions::unfinished(findings));
+
+    let mut decisions = [&previous.decisions, new_decisions].concat();
+    decisions.drain(..decisions.len().saturating_sub(MAX_DECISIONS));
+    InferenceServiceStatus {
+        url: Some(url),
+        replicas: how_many(|replica| !replica.is_draining()),
+        ready_replicas: how_many(|replica| replica.is_serving()),
+        desired_replicas: findings.desired.try_into().ok(),
+        ignored_replicas: is_auto.then_some(spec.replicas.cast_signed()),
+        selector: Some(format!("{SERVICE_LABEL}={name}")),
+        load: figures::load(replicas, findings.queues, &rates.autoscaler),
+        learned: Some(learned::for_status(&rates.autoscaler.learned(), rates.planned_fingerprint())),
+        revisions,
+        pods: figures::pods(replicas),
+        decisions,
+        ..of_verdict(observed, &findings.verdict, claims, previous)
+    }
+}
+
+/// For a resource whose spec cannot be read. What a mended spec will need again is kept.
+pub fn of_unreadable(
+    observed: &Observed<'_>,
+    error: &str,
+    previous: &InferenceServiceStatus,
+) -> InferenceServiceStatus {
+    let verdict = Verdict::new(Level::Critical, Reason::InvalidSpec, format!("The resource cannot be read: {error}."));
+    let mut claims = Vec::from(conditions::health(&verdict, false));
+    claims.push(conditions::stalled(verdict.reason, &verdict.message));
+    InferenceServiceStatus {
+        ignored_replicas: previous.ignored_replicas,
+        learned: previous.learned.clone(),
+        decisions: previous.decisions.clone(),
+        ..of_verdict(observed, &verdict, claims, previous)
+    }
+}
+
+fn of_verdict(
+    observed: &Observed<'_>,
+    verdict: &Verdict,
+    claims: Vec<Claim>,
+    previous: &InferenceServiceStatus,
+) -> InferenceServiceStatus {
+    let condition = |claim: Claim| {
+        let status = if claim.holds { "True" } else { "False" };
+        // A condition's time is that of its last change between true and false.
+        let unchanged = previous.condition(claim.kind).filter(|earlier| earlier.status == status);
+        Condition {
+            type_: claim.kind.into(),
+            status: status.into(),
+            reason: claim.reason,
+            message: claim.message,
+            observed_generation: observed.resource.generation,
+            last_transition_time: unchanged.map_or(Time(observed.time), |it| it.last_transition_time.clone()),
+        }
+    };
+    InferenceServiceStatus {
+        health: Some(verdict.level),
+        reason: Some(verdict.reason.to_string()),
+        message: Some(shortened(&verdict.message)),
+        observed_generation: observed.resource.generation,
+        conditions: claims.into_iter().map(condition).collect(),
+        ..InferenceServiceStatus::default()
+    }
+}

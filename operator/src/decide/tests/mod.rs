@@ -1,0 +1,9 @@
+//! Drives [`decide`](super::service::decide) through a model of the cluster, a second at a time.
+
+mod any_order;
+mod counts;
+mod pods;
+mod rollouts;
+mod settings;
+mod status;
+mod world;

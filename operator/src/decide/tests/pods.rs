@@ -1,0 +1,228 @@
+//! A model of a Deployment's pods: its controller, the scheduler, the kubelet and the sidecar.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::json;
+use weir_protocol::health::{Level, Reason, Thresholds, Verdict};
+use weir_protocol::report::{LoadReport, Totals};
+use weir_protocol::settings::{self, Keys, Settings};
+use weir_scaler::{Finish, Meter};
+
+use crate::model::names::SETTINGS_ANNOTATION;
+use crate::model::pod::Pod;
+use crate::model::revision::Template;
+
+const SECONDS_TO_START: u32 = 3;
+const SECONDS_TO_DRAIN: u32 = 2;
+
+/// An engine whose image has "broken" in its name cannot be pulled, and one with "slow" has a fifth of the speed.
+pub struct FakePod {
+    pub object: core::Pod,
+    /// As the operator's cache keeps it.
+    pub kept: Arc<Pod>,
+    template: core::PodTemplateSpec,
+    has_gpus: bool,
+    /// Seconds on a node.
+    age: Option<u32>,
+    draining_for: Option<u32>,
+    /// The text that the kubelet has given the sidecar.
+    settings: Option<String>,
+    pub running: u32,
+    meter: Meter,
+    totals: Totals,
+}
+
+impl FakePod {
+    fn new(number: u32, template: &core::PodTemplateSpec, time: Timestamp) -> Self {
+        let metadata = template.metadata.clone().unwrap();
+        let mut object = core::Pod { metadata, spec: template.spec.clone(), status: None };
+        object.metadata.name = Some(format!("chat-{number:03}"));
+        object.metadata.creation_timestamp = Some(Time(time));
+        Self {
+            kept: Arc::new(Pod::of(&object).unwrap()),
+            object,
+            template: template.clone(),
+            has_gpus: Template::of(template).has_gpus,
+            age: None,
+            draining_for: None,
+            settings: None,
+            running: 0,
+            meter: Meter::default(),
+            totals: Totals::default(),
+        }
+    }
+
+    pub fn image(&self) -> &str {
+        self.object.spec.as_ref().unwrap().containers[0].image.as_ref().unwrap()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.kept.is_ready && self.draining_for.is_none()
+    }
+
+    pub fn settings(&self) -> Option<Settings> {
+        serde_json::from_str(self.settings.as_ref()?).ok()
+    }
+
+    /// The Secret whose keys its sidecar checks.
+    pub fn checked_secret(&self) -> Option<String> {
+        match self.settings().map_or(Keys::Mounted, |settings| settings.keys) {
+            Keys::Open => None,
+            Keys::Mounted => self.kept.revision.mounted_secret.clone(),
+            Keys::Listed { secret, .. } => Some(secret),
+        }
+    }
+
+    pub fn note_change(&mut self) {
+        self.kept = Arc::new(Pod::of(&self.object).unwrap());
+    }
+
+    fn set_status(&mut self, status: serde_json::Value) {
+        self.object.status = serde_json::from_value(status).unwrap();
+        self.note_change();
+    }
+
+    fn delete(&mut self, time: Timestamp) {
+        self.draining_for = Some(if self.kept.is_ready { 0 } else { SECONDS_TO_DRAIN });
+        self.object.metadata.deletion_timestamp = Some(Time(time));
+        self.note_change();
+    }
+
+    fn live(&mut self, time: Timestamp) {
+        let Some(age) = &mut self.age else { return };
+        *age += 1;
+        let age = *age;
+        self.settings = self.object.annotations().get(SETTINGS_ANNOTATION).cloned();
+        if age != 1 && age != SECONDS_TO_START {
+            return;
+        }
+        let is_broken = self.image().contains("broken");
+        let is_ready = age == SECONDS_TO_START && !is_broken;
+        let engine =
+            if is_broken { json!({"waiting": {"reason": "ImagePullBackOff"}}) } else { json!({"running": {}}) };
+        let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": Time(time)});
+        self.set_status(json!({
+            "podIP": "127.0.0.1",
+            "conditions": [{"type": "PodScheduled", "status": "True"}, ready],
+            "initContainerStatuses": [{"name": "sidecar", "ready": true, "state": {"running": {}}}],
+            "containerStatuses": [{"name": "engine", "ready": is_ready, "image": self.image(), "state": engine}],
+        }));
+    }
+
+    /// Each request holds its slot for the whole second from `now`.
+    pub fn serve(&mut self, now: Duration, requests: u32) {
+        self.running = requests;
+        let output_tokens = if self.image().contains("slow") { 10 } else { 50 };
+        let Self { meter, totals, .. } = self;
+        let mut runs: Vec<_> =
+            (0..requests).map(|id| meter.start(now, totals, id.into(), 400, true, Duration::ZERO)).collect();
+        for (index, run) in (1..).zip(&mut runs) {
+            totals.generated_tokens += 1;
+            meter.first_token(now + Duration::from_millis(5) * index, totals, run);
+        }
+        totals.arrived += u64::from(requests);
+        totals.arrived_bytes += u64::from(requests) * 400;
+        totals.answered += u64::from(requests);
+        totals.generated_tokens += u64::from(requests * (output_tokens - 1));
+        totals.slot_micros += u64::from(requests) * 1_000_000;
+        for run in runs {
+            let finish = Finish { prompt_tokens: 100, output_tokens, live: true };
+            meter.end(now + Duration::from_secs(1), totals, run, Some(finish));
+        }
+    }
+
+    /// `secrets` are those that exist.
+    pub fn report(&self, secrets: &[&str]) -> LoadReport {
+        let slots = self.kept.revision.slots.unwrap();
+        let has_no_keys = match self.settings().map(|settings| settings.keys) {
+            Some(Keys::Listed { digests, .. }) => digests.is_empty(),
+            _ => self.checked_secret().is_some_and(|secret| !secrets.contains(&secret.as_str())),
+        };
+        let verdict = match has_no_keys {
+            true => Verdict::new(Level::Critical, Reason::SecretNotFound, "No keys."),
+            false => Thresholds::DEFAULT.grade(self.running, slots),
+        };
+        LoadReport {
+            verdict,
+            slots,
+            running: self.running,
+            peak_in_flight: self.running,
+            totals: self.totals,
+            settings: self.settings.as_deref().map(settings::id),
+            ..crate::testing::report(0)
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct FakePods {
+    pub all: Vec<FakePod>,
+    pub created: u32,
+}
+
+impl FakePods {
+    /// A second passes. The cluster has so many `gpus`.
+    pub fn tick(&mut self, deployment: Option<&Deployment>, gpus: usize, time: Timestamp) {
+        self.all.iter_mut().filter_map(|pod| pod.draining_for.as_mut()).for_each(|seconds| *seconds += 1);
+        self.all.retain(|pod| pod.draining_for.is_none_or(|seconds| seconds <= SECONDS_TO_DRAIN));
+        self.all.iter_mut().for_each(|pod| pod.live(time));
+        if let Some(deployment) = deployment {
+            self.roll(deployment, time);
+        }
+        let mut taken = self.all.iter().filter(|pod| pod.has_gpus && pod.age.is_some()).count();
+        for pod in self.all.iter_mut().filter(|pod| pod.age.is_none() && pod.draining_for.is_none()) {
+            if pod.has_gpus && taken >= gpus {
+                let message = "0/1 nodes are available: 1 Insufficient nvidia.com/gpu.";
+                let condition =
+                    json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
+                pod.set_status(json!({"conditions": [condition]}));
+            } else {
+                pod.age = Some(0);
+                pod.set_status(json!({}));
+                taken += usize::from(pod.has_gpus);
+            }
+        }
+    }
+
+    fn roll(&mut self, deployment: &Deployment, time: Timestamp) {
+        let spec = deployment.spec.as_ref().unwrap();
+        let replicas = spec.replicas.unwrap() as usize;
+        let strategy = spec.strategy.as_ref().unwrap().rolling_update.as_ref().unwrap();
+        let Some(IntOrString::Int(max_unavailable)) = strategy.max_unavailable else { panic!("{strategy:?}") };
+        let fewest_ready = replicas.saturating_sub(max_unavailable as usize);
+
+        let mut staying: Vec<_> = self.all.iter_mut().filter(|pod| pod.draining_for.is_none()).collect();
+        staying.sort_by_key(|pod| (pod.kept.is_ready, !pod.kept.has_lowest_deletion_cost));
+        let mut ready = staying.iter().filter(|pod| pod.is_ready()).count();
+        let mut new = staying.iter().filter(|pod| pod.template == spec.template).count();
+        let mut total = staying.len();
+        for pod in staying {
+            let is_new = pod.template == spec.template;
+            let goes = if is_new { new > replicas } else { !pod.is_ready() || ready > fewest_ready };
+            if goes {
+                ready -= usize::from(pod.is_ready());
+                new -= usize::from(is_new);
+                total -= 1;
+                pod.delete(time);
+            }
+        }
+        let surge = replicas.div_ceil(4);
+        for _ in 0..(replicas + surge).saturating_sub(total).min(replicas - new) {
+            self.created += 1;
+            self.all.push(FakePod::new(self.created, &spec.template, time));
+        }
+    }
+
+    pub fn evict_first(&mut self, time: Timestamp) {
+        if let Some(pod) = self.all.iter_mut().find(|pod| pod.draining_for.is_none()) {
+            pod.delete(time);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Settings and keys reach running pods, and a key that was asked for is enforced or nothing is served.
+
+use serde_json::{Value, json};
+use weir_protocol::settings::Keys;
+
+use super::world::{Call, World};
+
+fn checked_secrets(world: &World) -> Value {
+    world.endpoints().map(|pod| pod.checked_secret()).collect()
+}
+
+#[test]
+fn limits_thresholds_and_keys_reach_running_pods_which_serve_throughout() {
+    let mut world = World::serving(json!({"replicas": 2}));
+    assert!(!world.calls.contains(&Call::Pods), "a pod is born with its settings");
+    for secret in [json!("keys"), json!("other-keys"), Value::Null] {
+        world.edit(json!({"queue": {"maxLength": 7}, "health": {"stallTimeout": "9s"}, "apiKeySecret": secret}));
+        world.run_checking(5, |world| assert_eq!(world.endpoints().count(), 2));
+        assert_eq!(checked_secrets(&world), json!([secret, secret]));
+        assert_eq!((world.shown(), world.condition("UpToDate")), ("OK Serving".into(), "UpToDate".into()));
+    }
+    let settings = world.pods.all[1].settings().unwrap();
+    assert_eq!((world.pods.created, settings.max_queue, settings.stall_timeout_millis), (2, 7, 9000));
+}
+
+#[test]
+fn a_key_that_is_added_while_new_pods_cannot_start_is_enforced_by_the_old_ones() {
+    let mut world = World::serving(json!({}));
+    world.edit(json!({"apiKeySecret": "keys", "engine": {"image": "broken"}}));
+    world.run(2);
+    world.run_checking(60, |world| assert_eq!(checked_secrets(world), json!(["keys"])));
+    assert_eq!(world.shown(), "Warning ImagePullFailed");
+}
+
+#[test]
+fn a_secret_that_is_missing_locks_everyone_out_and_fails_no_rollout() {
+    let mut world = World::serving(json!({}));
+    world.edit(json!({"apiKeySecret": "typo"}));
+    world.run(3);
+    assert!(matches!(world.pods.all[0].settings().unwrap().keys, Keys::Listed { digests, .. } if digests.is_empty()));
+    assert_eq!((world.shown(), world.status().ready_replicas), ("Critical SecretNotFound".into(), Some(0)));
+    world.edit(json!({"engine": {"image": "second"}}));
+    world.run(60);
+    world.secrets.push("typo");
+    world.run(3);
+    assert_eq!((world.shown(), world.pods.all[0].image()), ("OK Serving".into(), "second"));
+}
+
+#[test]
+fn pods_that_cannot_take_a_key_get_no_request() {
+    let mut world = World::from_first_release(json!({"replicas": 2}));
+    world.edit(json!({"apiKeySecret": "keys", "engine": {"image": "broken"}}));
+    world.run_checking(60, |world| assert_eq!(world.endpoints().count(), 0));
+    assert_eq!(world.shown(), "Critical KeysNotEnforced");
+    world.edit(json!({"engine": {"image": "mended"}}));
+    world.run_checking(30, |world| assert!(world.endpoints().all(|pod| pod.checked_secret().is_some())));
+    assert_eq!((world.endpoints().count(), world.objects.service.as_ref().unwrap().filters_pods), (2, false));
+}
+
+#[test]
+fn pods_that_cannot_be_given_a_key_get_no_request() {
+    let mut world = World::serving(json!({}));
+    world.failing = vec![Call::Pods];
+    world.edit(json!({"apiKeySecret": "keys"}));
+    world.run_checking(10, |world| assert_eq!(world.endpoints().count(), 0));
+    assert_eq!(world.shown(), "Critical ApplyFailed");
+    world.failing.clear();
+    world.run_checking(10, |world| assert!(world.endpoints().all(|pod| pod.checked_secret().is_some())));
+    assert_eq!((world.endpoints().count(), world.shown()), (1, "OK Serving".into()));
+}
+
+#[test]
+fn a_new_pod_of_a_template_with_no_key_gets_no_request_until_it_has_one() {
+    let mut world = World::serving(json!({}));
+    world.edit(json!({"apiKeySecret": "keys"}));
+    world.run(5);
+    world.leader = None;
+    world.pods.evict_first(world.time());
+    world.run_checking(20, |world| assert_eq!(world.endpoints().count(), 0));
+    world.leader = Some(1);
+    world.run_checking(5, |world| assert!(world.endpoints().all(|pod| pod.checked_secret().is_some())));
+    assert_eq!(world.endpoints().count(), 1);
+}
+
+#[test]
+fn while_the_secret_cannot_be_read_pods_keep_their_keys() {
+    let mut world = World::serving(json!({}));
+    world.edit(json!({"apiKeySecret": "keys"}));
+    world.run(5);
+    let before = world.pods.all[0].settings();
+    world.failing = vec![Call::ReadSecret];
+    world.restart_operators();
+    world.run(10);
+    assert_eq!((world.pods.all[0].settings(), world.shown()), (before, "Warning KeysNotEnforced".into()));
+}

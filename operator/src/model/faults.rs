@@ -1,0 +1,198 @@
+//! Names each way in which Kubernetes says that a pod cannot run, and says what to do about it.
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition};
+use weir_crds::is_gpu;
+use weir_protocol::failure::Failure;
+use weir_protocol::health::Reason;
+use weir_protocol::text::one_line;
+
+use super::names::{ENGINE, FETCH};
+
+const LAST_WORDS_CHARACTERS: usize = 300;
+
+pub fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == kind)
+}
+
+pub fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    pod.status
+        .iter()
+        .flat_map(|status| status.init_container_statuses.iter().chain(&status.container_statuses).flatten())
+}
+
+pub fn of_pod(pod: &Pod) -> Option<Failure> {
+    let unscheduled =
+        condition(pod, "PodScheduled").filter(|scheduled| scheduled.reason.as_deref() == Some("Unschedulable"));
+    if let Some(unscheduled) = unscheduled {
+        return Some(of_scheduler(unscheduled.message.as_deref().unwrap_or_default()));
+    }
+    containers(pod).filter(|container| !container.ready).find_map(of_container)
+}
+
+/// A quota or an admission policy refuses the pods, so no pod can show it.
+pub fn of_deployment(deployment: &Deployment) -> Option<Failure> {
+    let mut conditions = deployment.status.as_ref()?.conditions.iter().flatten();
+    let refused = conditions.find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True")?;
+    // What comes before is the name of a pod that never was.
+    let words = refused.message.as_deref().unwrap_or_default();
+    let words = words.split_once("is forbidden: ").map_or(words, |(_, cause)| cause);
+    Some(if words.starts_with("exceeded quota") {
+        advised(Reason::QuotaExceeded, "Raise the namespace's ResourceQuota, or ask for less", words)
+    } else if words.starts_with("failed quota") {
+        advised(Reason::QuotaExceeded, "Set what the quota needs in engine.resources and pod.sidecarResources", words)
+    } else {
+        advised(Reason::PodRejected, "Kubernetes refuses the pods. Correct the resource's pod or engine", words)
+    })
+}
+
+/// From the Event of a volume that cannot be mounted or attached, if waiting will not mend it.
+pub fn of_volume(words: &str) -> Option<Failure> {
+    if words.contains("Multi-Attach") {
+        Some(advised(Reason::Unschedulable, "Use a ReadWriteMany claim, or keep the pods on one node", words))
+    } else {
+        missing_object(words)
+    }
+}
+
+/// Whether a shortage could end if another of the service's pods went. A pod that `is_resized` may lack CPU or memory
+/// that no other pod holds.
+pub fn may_yield_to_room(shortage: &Failure, is_resized: bool) -> bool {
+    let says = |signs: &[&str]| signs.iter().any(|sign| shortage.message.contains(sign));
+    let quota_gpus = |heading: &str| -> Option<u32> {
+        let amounts = shortage.message.split_once(heading)?.1.split(' ').next()?.split(',');
+        amounts.filter_map(|amount| amount.split_once('=')).find(|(name, _)| is_gpu(name))?.1.parse().ok()
+    };
+    shortage.reason == Reason::NoGpu
+        || says(&["anti-affinity", "Multi-Attach", "ReadWriteOncePod", "Too many pods"])
+        || (says(&["Insufficient", "exceeded quota"]) && !is_resized)
+        || quota_gpus("requested: ").zip(quota_gpus("limited: ")).is_some_and(|(asked, most)| asked <= most)
+}
+
+fn of_scheduler(words: &str) -> Failure {
+    let words = words.split(" preemption:").next().unwrap_or(words);
+    let lacks_gpu = |after: &str| after.split([',', ' ']).next().is_some_and(|name| is_gpu(name.trim_end_matches('.')));
+    if words.split("Insufficient ").skip(1).any(lacks_gpu) {
+        advised(Reason::NoGpu, "No node has a free GPU for it. Add or free one, or check the device plugin", words)
+    } else if words.contains("persistentvolumeclaim") && words.contains("not found") {
+        advised(Reason::ClaimNotFound, "Create the claim in this namespace, or correct its name", words)
+    } else {
+        advised(Reason::Unschedulable, "No node can take it. Add one, or change engine.resources or pod", words)
+    }
+}
+
+fn missing_object(words: &str) -> Option<Failure> {
+    let is_missing =
+        words.contains("not found") || words.contains("couldn't find key") || words.contains("non-existent");
+    if is_missing && (words.contains("secret \"") || words.contains("in Secret ") || words.contains("secret key")) {
+        Some(advised(
+            Reason::SecretNotFound,
+            "Create the Secret with that key in this namespace, or correct its name",
+            words,
+        ))
+    } else {
+        let is_map = is_missing && words.to_lowercase().contains("configmap");
+        is_map
+            .then(|| advised(Reason::PodRejected, "Create the ConfigMap in this namespace, or correct its name", words))
+    }
+}
+
+/// A fault lasts through the container's retries, until it is ready, so that status does not flap.
+fn of_container(container: &ContainerStatus) -> Option<Failure> {
+    let state = container.state.as_ref()?;
+    let waiting = state.waiting.as_ref();
+    match waiting.and_then(|waiting| waiting.reason.as_deref()) {
+        // The kubelet alternates between the first two, with different messages.
+        Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => {
+            let message = format!("Cannot pull {}. Check the name and pod.imagePullSecrets.", container.image);
+            Some(Failure::new(Reason::ImagePullFailed, message))
+        }
+        Some("CreateContainerConfigError" | "CreateContainerError") => {
+            let (words, advice) = (waiting?.message.as_deref()?, format!("Correct the {} container", container.name));
+            missing_object(words).or_else(|| Some(advised(Reason::PodRejected, &advice, words)))
+        }
+        _ => {
+            let ended = state.terminated.as_ref().or_else(|| container.last_state.as_ref()?.terminated.as_ref())?;
+            (ended.exit_code != 0 || container.name == ENGINE).then(|| of_exit(&container.name, ended))
+        }
+    }
+}
+
+fn of_exit(container: &str, ended: &ContainerStateTerminated) -> Failure {
+    if ended.reason.as_deref() == Some("OOMKilled") {
+        let field = if container == ENGINE { "engine.resources" } else { "pod.sidecarResources" };
+        return Failure::new(
+            Reason::OutOfMemory,
+            format!("The {container} container ran out of memory. Raise {field}."),
+        );
+    }
+    let words = ended.message.as_deref().unwrap_or_default();
+    Failure::parse(words).unwrap_or_else(|| {
+        let reason = if container == FETCH { Reason::DownloadFailed } else { Reason::EngineCrashed };
+        let words = one_line(words, usize::MAX);
+        let code = ended.exit_code;
+        let last = match words.char_indices().nth_back(LAST_WORDS_CHARACTERS) {
+            _ if words.is_empty() => String::new(),
+            None => format!(" Its last words: {words}"),
+            Some((start, _)) => format!(" Its last words: …{}", &words[start..]),
+        };
+        let advice = format!("See `kubectl logs --previous -c {container}`.");
+        Failure::new(reason, format!("The {container} container exited with code {code}. {advice}{last}"))
+    })
+}
+
+/// The advice comes first, since a long message loses its end.
+fn advised(reason: Reason, advice: &str, words: &str) -> Failure {
+    Failure::new(reason, format!("{advice}. Kubernetes says: {words}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_or_a_claim_that_is_lacking_is_told_from_other_shortages() {
+        for (words, expected) in [
+            (
+                "0/3 nodes are available: 1 Insufficient cpu, 2 Insufficient nvidia.com/gpu. no new claims",
+                Reason::NoGpu,
+            ),
+            ("1 Insufficient nvidia.com/mig-1g.5gb.", Reason::NoGpu),
+            ("1 Insufficient cpu, 2 node(s) had untolerated taint {nvidia.com/gpu: }", Reason::Unschedulable),
+            ("0/1 nodes are available: persistentvolumeclaim \"models\" not found.", Reason::ClaimNotFound),
+        ] {
+            assert_eq!(of_scheduler(words).reason, expected, "{words}");
+        }
+    }
+
+    #[test]
+    fn a_volume_is_a_fault_only_when_waiting_will_not_mend_it() {
+        for (words, expected) in [
+            ("MountVolume.SetUp failed for volume \"k\" : secret \"keys\" not found", Some(Reason::SecretNotFound)),
+            ("MountVolume.SetUp failed for volume \"k\" : configmap \"c\" not found", Some(Reason::PodRejected)),
+            ("Multi-Attach error for volume \"pvc-1\" Volume is already used by pod(s) a", Some(Reason::Unschedulable)),
+            ("failed to sync secret cache: timed out waiting for the condition", None),
+        ] {
+            assert_eq!(of_volume(words).map(|failure| failure.reason), expected, "{words}");
+        }
+    }
+
+    #[test]
+    fn of_a_long_log_the_end_is_kept() {
+        let message = Some(format!("{}\nValueError: bad shape\n", "é loading\n".repeat(200)));
+        let failure = of_exit(ENGINE, &ContainerStateTerminated { exit_code: 1, message, ..Default::default() });
+        assert!(failure.message.ends_with("loading ValueError: bad shape") && failure.message.chars().count() < 450);
+    }
+
+    #[test]
+    fn room_is_not_made_for_a_pod_that_could_never_fit() {
+        let quota =
+            |asked| format!("exceeded quota: q, requested: a.io/gpu={asked}, used: a.io/gpu=1, limited: a.io/gpu=1");
+        for (words, expected) in
+            [("1 Insufficient memory.".into(), [true, false]), (quota(1), [true, true]), (quota(2), [true, false])]
+        {
+            let shortage = Failure::new(Reason::Unschedulable, &words);
+            assert_eq!([false, true].map(|is_resized| may_yield_to_room(&shortage, is_resized)), expected, "{words}");
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Plain data: what is observed of a service, and what is planned for it.
+
+pub(crate) mod children;
+pub(crate) mod digests;
+pub(crate) mod faults;
+pub(crate) mod installation;
+pub(crate) mod names;
+pub(crate) mod observed;
+pub(crate) mod outcomes;
+pub(crate) mod plan;
+pub(crate) mod pod;
+pub(crate) mod record;
+pub(crate) mod replica;
+pub(crate) mod resource;
+pub(crate) mod revision;
+pub mod snapshot;
+pub(crate) mod stored_record;

@@ -1,0 +1,29 @@
+//! Names that the operator writes into the cluster and reads back.
+
+/// The field manager, the Lease's name and the source of Events.
+pub const OPERATOR: &str = "weir-operator";
+
+pub const FETCH: &str = "fetch";
+pub const SIDECAR: &str = "sidecar";
+pub const ENGINE: &str = "engine";
+pub const KEYS_VOLUME: &str = "weir-keys";
+pub const SETTINGS_VOLUME: &str = "weir-settings";
+pub const SLOTS_VARIABLE: &str = "WEIR_SLOTS";
+
+/// On the Deployment: the templates that it runs and may go back to.
+pub const RECORD_ANNOTATION: &str = "serving.weir.dev/record";
+/// On a pod: a hash of its template, leaving out what can change while it runs.
+pub const REVISION_ANNOTATION: &str = "serving.weir.dev/revision";
+/// On a pod: a hash of all that decides its speed.
+pub const FINGERPRINT_ANNOTATION: &str = "serving.weir.dev/fingerprint";
+/// On a pod: the settings that its sidecar follows.
+pub const SETTINGS_ANNOTATION: &str = "serving.weir.dev/settings";
+/// `kubectl rollout restart` sets it on the pod template.
+pub const RESTART_ANNOTATION: &str = "kubectl.kubernetes.io/restartedAt";
+/// Kubernetes removes the pods with the lowest cost first.
+pub const DELETION_COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
+pub const LOWEST_DELETION_COST: &str = "-1";
+
+/// On the pods that check the keys which the spec asks for. The Service selects on it while some pod might not.
+pub const KEYS_LABEL: &str = "serving.weir.dev/keys";
+pub const KEYS_ENFORCED: &str = "enforced";

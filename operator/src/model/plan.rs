@@ -1,0 +1,98 @@
+//! What one decision asks for.
+
+use std::sync::Arc;
+
+use weir_crds::{Decision, InferenceServiceStatus};
+use weir_protocol::health::Level;
+
+use super::children::Deployment;
+use super::record::Record;
+use super::snapshot::Snapshot;
+
+#[derive(Default)]
+pub struct Plan {
+    pub writes: Writes,
+    /// Only when it is worth a write.
+    pub status: Option<StatusWrite>,
+    /// For autoscalers, Prometheus and the status page.
+    pub snapshot: Snapshot,
+    pub activity: Activity,
+}
+
+/// How soon the next decision is due.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Activity {
+    #[default]
+    Steady,
+    /// Requests wait, so the count may have to rise.
+    Queueing,
+    /// No replica is needed, until a gateway tells of a request.
+    Asleep,
+}
+
+/// They are made in this order. One that fails stops none of the others.
+#[derive(Debug, Default)]
+pub struct Writes {
+    /// The count to write into `spec.replicas`, on leaving `Auto`.
+    pub hand_over: Option<u32>,
+    pub pods: Vec<PodPatch>,
+    pub children: Option<ChildrenWrite>,
+    pub count: Option<CountChange>,
+    /// The Deployment that these were decided on.
+    pub deployment: Option<Arc<Deployment>>,
+}
+
+impl Writes {
+    pub fn is_empty(&self) -> bool {
+        self.hand_over.is_none() && self.pods.is_empty() && self.children.is_none() && self.count.is_none()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct PodPatch {
+    pub pod: String,
+    /// The text of its new settings.
+    pub settings: Option<Arc<str>>,
+    pub has_keys_label: bool,
+}
+
+#[derive(Debug)]
+pub struct ChildrenWrite {
+    pub children: Children,
+    /// Someone waits for it, as after an edit. Otherwise it is a check that can wait.
+    pub is_urgent: bool,
+}
+
+/// With the resource and the installation, all that the children are built from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Children {
+    /// Of the resource.
+    pub generation: Option<i64>,
+    pub record: Record,
+    /// The Service selects only pods that check the spec's keys.
+    pub filters_pods: bool,
+    /// How many pods may be disrupted at once. `None` if the user has a budget of their own.
+    pub disruptions: Option<u32>,
+    pub has_hpa: bool,
+}
+
+#[derive(Debug)]
+pub struct CountChange {
+    pub decision: Decision,
+    /// The pods whose deletion cost is to change first.
+    pub deletion_costs: Vec<DeletionCost>,
+}
+
+#[derive(Debug)]
+pub struct DeletionCost {
+    pub pod: String,
+    pub is_lowest: bool,
+}
+
+#[derive(Debug)]
+pub struct StatusWrite {
+    pub status: Arc<InferenceServiceStatus>,
+    pub is_urgent: bool,
+    /// The new level, if it or its reason has changed. That is also told in an Event.
+    pub new_level: Option<Level>,
+}

@@ -1,0 +1,107 @@
+//! What the operator keeps of a model pod.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::jiff::Timestamp;
+use weir_protocol::failure::Failure;
+use weir_protocol::settings::{self, Keys, Settings};
+
+use super::faults::{self, condition, containers};
+use super::names::{
+    DELETION_COST_ANNOTATION, ENGINE, FETCH, KEYS_LABEL, LOWEST_DELETION_COST, SETTINGS_ANNOTATION, SIDECAR,
+};
+use super::revision::{Revision, annotation};
+
+#[derive(Clone, Debug, Default)]
+pub struct Pod {
+    pub name: String,
+    pub uid: String,
+    pub labels: Arc<BTreeMap<String, String>>,
+    pub revision: Revision,
+    /// The id of the settings in its annotation.
+    pub settings_id: Option<String>,
+    /// The Secret whose keys those settings list.
+    pub listed_secret: Option<String>,
+    pub has_lowest_deletion_cost: bool,
+    pub is_deleted: bool,
+    pub is_scheduled: bool,
+    pub is_ready: bool,
+    pub has_restarted: bool,
+    /// These three hold its address while that container runs.
+    pub fetch: Option<IpAddr>,
+    pub sidecar: Option<IpAddr>,
+    pub engine: Option<IpAddr>,
+    /// Since when it has been on its node without its volumes or its network.
+    pub unprepared_since: Option<Timestamp>,
+    /// From its creation until it last turned ready.
+    pub ready_after: Option<Duration>,
+    /// What the scheduler or the kubelet says is wrong.
+    pub fault: Option<Failure>,
+}
+
+impl Pod {
+    /// `None` for a pod that has ended for good, such as an evicted one.
+    pub fn of(pod: &core::Pod) -> Option<Self> {
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        if matches!(phase, Some("Failed" | "Succeeded")) {
+            return None;
+        }
+        let metadata = &pod.metadata;
+        let settings = annotation(metadata, SETTINGS_ANNOTATION);
+        let unprepared = condition(pod, "PodReadyToStartContainers").filter(|prepared| prepared.status == "False");
+        Some(Self {
+            name: metadata.name.clone().unwrap_or_default(),
+            uid: metadata.uid.clone().unwrap_or_default(),
+            labels: Arc::new(metadata.labels.clone().unwrap_or_default()),
+            revision: pod.spec.as_ref().map(|spec| Revision::of(metadata, spec)).unwrap_or_default(),
+            settings_id: settings.map(settings::id),
+            listed_secret: settings.and_then(listed_secret),
+            has_lowest_deletion_cost: annotation(metadata, DELETION_COST_ANNOTATION) == Some(LOWEST_DELETION_COST),
+            is_deleted: metadata.deletion_timestamp.is_some(),
+            is_scheduled: holds(pod, "PodScheduled"),
+            is_ready: holds(pod, "Ready"),
+            has_restarted: containers(pod).any(|container| container.restart_count > 0),
+            fetch: address(pod, FETCH),
+            sidecar: address(pod, SIDECAR),
+            engine: address(pod, ENGINE),
+            unprepared_since: unprepared.and_then(|condition| Some(condition.last_transition_time.as_ref()?.0)),
+            ready_after: ready_after(pod),
+            fault: faults::of_pod(pod),
+        })
+    }
+
+    pub fn has_keys_label(&self) -> bool {
+        self.labels.contains_key(KEYS_LABEL)
+    }
+
+    pub fn unprepared_for(&self, time: Timestamp) -> Duration {
+        let elapsed = self.unprepared_since.map(|since| time.duration_since(since));
+        elapsed.and_then(|elapsed| elapsed.try_into().ok()).unwrap_or_default()
+    }
+}
+
+pub fn holds(pod: &core::Pod, kind: &str) -> bool {
+    condition(pod, kind).is_some_and(|condition| condition.status == "True")
+}
+
+fn address(pod: &core::Pod, container: &str) -> Option<IpAddr> {
+    containers(pod).find(|status| status.name == container)?.state.as_ref()?.running.as_ref()?;
+    pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()
+}
+
+fn ready_after(pod: &core::Pod) -> Option<Duration> {
+    let ready = condition(pod, "Ready")?.last_transition_time.as_ref()?;
+    let created = pod.metadata.creation_timestamp.as_ref()?;
+    ready.0.duration_since(created.0).try_into().ok()
+}
+
+fn listed_secret(settings: &str) -> Option<String> {
+    match serde_json::from_str::<Settings>(settings).ok()?.keys {
+        Keys::Listed { secret, .. } => Some(secret),
+        Keys::Open | Keys::Mounted => None,
+    }
+}

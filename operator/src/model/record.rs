@@ -1,0 +1,52 @@
+//! Where a service's rollout stands. It is kept on the Deployment, so every operator knows it.
+
+use super::digests::SpecDigests;
+use super::revision::Template;
+
+/// A template is built afresh only when the user changes the pods or asks for a restart. So a new operator, with other
+/// images and other ways of building pods, restarts nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// The spec that was last acted on.
+    pub asked: SpecDigests,
+    /// The restart that was last acted on.
+    pub restarted_at: Option<String>,
+    /// What the Deployment makes pods from.
+    pub current: Template,
+    pub phase: Phase,
+    /// While old pods go first to make room for new ones: how many served when that began.
+    pub served_before: Option<u32>,
+}
+
+/// An edit of the pods leads to `Starting`. From there a template is `Proven` or, if it has a fallback, `RolledBack`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// `fallback` is the last template that was proven.
+    Starting { fallback: Option<Template> },
+    /// Its pods have served, and no older ones are left.
+    Proven,
+    /// The spec's own revision, named `failed`, did not start. The current template is the one that served before it.
+    RolledBack { failed: Option<String>, cause: String },
+}
+
+impl Record {
+    pub fn fallback(&self) -> Option<&Template> {
+        match &self.phase {
+            Phase::Starting { fallback } => fallback.as_ref(),
+            Phase::Proven | Phase::RolledBack { .. } => None,
+        }
+    }
+
+    pub fn last_proven(&self) -> Option<&Template> {
+        match &self.phase {
+            Phase::Starting { fallback } => fallback.as_ref(),
+            Phase::Proven | Phase::RolledBack { .. } => Some(&self.current),
+        }
+    }
+
+    /// The Deployment's `maxUnavailable` while room is being made: one pod fewer serves than before, however many of
+    /// the `replicas` never had a GPU.
+    pub fn max_unavailable(&self, replicas: u32) -> Option<u32> {
+        self.served_before.map(|served| replicas.saturating_sub(served) + 1)
+    }
+}

@@ -1,0 +1,235 @@
+//! What state each pod is in, from the kubelet's status and the sidecar's report.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use weir_protocol::download::Download;
+use weir_protocol::failure::Failure;
+use weir_protocol::health::{Level, Reason, Verdict};
+use weir_protocol::report::LoadReport;
+
+use super::pod::Pod;
+
+/// Attaching a disk can take a minute or two.
+const LONGEST_PREPARATION: Duration = Duration::from_mins(3);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ReplicaState {
+    Starting,
+    Serving,
+    /// Its engine is ready, but it lacks the keys that the spec asks for, so it answers nobody.
+    Locked(Failure),
+    /// Not ready, and not on its way to be.
+    Faulty(Failure),
+    /// Deleted, and finishing its requests.
+    Draining,
+}
+
+/// How far a pod has come in starting.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Scheduling,
+    /// Volumes, images and the other containers.
+    Preparing,
+    Downloading(Download),
+    Loading,
+}
+
+impl Stage {
+    pub fn name(self) -> &'static str {
+        let [scheduling, preparing, downloading, loading] = weir_crds::STAGES;
+        match self {
+            Self::Scheduling => scheduling,
+            Self::Preparing => preparing,
+            Self::Downloading(_) => downloading,
+            Self::Loading => loading,
+        }
+    }
+
+    pub fn download(self) -> Option<Download> {
+        if let Self::Downloading(download) = self { Some(download) } else { None }
+    }
+}
+
+/// What has been read of a pod, beside its own status.
+#[derive(Clone, Copy, Default)]
+pub struct PodReadings<'a> {
+    pub report: Option<&'a LoadReport>,
+    pub download: Option<Download>,
+    pub mount_fault: Option<&'a Failure>,
+    pub is_outdated: bool,
+    /// The spec asks for keys that it does not check, so the Service leaves it out.
+    pub is_filtered_out: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Replica<'a> {
+    pub pod: &'a Pod,
+    pub state: ReplicaState,
+    /// Only while it is fresh.
+    pub report: Option<&'a LoadReport>,
+    pub stage: Stage,
+    /// It is of an older revision, and is to be replaced.
+    pub is_outdated: bool,
+}
+
+impl<'a> Replica<'a> {
+    pub fn of(pod: &'a Pod, readings: PodReadings<'a>, time: Timestamp) -> Self {
+        let stage = match readings.download {
+            Some(download) => Stage::Downloading(download),
+            None if pod.engine.is_some() => Stage::Loading,
+            None if pod.is_scheduled => Stage::Preparing,
+            None => Stage::Scheduling,
+        };
+        let state = state(pod, &readings, time);
+        Self { pod, state, report: readings.report, stage, is_outdated: readings.is_outdated }
+    }
+
+    /// It takes requests.
+    pub fn is_serving(&self) -> bool {
+        self.state == ReplicaState::Serving
+    }
+
+    /// Its engine could take requests, whatever its keys.
+    pub fn is_ready(&self) -> bool {
+        matches!(self.state, ReplicaState::Serving | ReplicaState::Locked(_))
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.state == ReplicaState::Draining
+    }
+
+    /// Why it is not ready.
+    pub fn fault(&self) -> Option<&Failure> {
+        if let ReplicaState::Faulty(failure) = &self.state { Some(failure) } else { None }
+    }
+
+    pub fn lock(&self) -> Option<&Failure> {
+        if let ReplicaState::Locked(failure) = &self.state { Some(failure) } else { None }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        match &self.state {
+            ReplicaState::Serving => match self.report {
+                Some(report) => report.verdict.clone(),
+                None => Verdict::new(Level::Warning, Reason::StaleData, "It is not reporting its load."),
+            },
+            ReplicaState::Starting => Verdict::new(Level::Warning, Reason::Starting, "It is starting."),
+            ReplicaState::Locked(failure) | ReplicaState::Faulty(failure) => {
+                Verdict::new(Level::Critical, failure.reason, &failure.message)
+            }
+            ReplicaState::Draining => Verdict::new(Level::Ok, Reason::Draining, "It is finishing its requests."),
+        }
+    }
+}
+
+fn state(pod: &Pod, readings: &PodReadings<'_>, time: Timestamp) -> ReplicaState {
+    if pod.is_deleted {
+        return ReplicaState::Draining;
+    }
+    // The sidecar knows before the kubelet does.
+    let reported = |reason: Reason| {
+        let verdict = &readings.report?.verdict;
+        (verdict.reason == reason).then(|| Failure::new(reason, &verdict.message))
+    };
+    if let Some(stall) = reported(Reason::EngineStalled) {
+        // An earlier crash is not why it is stuck now.
+        return ReplicaState::Faulty(stall);
+    }
+    let engine_down = reported(Reason::EngineDown);
+    if pod.is_ready && engine_down.is_none() {
+        if readings.is_filtered_out {
+            let message =
+                "It does not check the keys of apiKeySecret, so it gets no request until it does or is replaced.";
+            return ReplicaState::Locked(Failure::new(Reason::KeysNotEnforced, message));
+        }
+        return reported(Reason::SecretNotFound).map_or(ReplicaState::Serving, ReplicaState::Locked);
+    }
+    let unprepared = (pod.unprepared_for(time) > LONGEST_PREPARATION)
+        .then(|| Failure::new(Reason::PodRejected, "Its volumes or network are not ready. See its Events."));
+    let fault = readings.mount_fault.cloned().or(unprepared).or_else(|| pod.fault.clone()).or(engine_down);
+    let has_resumed = readings.download.is_some_and(|download| download.received_bytes > 0 && download.pause.is_none());
+    match fault {
+        Some(fault) if has_resumed && is_refused_download(fault.reason) => ReplicaState::Starting,
+        Some(fault) => ReplicaState::Faulty(fault),
+        None => ReplicaState::Starting,
+    }
+}
+
+fn is_refused_download(reason: Reason) -> bool {
+    matches!(reason, Reason::DownloadFailed | Reason::ModelNotFound | Reason::ModelAccessDenied)
+}
+
+/// The fresh reports of the replicas that take requests.
+pub fn serving_reports<'a>(replicas: &'a [Replica<'a>]) -> impl Iterator<Item = &'a LoadReport> {
+    replicas.iter().filter(|replica| replica.is_serving()).filter_map(|replica| replica.report)
+}
+
+pub fn total<'a>(reports: impl Iterator<Item = &'a LoadReport>, figure: impl Fn(&LoadReport) -> u32) -> u32 {
+    reports.map(figure).fold(0, u32::saturating_add)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn state(status: &str) -> Option<ReplicaState> {
+        let pod = serde_yaml::from_str(&format!("{{metadata: {{name: p}}, status: {status}}}")).unwrap();
+        let time = "2030-01-01T00:04:00Z".parse().unwrap();
+        Some(Replica::of(&Pod::of(&pod)?, PodReadings::default(), time).state)
+    }
+
+    fn reason(container: &str) -> Option<Reason> {
+        match state(&format!("{{containerStatuses: [{{ready: false, {container}}}]}}")) {
+            Some(ReplicaState::Faulty(failure)) => Some(failure.reason),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn each_way_of_failing_has_its_reason_and_progress_has_none() {
+        let missing = "{terminated: {exitCode: 1, message: 'ModelNotFound: no file'}}";
+        for (container, expected) in [
+            (format!("name: fetch, state: {missing}"), Some(Reason::ModelNotFound)),
+            (format!("name: fetch, state: {{running: {{}}}}, lastState: {missing}"), Some(Reason::ModelNotFound)),
+            (format!("name: fetch, state: {{terminated: {{exitCode: 0}}}}, lastState: {missing}"), None),
+            ("name: engine, state: {terminated: {exitCode: 0}}".into(), Some(Reason::EngineCrashed)),
+            ("name: engine, state: {terminated: {exitCode: 137, reason: OOMKilled}}".into(), Some(Reason::OutOfMemory)),
+            ("name: engine, state: {waiting: {reason: ImagePullBackOff}}".into(), Some(Reason::ImagePullFailed)),
+            ("name: engine, state: {waiting: {reason: PodInitializing}}".into(), None),
+        ] {
+            assert_eq!(reason(&container), expected, "{container}");
+        }
+    }
+
+    #[test]
+    fn a_pod_whose_volumes_never_come_is_a_fault_in_the_end() {
+        let unprepared_since = |time| {
+            let condition = format!(
+                "{{type: PodReadyToStartContainers, status: 'False', lastTransitionTime: '2030-01-01T{time}Z'}}"
+            );
+            state(&format!("{{conditions: [{condition}]}}")) == Some(ReplicaState::Starting)
+        };
+        assert_eq!(["00:03:00", "00:00:00"].map(unprepared_since), [true, false]);
+    }
+
+    #[test]
+    fn an_evicted_pod_is_no_replica() {
+        assert_eq!(state("{phase: Failed, reason: Evicted}"), None);
+        assert_eq!(state("{phase: Pending}"), Some(ReplicaState::Starting));
+    }
+
+    #[test]
+    fn a_refusal_is_forgotten_once_bytes_come() {
+        let last = "{terminated: {exitCode: 1, message: 'ModelAccessDenied: no'}}";
+        let status =
+            format!("{{initContainerStatuses: [{{name: fetch, state: {{running: {{}}}}, lastState: {last}}}]}}");
+        let pod = Pod::of(&serde_yaml::from_str(&format!("{{status: {status}}}")).unwrap()).unwrap();
+        let is_starting = |received_bytes| {
+            let download = Some(Download { received_bytes, ..Download::default() });
+            Replica::of(&pod, PodReadings { download, ..PodReadings::default() }, Timestamp::UNIX_EPOCH).state
+                == ReplicaState::Starting
+        };
+        assert_eq!([0, 1].map(is_starting), [false, true]);
+    }
+}

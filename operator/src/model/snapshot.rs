@@ -1,0 +1,72 @@
+//! One service's figures at one moment, as autoscalers, Prometheus and the status page read them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use weir_crds::InferenceServiceStatus;
+
+/// What an autoscaler can read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metric {
+    QueueDepth,
+    InFlight,
+    TokensPerSecond,
+    CpuUtilization,
+    GpuUtilization,
+    DesiredReplicas,
+}
+
+impl Metric {
+    pub const OF_SERVICES: [Self; 6] = [
+        Self::QueueDepth,
+        Self::InFlight,
+        Self::TokensPerSecond,
+        Self::CpuUtilization,
+        Self::GpuUtilization,
+        Self::DesiredReplicas,
+    ];
+    pub const OF_PODS: &[Self] = Self::OF_SERVICES.split_at(5).0;
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::QueueDepth => "weir_queue_depth",
+            Self::InFlight => "weir_in_flight",
+            Self::TokensPerSecond => "weir_tokens_per_second",
+            Self::CpuUtilization => "weir_cpu_utilization_ratio",
+            Self::GpuUtilization => "weir_gpu_utilization_ratio",
+            Self::DesiredReplicas => "weir_desired_replicas",
+        }
+    }
+}
+
+/// A pod or a service.
+#[derive(Clone, Debug, Default)]
+pub struct Subject {
+    pub name: String,
+    pub labels: Arc<BTreeMap<String, String>>,
+    /// In the order of [`Metric::OF_SERVICES`]. What is not known is absent.
+    pub values: [Option<f64>; 6],
+    /// A report is missing, so an absent value may come back.
+    pub stale: bool,
+}
+
+impl Subject {
+    pub fn value(&self, metric: Metric) -> Option<f64> {
+        self.values[metric as usize]
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub namespace: String,
+    pub service: Subject,
+    pub pods: Vec<Subject>,
+    /// As of this decision, written or not.
+    pub status: Arc<InferenceServiceStatus>,
+    pub stalled_replicas: u32,
+    /// The share of the last minute's requests that were on time.
+    pub attainment: Option<f64>,
+    /// Of the ready pod that has been silent longest.
+    pub report_age: Option<Duration>,
+}

@@ -1,0 +1,90 @@
+//! The [`Record`] as the Deployment's annotation holds it, with whole templates.
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::PodTemplateSpec;
+use serde::{Deserialize, Serialize};
+use weir_crds::InferenceServiceSpec;
+
+use super::digests::SpecDigests;
+use super::names::RECORD_ANNOTATION;
+use super::record::{Phase, Record};
+use super::revision::{Template, annotation};
+
+/// An object's annotations may take 256 KiB together, and the record holds two templates.
+pub const MAX_TEMPLATE_BYTES: usize = 120 << 10;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoredRecord {
+    #[serde(flatten)]
+    asked: Asked,
+    restarted_at: Option<String>,
+    pub template: PodTemplateSpec,
+    is_proven: bool,
+    pub fallback: Option<PodTemplateSpec>,
+    served_before: Option<u32>,
+    failure: Option<String>,
+    failed_revision: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Asked {
+    Digests(SpecDigests),
+    /// The first format held the whole spec.
+    Spec(Box<InferenceServiceSpec>),
+}
+
+impl StoredRecord {
+    pub fn of(deployment: &Deployment) -> Option<Self> {
+        serde_json::from_str(annotation(&deployment.metadata, RECORD_ANNOTATION)?).ok()
+    }
+
+    /// `None` if `templates` lacks one that the record names.
+    pub fn new(record: &Record, templates: &[PodTemplateSpec]) -> Option<Self> {
+        let find = |wanted: &Template| templates.iter().find(|whole| Template::of(whole) == *wanted).cloned();
+        let mut stored = Self {
+            asked: Asked::Digests(record.asked.clone()),
+            restarted_at: record.restarted_at.clone(),
+            template: find(&record.current)?,
+            is_proven: true,
+            fallback: None,
+            served_before: record.served_before,
+            failure: None,
+            failed_revision: None,
+        };
+        match &record.phase {
+            Phase::Starting { fallback } => {
+                stored.is_proven = false;
+                if let Some(fallback) = fallback {
+                    stored.fallback = Some(find(fallback)?);
+                }
+            }
+            Phase::Proven => {}
+            Phase::RolledBack { failed, cause } => {
+                stored.failure = Some(cause.clone());
+                stored.failed_revision.clone_from(failed);
+            }
+        }
+        Some(stored)
+    }
+
+    pub fn record(&self) -> Record {
+        let phase = match &self.failure {
+            Some(cause) => Phase::RolledBack { failed: self.failed_revision.clone(), cause: cause.clone() },
+            None if self.is_proven => Phase::Proven,
+            None => Phase::Starting { fallback: self.fallback.as_ref().map(Template::of) },
+        };
+        let asked = match &self.asked {
+            Asked::Digests(digests) => digests.clone(),
+            Asked::Spec(spec) => SpecDigests::of(spec),
+        };
+        Record {
+            asked,
+            restarted_at: self.restarted_at.clone(),
+            current: Template::of(&self.template),
+            phase,
+            served_before: self.served_before,
+        }
+    }
+}

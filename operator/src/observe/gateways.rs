@@ -1,0 +1,138 @@
+//! Finds the gateway's pods, and keeps the latest report of each.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use http_body_util::{BodyExt, Limited};
+use k8s_openapi::api::core::v1::Pod;
+use kube::runtime::{WatchStreamExt, reflector, watcher};
+use kube::{Api, Client, ResourceExt};
+use parking_lot::RwLock;
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep, sleep_until};
+use weir_protocol::pod::REPORT_ROUTE;
+use weir_protocol::queues::{self, ADMIN_PORT, GatewayReport, REPORT_WAIT};
+
+use super::sockets::POLL_TIMEOUT;
+use crate::model::observed::{GatewayReports, REPORT_FRESH_FOR};
+use crate::model::pod::holds;
+use crate::model::resource::Resource;
+
+const SELECTOR: &str = "app.kubernetes.io/name=weir,app.kubernetes.io/component=gateway";
+/// However often services are woken, a gateway is asked no more often than this.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(20);
+
+pub struct Gateways {
+    /// `None` until the pods have been listed.
+    pods: RwLock<Option<HashMap<IpAddr, Gateway>>>,
+    /// Changes when any service is woken.
+    wakes: watch::Sender<()>,
+}
+
+struct Gateway {
+    /// It takes requests, so its silence hides load.
+    is_ready: bool,
+    latest: Option<Heard>,
+    poller: AbortHandle,
+}
+
+struct Heard {
+    at: Instant,
+    report: GatewayReport,
+}
+
+impl Gateways {
+    pub fn watch(client: &Client) -> reqwest::Result<Arc<Self>> {
+        let http = reqwest::Client::builder().tls_certs_only([]).no_proxy().redirect(reqwest::redirect::Policy::none());
+        let http = http.timeout(POLL_TIMEOUT).pool_idle_timeout(REPORT_FRESH_FOR).build()?;
+        let gateways = Arc::new(Self { pods: RwLock::default(), wakes: watch::Sender::new(()) });
+        tokio::spawn(gateways.clone().follow(client.clone(), http));
+        Ok(gateways)
+    }
+
+    pub fn reports(&self, resource: &Resource) -> GatewayReports {
+        let key = format!("{}/{}", resource.namespace, resource.name);
+        let pods = self.pods.read();
+        let mut reports = GatewayReports { has_silent_gateway: pods.is_none(), ..GatewayReports::default() };
+        for gateway in pods.iter().flat_map(HashMap::values) {
+            match gateway.latest.as_ref().filter(|heard| heard.at.elapsed() < REPORT_FRESH_FOR) {
+                Some(Heard { report, .. }) => {
+                    let queue = report.services.get(&key).copied().unwrap_or_default();
+                    reports.by_boot_id.insert(report.boot_id.clone(), queue);
+                }
+                None => reports.has_silent_gateway |= gateway.is_ready,
+            }
+        }
+        reports
+    }
+
+    /// Returns once the service's count of wakes is not `known`.
+    pub async fn woken(&self, resource: &Resource, known: u64) {
+        // The sender is ours, so the wait cannot fail.
+        let _ = self.wakes.subscribe().wait_for(|()| self.reports(resource).wakes() != known).await;
+    }
+
+    async fn follow(self: Arc<Self>, client: Client, http: reqwest::Client) {
+        let (store, writer) = reflector::store();
+        let events = weir_watch::events(Api::<Pod>::default_namespaced(client), Some(SELECTOR));
+        let mut events = events.reflect(writer).boxed();
+        while let Some(event) = events.next().await {
+            if matches!(event, Ok(watcher::Event::Init | watcher::Event::InitApply(_)) | Err(_)) {
+                continue;
+            }
+            let mut pods = self.pods.write();
+            let mut before = pods.take().unwrap_or_default();
+            let running = store.state().into_iter().filter_map(|pod| {
+                let ip = pod
+                    .status
+                    .as_ref()
+                    .filter(|status| status.phase.as_deref() == Some("Running"))?
+                    .pod_ip
+                    .as_ref()?
+                    .parse()
+                    .ok()?;
+                let is_ready = holds(&pod, "Ready") && pod.metadata.deletion_timestamp.is_none();
+                let gateway = before.remove(&ip).unwrap_or_else(|| {
+                    let poller = tokio::spawn(self.clone().poll(http.clone(), pod.name_any(), ip)).abort_handle();
+                    Gateway { is_ready, latest: None, poller }
+                });
+                Some((ip, Gateway { is_ready, ..gateway }))
+            });
+            *pods = Some(running.collect());
+            before.values().for_each(|gone| gone.poller.abort());
+        }
+    }
+
+    /// The gateway keeps each poll waiting for a moment, and answers at once when a service is to be woken.
+    async fn poll(self: Arc<Self>, http: reqwest::Client, pod: String, ip: IpAddr) {
+        let mut known = 0;
+        loop {
+            let began = Instant::now();
+            let url = format!("http://{}{REPORT_ROUTE}?wakes={known}", SocketAddr::new(ip, ADMIN_PORT));
+            match read_report(&http, url).await {
+                Ok(report) => {
+                    let has_woken = std::mem::replace(&mut known, report.wakes) != report.wakes;
+                    if let Some(gateway) = self.pods.write().as_mut().and_then(|pods| pods.get_mut(&ip)) {
+                        gateway.latest = Some(Heard { at: Instant::now(), report });
+                    }
+                    self.wakes.send_if_modified(|()| has_woken);
+                }
+                Err(error) => {
+                    tracing::debug!(pod, "no report from a gateway: {error:#}");
+                    sleep(REPORT_WAIT).await;
+                }
+            }
+            sleep_until(began + SHORTEST_PERIOD).await;
+        }
+    }
+}
+
+async fn read_report(http: &reqwest::Client, url: String) -> anyhow::Result<GatewayReport> {
+    let response = http.get(url).send().await?.error_for_status()?;
+    let body = Limited::new(reqwest::Body::from(response), queues::MAX_BYTES).collect().await;
+    Ok(serde_json::from_slice(&body.map_err(anyhow::Error::from_boxed)?.to_bytes())?)
+}

@@ -1,0 +1,205 @@
+//! One task for each service: observe, decide, act, report. It alone writes that service's count and status, and
+//! nothing that goes wrong in it reaches another's.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use futures::FutureExt;
+use k8s_openapi::jiff::Timestamp;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+use tracing::Instrument;
+
+use crate::act::status::report;
+use crate::act::writes::act;
+use crate::decide::service::{Memory, decide};
+use crate::model::installation::Installation;
+use crate::model::observed::{Objects, Observed};
+use crate::model::outcomes::Outcomes;
+use crate::model::plan::Activity;
+use crate::model::resource::Resource;
+use crate::observe::observer::{Observer, Sources};
+use crate::serve::metrics::Metrics;
+use crate::serve::snapshots::Snapshots;
+
+pub const PERIOD: Duration = Duration::from_secs(1);
+/// While requests wait, so that a burst is met sooner.
+const QUEUEING_PERIOD: Duration = Duration::from_millis(500);
+/// A change or an outcome starts a pass early, but no sooner than this after the last.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(200);
+/// Passes start on a grid of this many milliseconds: waking a thread costs more than a pass does.
+const GRID_MILLISECONDS: u128 = 50;
+
+/// What all services' tasks share.
+pub struct Context {
+    pub sources: Sources,
+    pub installation: Installation,
+    pub leading: watch::Receiver<bool>,
+    pub snapshots: Arc<Snapshots>,
+    pub metrics: Arc<Metrics>,
+}
+
+/// What the task keeps while one resource exists.
+struct Reconciler {
+    /// As it was last seen.
+    resource: Arc<Resource>,
+    started: Instant,
+    observer: Observer,
+    memory: Memory,
+    /// One plan's writes at most. They run beside the passes, so that a write that hangs does not stop the report.
+    writing: JoinSet<Option<Outcomes>>,
+    outcomes: Outcomes,
+    activity: Activity,
+    /// The gateways' count of its wakes, as last observed.
+    wakes: u64,
+}
+
+/// Runs until nothing of the service is left.
+pub async fn run(context: Arc<Context>, mut changes: watch::Receiver<Arc<Objects>>) {
+    let mut reconciler: Option<Reconciler> = None;
+    // Services that are all seen at once must not all poll and write at once, ever after.
+    let mut head_start = PERIOD.mul_f64(fastrand::f64());
+    loop {
+        let began = Instant::now();
+        let objects = changes.borrow_and_update().clone();
+        let resource = objects.resource.clone().filter(|resource| !resource.is_deleted);
+        let uid = resource.as_ref().map(|resource| &resource.uid);
+        if let Some(gone) = reconciler.take_if(|reconciler| Some(&reconciler.resource.uid) != uid) {
+            context.snapshots.remove(&gone.resource.namespace, &gone.resource.name);
+        }
+        let Some(resource) = resource else {
+            drop(objects);
+            match changes.changed().await {
+                Ok(()) => continue,
+                Err(_) => return,
+            }
+        };
+
+        let reconciler = reconciler.get_or_insert_with(|| Reconciler::new(resource.clone()));
+        let span = tracing::info_span!("service", namespace = resource.namespace, name = resource.name);
+        reconciler.resource = resource;
+        // Boxed, so that a service at rest is small.
+        let pass = Box::pin(reconciler.pass(&context, objects).instrument(span));
+        if AssertUnwindSafe(pass).catch_unwind().await.is_err() {
+            context.metrics.count_panic();
+            *reconciler = Reconciler::new(reconciler.resource.clone());
+        }
+        reconciler.rest(&context, &mut changes, began, std::mem::take(&mut head_start)).await;
+    }
+}
+
+impl Reconciler {
+    fn new(resource: Arc<Resource>) -> Self {
+        Self {
+            memory: Memory::new(&resource),
+            resource,
+            started: Instant::now(),
+            observer: Observer::default(),
+            writing: JoinSet::new(),
+            outcomes: Outcomes::default(),
+            activity: Activity::Steady,
+            wakes: 0,
+        }
+    }
+
+    async fn pass(&mut self, context: &Arc<Context>, objects: Arc<Objects>) {
+        let resource = self.resource.clone();
+        let readings = self.observer.read(&context.sources, &resource, &objects).await;
+        if let Some(ended) = self.writing.try_join_next() {
+            self.note(context, ended);
+        }
+        let is_leader = *context.leading.borrow();
+        self.wakes = readings.gateways.wakes();
+        let observed = Observed {
+            now: self.started.elapsed(),
+            time: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
+            is_leader,
+            installation: &context.installation,
+            resource: &resource,
+            objects: &objects,
+            readings,
+            outcomes: std::mem::take(&mut self.outcomes),
+            is_writing: !self.writing.is_empty(),
+        };
+        context.metrics.count(&observed.outcomes);
+
+        let plan = decide(&mut self.memory, &observed);
+        drop(observed);
+        self.activity = plan.activity;
+        context.snapshots.post(plan.snapshot);
+        if !is_leader {
+            return;
+        }
+
+        if !plan.writes.is_empty() {
+            let (context, resource) = (context.clone(), resource.clone());
+            let writes = async move {
+                let writes = act(&context.sources.server, &context.installation.pods, &resource, &objects, plan.writes);
+                while_leading(&context, writes).await
+            };
+            self.writing.spawn(writes.in_current_span());
+        }
+        if let Some(status) = plan.status {
+            let write = Box::pin(report(&context.sources.server, &resource, status));
+            self.outcomes.status = while_leading(context, write).await;
+        }
+    }
+
+    /// Returns when the next pass is due.
+    async fn rest(
+        &mut self,
+        context: &Context,
+        changes: &mut watch::Receiver<Arc<Objects>>,
+        began: Instant,
+        head_start: Duration,
+    ) {
+        let period = if self.activity == Activity::Queueing { QUEUEING_PERIOD } else { PERIOD };
+        let sleeper = context.sources.gateways.as_ref().filter(|_| self.activity == Activity::Asleep);
+        let woken = async {
+            sleeper?.woken(&self.resource, self.wakes).await;
+            Some(())
+        };
+        let news = async {
+            sleep_until(began + SHORTEST_PERIOD).await;
+            tokio::select! {
+                _ = changes.changed() => None,
+                Some(ended) = self.writing.join_next() => Some(ended),
+            }
+        };
+        let ended = tokio::select! {
+            ended = news => ended,
+            Some(()) = woken => None,
+            () = sleep_until(on_grid(began + period.saturating_sub(head_start))) => None,
+        };
+        if let Some(ended) = ended {
+            self.note(context, ended);
+        }
+    }
+
+    fn note(&mut self, context: &Context, ended: Result<Option<Outcomes>, tokio::task::JoinError>) {
+        match ended {
+            Ok(Some(outcomes)) => self.outcomes = Outcomes { status: self.outcomes.status.take(), ..outcomes },
+            // This operator no longer leads.
+            Ok(None) => {}
+            Err(_) => context.metrics.count_panic(),
+        }
+    }
+}
+
+fn on_grid(time: Instant) -> Instant {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let milliseconds = time.duration_since(*ORIGIN).as_millis() / GRID_MILLISECONDS * GRID_MILLISECONDS;
+    *ORIGIN + Duration::from_millis(milliseconds as u64)
+}
+
+/// A write ends the moment that this operator stops leading, whatever it was about to do.
+async fn while_leading<T>(context: &Context, write: impl Future<Output = T>) -> Option<T> {
+    let mut leading = context.leading.clone();
+    tokio::select! {
+        biased;
+        () = leading.wait_for(|&leads| !leads).map(drop) => None,
+        outcome = write => Some(outcome),
+    }
+}

@@ -1,0 +1,157 @@
+//! The operator's Prometheus series: its own work, and each service's level and load.
+
+use prometheus::{
+    IntCounter, IntCounterVec, IntGauge, Registry, TextEncoder, register_gauge_vec_with_registry,
+    register_int_counter_vec_with_registry, register_int_counter_with_registry, register_int_gauge_with_registry,
+};
+
+use crate::model::outcomes::{NO_ANSWER, Outcome, Outcomes};
+use crate::model::snapshot::{Metric, Snapshot};
+use crate::serve::snapshots::{Posted, Snapshots};
+
+/// A name after `weir_service_`, its help, and its value.
+type Series = (&'static str, &'static str, fn(&Snapshot) -> Option<f64>);
+
+const SERVICE_SERIES: [Series; 13] = [
+    ("health_level", "0 for OK, 1 for Warning, 2 for Critical.", |it| {
+        it.status.health.map(|level| (level as u8).into())
+    }),
+    ("replicas", "Pods that exist and are not going.", |it| it.status.replicas.map(Into::into)),
+    ("ready_replicas", "Pods that take requests.", |it| it.status.ready_replicas.map(Into::into)),
+    ("stalled_replicas", "Pods whose engine has stalled.", |it| Some(it.stalled_replicas.into())),
+    ("scaling_limited", "1 while the load needs more replicas than it can have.", |it| {
+        Some((it.status.condition("ScalingLimited")?.status == "True").into())
+    }),
+    ("on_time_ratio", "The share of the last minute's requests that met the latency target.", |it| it.attainment),
+    ("slots", "Requests that can run at once.", |it| it.status.load.as_ref().map(|load| load.slots as f64)),
+    ("queue_depth", "Requests waiting for a slot.", |it| it.service.value(Metric::QueueDepth)),
+    ("in_flight", "Requests running or waiting.", |it| it.service.value(Metric::InFlight)),
+    ("tokens_per_second", "Tokens generated in the last 10 s, per second.", |it| {
+        it.service.value(Metric::TokensPerSecond)
+    }),
+    ("cpu_utilization_ratio", "The ready engines' mean use of their CPU limit.", |it| {
+        it.service.value(Metric::CpuUtilization)
+    }),
+    ("gpu_utilization_ratio", "The ready engines' mean use of their GPUs.", |it| {
+        it.service.value(Metric::GpuUtilization)
+    }),
+    ("desired_replicas", "The count that the policy would choose.", |it| it.service.value(Metric::DesiredReplicas)),
+];
+
+pub struct Metrics {
+    registry: Registry,
+    pub leader: IntGauge,
+    reconciles: IntCounter,
+    errors: IntCounterVec,
+    decisions: IntCounterVec,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        let counters = |name, help, label| register_int_counter_vec_with_registry!(name, help, &[label], registry);
+        let errors = counters("weir_operator_errors_total", "Writes and decisions that failed.", "kind")?;
+        let decisions = counters("weir_operator_decisions_total", "Changes of a service's count.", "direction")?;
+        // So that each series exists before its first event.
+        for kind in ["apply", "write", "timeout", "panic"] {
+            errors.with_label_values(&[kind]);
+        }
+        for direction in ["down", "up"] {
+            decisions.with_label_values(&[direction]);
+        }
+        Ok(Self {
+            leader: register_int_gauge_with_registry!(
+                "weir_operator_leader",
+                "1 on the replica that writes.",
+                registry
+            )?,
+            reconciles: register_int_counter_with_registry!(
+                "weir_operator_reconciles_total",
+                "Times that a service's children were applied.",
+                registry
+            )?,
+            errors,
+            decisions,
+            registry,
+        })
+    }
+
+    pub fn count(&self, outcomes: &Outcomes) {
+        if matches!(outcomes.children, Some(Outcome::Done(_) | Outcome::Failed(_))) {
+            self.reconciles.inc();
+        }
+        if let Some(Outcome::Done(decision)) = &outcomes.count {
+            self.decisions.with_label_values(&[if decision.to > decision.from { "up" } else { "down" }]).inc();
+        }
+        self.count_error("apply", &outcomes.children);
+        self.count_error("write", &outcomes.hand_over);
+        self.count_error("write", &outcomes.pods);
+        self.count_error("write", &outcomes.count);
+        self.count_error("write", &outcomes.status);
+    }
+
+    fn count_error<T>(&self, kind: &str, outcome: &Option<Outcome<T>>) {
+        if let Some(failure) = outcome.as_ref().and_then(Outcome::failure) {
+            let kind = if failure.message.ends_with(NO_ANSWER) { "timeout" } else { kind };
+            self.errors.with_label_values(&[kind]).inc();
+        }
+    }
+
+    pub fn count_panic(&self) {
+        self.errors.with_label_values(&["panic"]).inc();
+    }
+
+    pub fn render(&self, snapshots: &Snapshots) -> prometheus::Result<String> {
+        // Built anew each time, so that a service that has gone, or a figure that is no longer known, leaves no series.
+        let (registry, services) = (Registry::new(), snapshots.all());
+        let gauge = |name: &str, help: &str, value: &dyn Fn(&Posted) -> Option<f64>| {
+            let labels = ["namespace", "inference_service"];
+            let family = register_gauge_vec_with_registry!(format!("weir_service_{name}"), help, &labels, registry)?;
+            for (snapshot, value) in services.iter().filter_map(|posted| Some((&posted.snapshot, value(posted)?))) {
+                family.with_label_values(&[&snapshot.namespace, &snapshot.service.name]).set(value);
+            }
+            prometheus::Result::Ok(())
+        };
+        for (name, help, value) in SERVICE_SERIES {
+            gauge(name, help, &|posted| value(&posted.snapshot).filter(|_| posted.is_fresh()))?;
+        }
+        gauge("report_age_seconds", "The age of the oldest load report among the ready pods.", &|posted| {
+            Some((posted.snapshot.report_age? + posted.at.elapsed()).as_secs_f64())
+        })?;
+        TextEncoder::new().encode_to_string(&[self.registry.gather(), registry.gather()].concat())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::model::snapshot::Subject;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stuck_service_shows_only_its_age_and_a_removed_one_nothing() {
+        let (snapshots, metrics) = (Snapshots::default(), Metrics::new().unwrap());
+        let service = Subject { name: "chat".into(), values: [Some(7.0); 6], ..Subject::default() };
+        snapshots.post(Snapshot {
+            namespace: "team".into(),
+            service,
+            report_age: Some(Duration::ZERO),
+            ..Snapshot::default()
+        });
+        let series = || -> Vec<String> {
+            metrics
+                .render(&snapshots)
+                .unwrap()
+                .lines()
+                .filter(|line| line.starts_with("weir_service"))
+                .map(Into::into)
+                .collect()
+        };
+        assert!(series().contains(&r#"weir_service_queue_depth{inference_service="chat",namespace="team"} 7"#.into()));
+        tokio::time::advance(Duration::from_secs(9)).await;
+        assert_eq!(series(), [r#"weir_service_report_age_seconds{inference_service="chat",namespace="team"} 9"#]);
+        snapshots.remove("team", "chat");
+        assert_eq!(series(), [""; 0]);
+    }
+}

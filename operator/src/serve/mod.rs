@@ -1,0 +1,8 @@
+//! Answers readers from the latest snapshots. Nothing here changes a service.
+
+pub mod custom_metrics;
+mod history;
+pub(crate) mod metrics;
+mod page;
+pub(crate) mod routes;
+pub mod snapshots;
