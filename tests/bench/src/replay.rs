@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 use weir_cli::trace::{BLOCK_TOKENS, Trace};
-use weir_scaler::simulate::{Arrival, Engine};
+use weir_simulator::{Arrival, Engine};
 use weir_testkit::client;
 
 pub const MODEL: &str = "bench/chat";

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use serde_json::json;
 use weir_cli::trace::Trace;
-use weir_scaler::simulate::mean_work;
+use weir_simulator::mean_work;
 
 use crate::contenders::Server;
 use crate::figures::percentile;

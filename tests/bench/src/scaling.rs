@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use weir_cli::trace::{self, Trace};
-use weir_scaler::simulate::{self, Contender, Outcome, Peer, Routing, Setting, Sweep};
+use weir_simulator::{Contender, Outcome, Peer, Routing, Setting, Sweep};
 
 use crate::traces;
 
@@ -56,8 +56,8 @@ fn row(trace: &Trace, cold_start_seconds: u64) -> Row {
     let setting =
         Setting { engine: trace.engine, cold_start: Duration::from_secs(cold_start_seconds), ..Setting::DEFAULT };
     let cheapest = |sweep: Sweep, ceiling, thorough| {
-        let best = simulate::sweep(&trace.arrivals, &setting, &sweep.candidates(&setting), ceiling, thorough);
-        best.map_or(ceiling, |(_, outcome)| outcome.mean_replicas)
+        let best = weir_simulator::sweep(&trace.arrivals, &setting, &sweep.candidates(&setting), ceiling, thorough);
+        best.map_or(ceiling, |tuned| tuned.outcome.mean_replicas)
     };
     // Thirty-two thorough sweeps of a day's trace would take hours.
     let thorough = trace.arrivals.len() < 30_000;
@@ -68,7 +68,7 @@ fn row(trace: &Trace, cold_start_seconds: u64) -> Row {
         fixed: cheapest(Sweep::Static, f64::INFINITY, false),
         peers: PEERS.map(|peer| cheapest(Sweep::of_peer(peer), f64::INFINITY, true)),
         tuned_peer: tuned.fold(f64::INFINITY, |best, sweep| cheapest(sweep, best, thorough)),
-        untuned: simulate::run(&trace.arrivals, &setting, Contender::Weir { headroom: None }),
+        untuned: weir_simulator::run(&trace.arrivals, &setting, Contender::Weir { headroom: None }),
         swept: cheapest(Sweep::Headroom, f64::INFINITY, thorough),
     }
 }

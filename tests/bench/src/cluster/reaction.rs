@@ -10,7 +10,7 @@ use kube::api::PostParams;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use weir_cli::trace::Trace;
-use weir_scaler::simulate::{Arrival, Engine};
+use weir_simulator::{Arrival, Engine};
 
 use super::{Subject, is_ready};
 use crate::figures::median;

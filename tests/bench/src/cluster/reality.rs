@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use serde_json::json;
 use weir_crds::InferenceService;
-use weir_scaler::simulate::{self, Arrival, Contender, Setting};
+use weir_simulator::{Arrival, Contender, Setting};
 
 use super::Subject;
 use crate::{replay, traces};
@@ -28,7 +28,7 @@ pub async fn run(folder: &Path) -> anyhow::Result<()> {
     .await?;
     let bill = async {
         let (mut seconds, mut pods) = (tokio::time::interval(Duration::from_secs(1)), 0);
-        let span = simulate::span_seconds(&trace.arrivals) as usize;
+        let span = weir_simulator::span_seconds(&trace.arrivals) as usize;
         for _ in 0..span {
             seconds.tick().await;
             pods += subject.pods().await?;
@@ -53,7 +53,7 @@ pub async fn run(folder: &Path) -> anyhow::Result<()> {
     };
     // The real policy had watched its first pods start before the first request came.
     let later = |arrival: &Arrival| Arrival { seconds: arrival.seconds + cold_start.as_secs_f64(), ..*arrival };
-    let simulated = simulate::run(
+    let simulated = weir_simulator::run(
         &trace.arrivals.iter().map(later).collect::<Vec<_>>(),
         &setting,
         Contender::Weir { headroom: None },
