@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
-use clap_complete::ArgValueCandidates;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use kube::api::{ApiResource, DynamicObject, ListParams};
@@ -23,7 +22,7 @@ pub struct Connection {
     #[arg(short, long, global = true, value_name = "NAME", value_parser = label)]
     namespace: Option<String>,
     /// The kubeconfig's context [default: the current one]
-    #[arg(long, global = true, value_name = "NAME", add = ArgValueCandidates::new(crate::complete::contexts))]
+    #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
     /// The kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
@@ -65,11 +64,11 @@ impl Connection {
         config.auth_info.impersonate = self.user.clone().or(config.auth_info.impersonate);
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let (server, client) = (config.cluster_url.to_string(), Client::try_from(config)?);
-        let (api, place) = match in_all_namespaces {
+        let (api, scope) = match in_all_namespaces {
             true => (Api::all_with(client, &kind()), "any namespace".into()),
             false => (Api::namespaced_with(client, &namespace, &kind()), format!("the namespace {namespace}")),
         };
-        Ok(Services { api, server, place })
+        Ok(Services { api, server, scope })
     }
 }
 
@@ -86,7 +85,7 @@ pub struct Services {
     api: Api<DynamicObject>,
     server: String,
     /// Such as "the namespace default".
-    pub place: String,
+    pub scope: String,
 }
 
 impl Services {
@@ -98,7 +97,7 @@ impl Services {
     pub async fn get(&self, name: &str) -> anyhow::Result<Service> {
         match self.api.get(name).await {
             Err(kube::Error::Api(status)) if status.is_not_found() && status.message.contains(&format!("{name:?}")) => {
-                Err(anyhow!("no InferenceService is named {name} in {}", self.place))
+                Err(anyhow!("no InferenceService is named {name} in {}", self.scope))
             }
             found => Ok(found.map_err(|error| self.described(error))?.into()),
         }

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::Deserialize;
 use weir_crds::{InferenceServiceSpec, InferenceServiceStatus};
-use weir_protocol::health::Reason;
+use weir_protocol::health::{Level, Reason};
 
 pub struct Service {
     pub object: DynamicObject,
@@ -35,6 +35,11 @@ impl Service {
 
     pub fn reason(&self) -> Reason {
         serde_json::from_value(self.status.reason.clone().into()).unwrap_or(Reason::Unknown)
+    }
+
+    /// Whether its idle timeout ran out while none of its pods could start.
+    pub fn fell_asleep_broken(&self) -> bool {
+        self.reason() == Reason::ScaledToZero && self.status.health == Some(Level::Warning)
     }
 
     /// The condition, if it is true.

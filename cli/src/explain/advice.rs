@@ -17,6 +17,9 @@ pub fn advice(service: &Service) -> Vec<String> {
         ];
     }
     let mut lines: Vec<String> = for_reason(service.reason()).map(Into::into).into_iter().collect();
+    if service.fell_asleep_broken() {
+        lines.push("Mend what kept its pods from starting. The next request tries them again.".into());
+    }
     if let Some(spec) = &service.spec {
         lines.splice(..0, for_count(service, spec));
         lines.extend(for_slow_start(service, spec));
@@ -95,6 +98,9 @@ fn for_reason(reason: Reason) -> Option<&'static str> {
         GpuThrottled | GpuLost => "Have that pod's node checked, and cordon it meanwhile.",
         GpuUnavailable => "Set engine.image to a build for this GPU, and check the node's driver.",
         EngineDown | EngineStalled | EngineCrashed => "Read that pod's log, with --previous once it has restarted.",
+        KeysNotEnforced => {
+            "Pods that cannot check the keys get no requests. If new pods do not replace them, mend what stops those."
+        }
         StaleData => "Check that the operator can reach port 9090 of the pods and the gateways.",
         ModelNotFound | InvalidModel => "Correct model.source.",
         ModelAccessDenied => "Correct model.source, or set model.secretName to a Secret whose token may read it.",
@@ -124,7 +130,9 @@ mod tests {
             (auto, format!("{busy}, desiredReplicas: 2"), "more replicas are starting"),
             (auto, format!("{busy}, conditions: [{limited}]"), "Raise scaling.maxReplicas above 3."),
             (auto, format!("{busy}, desiredReplicas: 2, pods: [{broken}]"), "describe pod chat-1 -n team"),
-            (auto, "reason: ScaledToZero".into(), "Nothing."),
+            (auto, "health: OK, reason: ScaledToZero".into(), "Nothing."),
+            (auto, "health: Warning, reason: ScaledToZero".into(), "kept its pods from starting"),
+            (auto, "health: Critical, reason: KeysNotEnforced".into(), "cannot check the keys"),
             ("", "reason: Serving, learned: {fingerprint: f, coldStartSeconds: 200}".into(), "model.cacheClaim"),
             ("replicas: many", "reason: InvalidSpec".into(), "the message above"),
         ] {

@@ -3,7 +3,6 @@
 mod advice;
 mod findings;
 
-use clap_complete::ArgValueCandidates;
 use console::style;
 use jiff::Timestamp;
 use serde_json::json;
@@ -14,7 +13,7 @@ use crate::output::{Format, level, plain};
 #[derive(clap::Args)]
 pub struct Args {
     /// The service
-    #[arg(value_parser = service_name, add = ArgValueCandidates::new(crate::complete::services))]
+    #[arg(value_parser = service_name)]
     name: String,
     /// Print the same sentences as lists
     #[arg(short, long, value_name = "FORMAT")]

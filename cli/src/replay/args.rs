@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::value_parser;
 use weir_scaler::Target;
-use weir_scaler::simulate::{Engine, Setting};
+use weir_simulator::{Engine, Setting};
 
 /// A trace up to this long is swept thoroughly in about a second.
 pub const THOROUGH_REQUESTS: usize = 30_000;

@@ -6,23 +6,18 @@ mod report;
 
 use anyhow::Context;
 use clap::ValueEnum;
-use weir_scaler::simulate::{self, Arrival, Contender, Outcome, Peer, Setting, Sweep};
+use weir_simulator::{Arrival, Contender, Peer, Setting, Sweep, Tuned};
 
 use crate::trace;
 pub use args::Args;
 use args::PolicyName;
-
-/// One policy's run.
-struct Replayed {
-    name: String,
-    contender: Contender,
-    outcome: Outcome,
-}
+use report::Replayed;
 
 /// Returns what to print.
 pub fn run(args: &Args) -> anyhow::Result<String> {
     let trace = trace::read(&args.trace)?;
-    let (setting, arrivals) = (args.setting(trace.engine)?, &trace.arrivals);
+    let setting = args.setting(trace.engine)?;
+    let arrivals = &trace.arrivals;
     let results = std::thread::scope(|scope| {
         let policies = args.policies();
         let runs: Vec<_> =
@@ -60,7 +55,7 @@ fn replay(args: &Args, trace: &[Arrival], setting: &Setting, policy: PolicyName)
         PolicyName::Kubeai => of_peer(Peer::KubeAi),
     };
     let swept = (candidates.len() > 1).then(|| {
-        simulate::sweep(
+        weir_simulator::sweep(
             trace,
             setting,
             &candidates,
@@ -69,9 +64,9 @@ fn replay(args: &Args, trace: &[Arrival], setting: &Setting, policy: PolicyName)
         )
     });
     // If none meets the target, the most generous shows how near it comes.
-    let (contender, outcome) = swept.flatten().unwrap_or_else(|| {
+    let Tuned { contender, outcome } = swept.flatten().unwrap_or_else(|| {
         let contender = candidates[candidates.len() - 1];
-        (contender, simulate::run(trace, setting, contender))
+        Tuned { contender, outcome: weir_simulator::run(trace, setting, contender) }
     });
     Replayed {
         name: policy.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default(),

@@ -2,9 +2,9 @@
 
 use minijinja::Environment;
 use serde::Serialize;
-use weir_scaler::simulate::{Arrival, Setting, span_seconds};
+use weir_simulator::{Arrival, Setting, span_seconds};
 
-use super::{Replayed, report};
+use super::report::{self, Replayed};
 
 const WIDTH: f64 = 860.0;
 const HEIGHT: f64 = 220.0;

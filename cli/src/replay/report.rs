@@ -1,12 +1,17 @@
 //! The results, as text and as JSON.
 
 use serde_json::{Value, json};
-use weir_scaler::simulate::{Arrival, Contender, Setting, mean_work, span_seconds};
-
-use super::Replayed;
+use weir_simulator::{Arrival, Contender, Outcome, Setting, mean_work, span_seconds};
 
 const SHARES: [f64; 4] = [0.5, 0.95, 0.99, 0.999];
 pub const HEADINGS: [&str; 8] = ["POLICY", "REPLICAS", "ON TIME", "P50", "P95", "P99", "P99.9", "SETTING"];
+
+/// One policy's run.
+pub struct Replayed {
+    pub name: String,
+    pub contender: Contender,
+    pub outcome: Outcome,
+}
 
 pub fn summary(trace: &[Arrival], setting: &Setting) -> String {
     let Setting { engine, target, cold_start, .. } = setting;

@@ -6,7 +6,6 @@ mod trends;
 use std::io::Write;
 use std::time::Duration;
 
-use clap_complete::ArgValueCandidates;
 use console::{Term, truncate_str};
 use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior, interval};
@@ -23,7 +22,7 @@ const TROUBLE_SHOWN_FOR: Duration = Duration::from_secs(60);
 #[derive(clap::Args)]
 pub struct Args {
     /// Only this service
-    #[arg(value_parser = service_name, conflicts_with = "all_namespaces", add = ArgValueCandidates::new(crate::complete::services))]
+    #[arg(value_parser = service_name, conflicts_with = "all_namespaces")]
     name: Option<String>,
     /// Services of every namespace
     #[arg(short = 'A', long)]
@@ -52,7 +51,7 @@ pub async fn run(connection: &Connection, args: &Args) -> anyhow::Result<String>
     } else if !args.once && Term::stdout().is_term() {
         show_live(&source, args.name.as_deref(), layout).await
     } else if services.is_empty() {
-        eprintln!("There are no InferenceServices in {}.", source.place);
+        eprintln!("There are no InferenceServices in {}.", source.scope);
         Ok(String::new())
     } else {
         Ok(layout.lines(&services, None).join("\n") + "\n")
@@ -72,7 +71,7 @@ async fn show_live(source: &Services, name: Option<&str>, layout: Layout) -> any
                 trends.sample(&services, began.elapsed());
                 let footer = match trouble.as_ref().filter(|(at, _)| at.elapsed() < TROUBLE_SHOWN_FOR) {
                     Some((_, error)) => format!("These figures may be old: {error}"),
-                    None => format!("{} in {}. Ctrl-C ends this.", weir_protocol::text::count(services.len() as u32, "service"), source.place),
+                    None => format!("{} in {}. Ctrl-C ends this.", weir_protocol::text::count(services.len() as u32, "service"), source.scope),
                 };
                 terminal.write_all(frame(layout.lines(&services, Some(&trends)), footer, terminal.size()).as_bytes())?;
             }

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, anyhow};
 use serde::Deserialize;
-use weir_scaler::simulate::Arrival;
+use weir_simulator::Arrival;
 
-use super::{Row, tokens};
+use super::row::{Row, tokens};
 
 /// Mooncake's times lie on a grid of this many seconds.
 const GRID: f64 = 3.0;

@@ -1,17 +1,17 @@
 //! Reads request traces: Azure's CSV, a plain CSV of seconds and tokens, and Mooncake's JSON lines.
 
 mod lines;
+mod row;
 mod table;
 
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use weir_scaler::simulate::{Arrival, Engine};
+use weir_simulator::{Arrival, Engine};
 
 const MAX_BYTES: u64 = 2 << 30;
 const MAX_SPAN_DAYS: f64 = 62.0;
-const MAX_TOKENS: u32 = 100_000_000;
 
 #[derive(Debug, PartialEq)]
 pub struct Trace {
@@ -24,12 +24,6 @@ pub struct Trace {
 }
 
 pub const BLOCK_TOKENS: u32 = 512;
-
-struct Row {
-    line: u64,
-    arrival: Arrival,
-    blocks: Vec<u64>,
-}
 
 pub fn read(path: &Path) -> anyhow::Result<Trace> {
     let read = || {
@@ -65,10 +59,6 @@ pub fn parse(bytes: &[u8]) -> anyhow::Result<Trace> {
         .map(|row| (Arrival { seconds: row.arrival.seconds - start, ..row.arrival }, row.blocks))
         .unzip();
     Ok(Trace { arrivals, blocks, engine })
-}
-
-fn tokens(count: f64) -> Option<u32> {
-    ((0.0..=MAX_TOKENS.into()).contains(&count) && count.fract() == 0.0).then_some(count as u32)
 }
 
 #[cfg(test)]

@@ -5,9 +5,9 @@ use csv::{ReaderBuilder, StringRecord, Trim};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use weir_scaler::simulate::Arrival;
+use weir_simulator::Arrival;
 
-use super::{Row, tokens};
+use super::row::{Row, tokens};
 
 /// The names of the time, the prompt and the output, in the plain format and in Azure's.
 const NAMES: [[&str; 2]; 3] =

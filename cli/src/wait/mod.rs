@@ -5,7 +5,6 @@ mod progress;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use clap_complete::ArgValueCandidates;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use weir_crds::STAGES;
 
@@ -19,7 +18,7 @@ const TICKS_PER_STAGE: f64 = 100.0;
 #[derive(clap::Args)]
 pub struct Args {
     /// The service
-    #[arg(value_parser = service_name, add = ArgValueCandidates::new(crate::complete::services))]
+    #[arg(value_parser = service_name)]
     name: String,
     /// How long to wait, as in 90s or 1m30s
     #[arg(long, value_name = "D", default_value = "30m", value_parser = humantime::parse_duration)]

@@ -30,6 +30,9 @@ pub fn progress(service: &Service) -> Progress {
         return Progress::UnderWay(Position { words: "Waiting for the operator".into(), ..Position::default() });
     } else if let Some(stalled) = service.holds("Stalled") {
         return Progress::Failed(plain(&format!("{}: {}", stalled.reason, stalled.message)));
+    } else if service.fell_asleep_broken() {
+        // It is `Ready`, since a request would wake it, but its pods are known not to start.
+        return Progress::Failed(format!("ScaledToZero: {message}"));
     } else if service.holds("Ready").is_some() && service.holds("Reconciling").is_none() {
         return Progress::Ready;
     } else if service.reason() == Reason::ScaledToZero {
@@ -79,6 +82,12 @@ mod tests {
                 format!("conditions: [{ready}, {}]", condition("Stalled", "True", "RolloutFailed")),
                 "failed, RolloutFailed: why",
             ),
+            (format!("health: OK, reason: ScaledToZero, conditions: [{ready}]"), "ready"),
+            (
+                format!("health: Warning, reason: ScaledToZero, message: No pod started., conditions: [{ready}]"),
+                "failed, ScaledToZero: No pod started.",
+            ),
+            ("reason: KeysNotEnforced, message: No keys.".into(), "KeysNotEnforced: No keys."),
             ("reason: NoGpu, message: Add one.".into(), "NoGpu: Add one."),
             ("reason: ScaledToZero".into(), "failed, spec.replicas is 0, so no pod will start."),
         ] {
