@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::job::Token;
+use crate::vocabulary::Token;
 
 /// The most tokens in a step. It exceeds the most slots, so prompts always advance.
 pub const MAX_BATCH: usize = 512;

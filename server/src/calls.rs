@@ -1,6 +1,7 @@
 //! The one form in which a model writes a tool call, and a reader that finds calls as the text streams in.
 
-use crate::output::{Part, unambiguous_length};
+use crate::answer::Part;
+use crate::markers::unambiguous_length;
 
 pub const OPEN: &str = "<tool_call>";
 pub const CLOSE: &str = "</tool_call>";

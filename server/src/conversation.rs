@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::calls::{AFTER_ARGUMENTS, AFTER_NAME, BEFORE_NAME, OPEN};
-use crate::template::spaced_json;
+use crate::json::spaced_json;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Conversation {

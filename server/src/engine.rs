@@ -10,7 +10,7 @@ use weir_protocol::health::Reason;
 use weir_protocol::resources::Resources;
 use weir_runtime::cgroup::Cgroup;
 
-use crate::api::{Loaded, Server};
+use crate::api::state::{Loaded, Server};
 use crate::args::Args;
 use crate::backend::MAX_BATCH;
 use crate::cache::{Cache, Layout};

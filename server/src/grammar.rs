@@ -9,9 +9,8 @@ use serde_json::{Value, json};
 use weir_protocol::error::ApiError;
 
 use crate::calls::{AFTER_ARGUMENTS, AFTER_NAME, BEFORE_NAME, OPEN};
-use crate::job::Token;
 use crate::schema::close_objects;
-use crate::vocabulary::Vocabulary;
+use crate::vocabulary::{Token, Vocabulary};
 
 /// What an answer may be.
 #[derive(Debug, Default, PartialEq)]

@@ -7,10 +7,10 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 use weir_protocol::error::ApiError;
 
-use crate::output::{Output, Part};
+use crate::answer::{FinishReason, Part};
+use crate::output::Output;
 use crate::sampling::{Sampler, Scores};
-
-pub type Token = i32;
+use crate::vocabulary::Token;
 
 pub enum Work {
     /// The choices of one request.
@@ -74,21 +74,4 @@ pub struct Tally {
     pub prefill: Duration,
     pub generation: Duration,
     pub sampling: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FinishReason {
-    Stop,
-    Length,
-    ToolCalls,
-}
-
-impl FinishReason {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Stop => "stop",
-            Self::Length => "length",
-            Self::ToolCalls => "tool_calls",
-        }
-    }
 }

@@ -1,5 +1,6 @@
 //! `weir-server`: an OpenAI-compatible engine for GGUF models.
 
+mod answer;
 mod api;
 mod args;
 mod backend;
@@ -10,7 +11,9 @@ mod crowding;
 mod engine;
 mod grammar;
 mod job;
+mod json;
 mod llama;
+mod markers;
 mod metrics;
 mod output;
 mod sampling;
@@ -28,7 +31,7 @@ use axum::serve::ListenerExt;
 use clap::Parser;
 use tokio::sync::oneshot;
 
-use api::Server;
+use api::state::Server;
 use args::Args;
 use metrics::Metrics;
 

@@ -8,7 +8,8 @@ use prometheus::{
     exponential_buckets,
 };
 
-use crate::job::{FinishReason, Tally};
+use crate::answer::FinishReason;
+use crate::job::Tally;
 
 pub struct Metrics {
     registry: Registry,

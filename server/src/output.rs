@@ -2,21 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::answer::{FinishReason, Part};
 use crate::calls::CallReader;
-use crate::job::FinishReason;
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Part {
-    Text(String),
-    Call { index: usize, name: String },
-    Arguments { index: usize, text: String },
-}
-
-impl Part {
-    pub fn text(text: String) -> Option<Self> {
-        (!text.is_empty()).then_some(Self::Text(text))
-    }
-}
+use crate::markers::unambiguous_length;
 
 pub struct Output {
     stop: Arc<[String]>,
@@ -70,12 +58,6 @@ impl Output {
             None => Part::text(text).into_iter().collect(),
         }
     }
-}
-
-/// How much of `text` cannot be the beginning of one of `markers`.
-pub fn unambiguous_length(text: &str, markers: &[impl AsRef<str>]) -> usize {
-    let mut starts = text.char_indices().map(|(start, _)| start);
-    starts.find(|&start| markers.iter().any(|marker| marker.as_ref().starts_with(&text[start..]))).unwrap_or(text.len())
 }
 
 #[cfg(test)]

@@ -3,10 +3,10 @@
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Serde};
 use minijinja::{Environment, Error, ErrorKind, Value, context};
-use serde_json::Value as Json;
 
 use crate::calls;
 use crate::conversation::{Conversation, Message};
+use crate::json::spaced_json;
 
 const NAME: &str = "chat";
 
@@ -54,19 +54,6 @@ fn to_json(value: &Value, options: Kwargs) -> Result<String, Error> {
     let Some(indent) = options.get::<Option<usize>>("indent")? else { return Ok(spaced_json(&value)) };
     let reindented = |line: &str| " ".repeat((line.len() - line.trim_start().len()) / 2 * indent) + line.trim_start();
     Ok(format!("{value:#}").lines().map(reindented).collect::<Vec<_>>().join("\n"))
-}
-
-/// On one line, with Python's spaces.
-pub fn spaced_json(value: &Json) -> String {
-    let joined = |parts: Vec<String>| parts.join(", ");
-    match value {
-        Json::Array(items) => format!("[{}]", joined(items.iter().map(spaced_json).collect())),
-        Json::Object(fields) => {
-            let field = |(name, value): (&String, _)| format!("{}: {}", Json::from(name.as_str()), spaced_json(value));
-            format!("{{{}}}", joined(fields.iter().map(field).collect()))
-        }
-        scalar => scalar.to_string(),
-    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! The bytes of each token, copied out of the model so that nothing else needs llama.cpp to read them.
 
-use crate::job::Token;
+pub type Token = i32;
 
 pub struct Vocabulary {
     /// Empty for a control token.

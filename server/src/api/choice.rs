@@ -3,10 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use super::request::{Delivery, Route};
-use crate::job::{FinishReason, Token};
-use crate::output::Part;
+use crate::answer::{FinishReason, Part};
 use crate::sampling::Scores;
-use crate::vocabulary::Vocabulary;
+use crate::vocabulary::{Token, Vocabulary};
 
 /// OpenAI's value for a token that cannot occur. JSON has no infinity.
 const LOWEST_LOGPROB: f32 = -9999.0;

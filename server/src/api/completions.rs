@@ -7,9 +7,10 @@ use axum::response::Response;
 use tokio::sync::mpsc::unbounded_channel;
 use weir_protocol::error::ApiError;
 
+use super::refusal::Refusal;
 use super::reply::Reply;
 use super::request::{self, Request, Route};
-use super::{Refusal, Server, Upload};
+use super::state::{Server, Upload};
 use crate::calls::CallReader;
 use crate::job::{Job, Work};
 use crate::llama::Input;

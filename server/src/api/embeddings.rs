@@ -14,7 +14,8 @@ use tokio::sync::oneshot;
 use weir_protocol::error::ApiError;
 
 use super::fields::must_be;
-use super::{Refusal, Server, Upload, engine_failed, off_thread};
+use super::refusal::{Refusal, engine_failed};
+use super::state::{Server, Upload, off_thread};
 use crate::job::{EmbeddingJob, Work};
 use crate::llama::Input;
 

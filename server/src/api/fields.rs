@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use weir_protocol::error::ApiError;
 
-use crate::job::Token;
 use crate::llama::Input;
+use crate::vocabulary::Token;
 
 #[derive(Deserialize)]
 #[serde(untagged)]

@@ -13,7 +13,9 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use weir_protocol::error::ApiError;
 
 use super::choice::Choice;
+use super::refusal::engine_failed;
 use super::request::{Delivery, Route};
+use super::state::off_thread;
 use crate::job::{Tally, Update};
 use crate::vocabulary::Vocabulary;
 
@@ -58,7 +60,7 @@ impl Reply {
             self.receive().await?;
         }
         // With logprobs this is megabytes, and this thread carries every stream.
-        let body = super::off_thread(move || Ok(self.whole())).await?;
+        let body = off_thread(move || Ok(self.whole())).await?;
         Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
     }
 
@@ -68,7 +70,7 @@ impl Reply {
 
     /// Returns the choice that has changed.
     async fn receive(&mut self) -> Result<usize, ApiError> {
-        let (index, update) = self.updates.recv().await.ok_or_else(super::engine_failed)?;
+        let (index, update) = self.updates.recv().await.ok_or_else(engine_failed)?;
         match update {
             Update::Failed(error) => return Err(error),
             Update::Output(parts, scores) => self.choices[index].add(parts, scores),

@@ -9,10 +9,9 @@ use weir_protocol::error::ApiError;
 use super::chat;
 use super::fields::{Fields, must_be};
 use crate::grammar::Form;
-use crate::job::Token;
 use crate::llama::Input;
-use crate::sampling::Sampling;
-use crate::vocabulary::Vocabulary;
+use crate::sampling::settings::Sampling;
+use crate::vocabulary::{Token, Vocabulary};
 
 const MAX_STOPS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;

@@ -6,8 +6,10 @@ use axum::Json;
 use axum::extract::State;
 use serde_json::{Value, json};
 
+use super::chat;
 use super::fields::must_be;
-use super::{Refusal, Server, Upload, chat};
+use super::refusal::Refusal;
+use super::state::{Server, Upload};
 use crate::llama::Input;
 
 pub async fn tokenize(State(server): State<Arc<Server>>, body: Upload) -> Result<Json<Value>, Refusal> {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use super::pool::common_prefix;
-use crate::job::Token;
+use crate::vocabulary::Token;
 
 /// Each lookup reads them all.
 const MAX_ENTRIES: usize = 1024;

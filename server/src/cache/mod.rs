@@ -8,7 +8,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 
 use crate::backend::{Backend, Entry, Lane};
-use crate::job::Token;
+use crate::vocabulary::Token;
 use host::Host;
 pub use host::Stored;
 use pool::Pool;

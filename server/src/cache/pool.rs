@@ -1,7 +1,7 @@
 //! The books of the KV pool: which lane holds which cells. llama.cpp does not say how many are in use.
 
 use crate::backend::Lane;
-use crate::job::Token;
+use crate::vocabulary::Token;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Use {

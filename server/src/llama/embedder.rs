@@ -10,7 +10,7 @@ use llama_cpp_2::token::LlamaToken;
 
 use super::{Model, Team};
 use crate::backend::{self, Embedding};
-use crate::job::Token;
+use crate::vocabulary::Token;
 
 /// Each token of a piece takes a row of logits, wanted or not.
 const PIECE: usize = 128;

@@ -9,9 +9,8 @@ use weir_protocol::error::ApiError;
 use super::Model;
 use crate::calls;
 use crate::conversation::Conversation;
-use crate::job::Token;
 use crate::template::ChatTemplate;
-use crate::vocabulary::Vocabulary;
+use crate::vocabulary::{Token, Vocabulary};
 
 /// A Unicode noncharacter. The prompt is tokenized in pieces, cut wherever this stands.
 const CUT: char = '\u{10FFFF}';

@@ -2,7 +2,7 @@
 
 use std::f32::consts::LN_2;
 
-use super::Sampling;
+use super::settings::Sampling;
 
 /// Dividing by a smaller temperature overflows, and would choose the same token anyway.
 const COLDEST: f32 = 1e-5;

@@ -1,6 +1,7 @@
 //! From a row of logits to the next token: bias, penalties, grammar, and then the draw.
 
 mod choose;
+pub mod settings;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -8,49 +9,9 @@ use std::sync::Arc;
 use weir_protocol::error::ApiError;
 
 use crate::grammar::Grammar;
-use crate::job::Token;
-use crate::vocabulary::Vocabulary;
+use crate::vocabulary::{Token, Vocabulary};
 use choose::{choose, log_total, mix, top};
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Sampling {
-    /// 0 is greedy.
-    pub temperature: f32,
-    pub top_p: f32,
-    /// 0 is no limit.
-    pub top_k: usize,
-    pub min_p: f32,
-    /// These two count the answer's tokens only.
-    pub frequency_penalty: f32,
-    pub presence_penalty: f32,
-    /// Weakens each of the last `repetition_window` tokens, the prompt's too.
-    pub repetition_penalty: f32,
-    pub repetition_window: usize,
-    pub bias: Vec<(Token, f32)>,
-    pub seed: u64,
-    pub ignore_eos: bool,
-    /// With it, each token comes with its log probability and so many alternatives.
-    pub top_logprobs: Option<usize>,
-}
-
-impl Default for Sampling {
-    fn default() -> Self {
-        Self {
-            temperature: 0.0,
-            top_p: 1.0,
-            top_k: 0,
-            min_p: 0.0,
-            frequency_penalty: 0.0,
-            presence_penalty: 0.0,
-            repetition_penalty: 1.0,
-            repetition_window: 0,
-            bias: Vec::new(),
-            seed: 0,
-            ignore_eos: false,
-            top_logprobs: None,
-        }
-    }
-}
+use settings::Sampling;
 
 /// The model's own log probabilities, before any setting of the request.
 #[derive(Debug, PartialEq)]

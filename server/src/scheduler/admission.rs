@@ -8,7 +8,7 @@ use super::sequence::{End, Sequence};
 use super::{Answers, Running, Swapped};
 use crate::backend::Backend;
 use crate::cache::{Placed, Stored, common_prefix};
-use crate::job::Token;
+use crate::vocabulary::Token;
 
 /// Cells left for each running answer when another joins, so that the newcomer is not swapped out at once.
 const HEADROOM: usize = 16;

@@ -2,7 +2,7 @@
 //!
 //! A drafted token counts only if the sampler chooses it anyway, so drafts never change the distribution.
 
-use crate::job::Token;
+use crate::vocabulary::Token;
 
 const MAX_DRAFT: usize = 24;
 const SHORTEST_MATCH: usize = 2;

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::backend::{Backend, Entry, Lane, MAX_BATCH};
 use crate::cache::Layout;
-use crate::job::Token;
+use crate::vocabulary::Token;
 
 /// Mostly what followed the last token before, so that drafts often hold. Otherwise it depends on every token.
 pub fn next_token(text: &[Token]) -> Token {

@@ -5,11 +5,11 @@ use std::time::Instant;
 use weir_protocol::error::ApiError;
 
 use super::draft::Drafter;
-use crate::job::{FinishReason, Job, Tally, Token, Update};
+use crate::answer::{FinishReason, Part};
+use crate::job::{Job, Tally, Update};
 use crate::metrics::Metrics;
-use crate::output::Part;
 use crate::sampling::Scores;
-use crate::vocabulary::Vocabulary;
+use crate::vocabulary::{Token, Vocabulary};
 
 pub enum End {
     Finished(FinishReason),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::sequence::End;
 use super::{Answers, Running};
 use crate::backend::{Backend, Entry, Lane, MAX_BATCH};
-use crate::job::Token;
+use crate::vocabulary::Token;
 
 /// Each takes a row of logits, which is the size of the vocabulary.
 const MAX_DRAFTED: usize = 64;

@@ -7,11 +7,14 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::model::{Model, next_token};
 use super::*;
+use crate::answer::Part;
 use crate::backend::MAX_BATCH;
 use crate::cache::Layout;
-use crate::job::{Tally, Token, Update};
-use crate::output::{Output, Part};
-use crate::sampling::{Sampler, Sampling};
+use crate::job::{Tally, Update};
+use crate::output::Output;
+use crate::sampling::Sampler;
+use crate::sampling::settings::Sampling;
+use crate::vocabulary::Token;
 
 const ROOMY: Layout =
     Layout { lanes: 8, cells: 4096, cell_bytes: 1, resting_cells: 4096, host_bytes: 4096, rewinds: true };
