@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Every check that runs no program of ours.
+# Every check that only reads the source.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -11,7 +11,9 @@ cargo clippy "${CARGO_OPTIONS[@]}" --all-targets -- -D warnings
 cargo deny --locked check --hide-inclusion-graph bans licenses sources
 shellcheck --external-sources .ci/run {images,scripts,tests}/**/*.sh
 actionlint .github/workflows/*.yaml
-"$VENV/bin/ruff" check --no-cache tests
-"$VENV/bin/ruff" format --no-cache --check tests
-"$VENV/bin/mypy" --strict --cache-dir target/mypy tests/**/*.py
+"$VENV/bin/ruff" check --no-cache scripts tests
+"$VENV/bin/ruff" format --no-cache --check scripts tests
+"$VENV/bin/mypy" --strict --cache-dir target/mypy {scripts,tests}/**/*.py
+"$VENV/bin/python" scripts/import_circles_test.py
+"$VENV/bin/python" scripts/import_circles.py
 KUBECONFIG=/dev/null helm lint --strict charts/weir
