@@ -1,4 +1,4 @@
-//! The few fields of an InferenceService that the gateway reads. Nothing else in it can make the gateway drop a service.
+//! The few fields of an InferenceService that the gateway reads. No other field can make it drop a service.
 
 use kube::api::ObjectMeta;
 use serde::Deserialize;
