@@ -101,8 +101,7 @@ spec:
             properties:
               apiKeySecret:
                 description: A Secret in which each value is a valid bearer token.
-                  Changes to it take effect with no restart. Without it, no key is
-                  needed.
+                  Naming or changing it restarts no pod. Without it, no key is needed.
                 maxLength: 253
                 minLength: 1
                 nullable: true
@@ -325,7 +324,7 @@ spec:
                   stallTimeout: 60s
                   warningLoadPercent: 100
                 description: The loads at which the health level changes. Load is
-                  requests running or waiting, per slot.
+                  requests running or waiting, per slot. A change restarts no pod.
                 properties:
                   criticalLoadPercent:
                     default: 700
@@ -1987,7 +1986,8 @@ spec:
                   maxLength: 256
                   maxPriority: high
                   maxWait: 5m
-                description: Limits on requests that wait for a slot.
+                description: Limits on requests that wait for a slot. A change restarts
+                  no pod.
                 properties:
                   maxLength:
                     default: 256
@@ -2845,8 +2845,9 @@ spec:
                     nullable: true
                     type: number
                   fingerprint:
-                    description: Stands for the model, the engine and the hardware.
-                      When they change, learning starts again.
+                    description: Stands for the model, the engine and the hardware
+                      that the rates are of. A new one starts from the rates of the
+                      last.
                     type: string
                   headroomTrim:
                     description: The standard deviations of headroom that late or
@@ -3078,6 +3079,62 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              revisions:
+                description: Each version of the pods that runs, is starting or was
+                  rolled back. The spec's own comes first, and at most 8 are listed.
+                items:
+                  properties:
+                    apiKeySecret:
+                      description: The Secret whose keys its ready pods check.
+                      nullable: true
+                      type: string
+                    decodeTokensPerSecond:
+                      description: How fast one of its pods generates, with every
+                        slot taken and no prompt to read.
+                      format: double
+                      nullable: true
+                      type: number
+                    message:
+                      description: Why its pods do not serve, and what to do about
+                        it.
+                      nullable: true
+                      type: string
+                    name:
+                      description: Its pods have this in their annotation `serving.weir.dev/revision`.
+                        A restart adds a suffix here.
+                      type: string
+                    prefillTokensPerSecond:
+                      description: How fast one of its pods reads prompts.
+                      format: double
+                      nullable: true
+                      type: number
+                    readyReplicas:
+                      default: 0
+                      description: Its pods that take requests.
+                      format: int32
+                      type: integer
+                    reason:
+                      description: Why its pods do not serve, in one word.
+                      nullable: true
+                      type: string
+                    replicas:
+                      default: 0
+                      description: Its pods that exist and are not going.
+                      format: int32
+                      type: integer
+                    slots:
+                      description: Requests that one of its pods runs at once.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    state:
+                      description: Serving, Starting, Retiring or RolledBack.
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
               selector:
                 description: The label selector of the pods.
                 nullable: true
@@ -3118,7 +3175,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {"name":"weir-operator"}
 rules:
-  # No Secrets, no deletes of anything that serves, and no writes to a resource's spec but its count.
+  # No deletes of anything that serves, and no writes to a resource's spec but its count.
   - {apiGroups: [serving.weir.dev], resources: [inferenceservices], verbs: [list, watch]}
   - {apiGroups: [serving.weir.dev], resources: [inferenceservices/status, inferenceservices/scale], verbs: [patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch]}
@@ -3126,8 +3183,10 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
-  # The patch sets a deletion cost before a scale-down.
+  # The patch gives a running pod its settings, and sets a deletion cost before a scale-down.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  # Only for an apiKeySecret that running pods do not mount. It cannot list or watch Secrets.
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
   # The list tells why a volume is not mounted.
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}

@@ -48,7 +48,7 @@ spec:
             description: The model to serve, the engine that serves it, and how it is graded and scaled.
             properties:
               apiKeySecret:
-                description: A Secret in which each value is a valid bearer token. Changes to it take effect with no restart. Without it, no key is needed.
+                description: A Secret in which each value is a valid bearer token. Naming or changing it restarts no pod. Without it, no key is needed.
                 maxLength: 253
                 minLength: 1
                 nullable: true
@@ -219,7 +219,7 @@ spec:
                   warningLoadPercent: 100
                   criticalLoadPercent: 700
                   stallTimeout: 60s
-                description: The loads at which the health level changes. Load is requests running or waiting, per slot.
+                description: The loads at which the health level changes. Load is requests running or waiting, per slot. A change restarts no pod.
                 properties:
                   criticalLoadPercent:
                     default: 700
@@ -1178,7 +1178,7 @@ spec:
                   maxLength: 256
                   maxWait: 5m
                   maxPriority: high
-                description: Limits on requests that wait for a slot.
+                description: Limits on requests that wait for a slot. A change restarts no pod.
                 properties:
                   maxLength:
                     default: 256
@@ -1781,7 +1781,7 @@ spec:
                     nullable: true
                     type: number
                   fingerprint:
-                    description: Stands for the model, the engine and the hardware. When they change, learning starts again.
+                    description: Stands for the model, the engine and the hardware that the rates are of. A new one starts from the rates of the last.
                     type: string
                   headroomTrim:
                     description: The standard deviations of headroom that late or punctual requests have added or taken away.
@@ -2002,6 +2002,58 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              revisions:
+                description: Each version of the pods that runs, is starting or was rolled back. The spec's own comes first, and at most 8 are listed.
+                items:
+                  properties:
+                    apiKeySecret:
+                      description: The Secret whose keys its ready pods check.
+                      nullable: true
+                      type: string
+                    decodeTokensPerSecond:
+                      description: How fast one of its pods generates, with every slot taken and no prompt to read.
+                      format: double
+                      nullable: true
+                      type: number
+                    message:
+                      description: Why its pods do not serve, and what to do about it.
+                      nullable: true
+                      type: string
+                    name:
+                      description: Its pods have this in their annotation `serving.weir.dev/revision`. A restart adds a suffix here.
+                      type: string
+                    prefillTokensPerSecond:
+                      description: How fast one of its pods reads prompts.
+                      format: double
+                      nullable: true
+                      type: number
+                    readyReplicas:
+                      default: 0
+                      description: Its pods that take requests.
+                      format: int32
+                      type: integer
+                    reason:
+                      description: Why its pods do not serve, in one word.
+                      nullable: true
+                      type: string
+                    replicas:
+                      default: 0
+                      description: Its pods that exist and are not going.
+                      format: int32
+                      type: integer
+                    slots:
+                      description: Requests that one of its pods runs at once.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    state:
+                      description: Serving, Starting, Retiring or RolledBack.
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
               selector:
                 description: The label selector of the pods.
                 nullable: true
