@@ -21,4 +21,4 @@ pub use peers::Peer;
 pub use run::run;
 pub use setting::Setting;
 pub use sweep::{Sweep, Tuned, sweep};
-pub use trace::{Arrival, BYTES_PER_TOKEN, span_seconds};
+pub use trace::{Arrival, span_seconds};

@@ -1,7 +1,7 @@
 //! The requests that a run replays.
 
 /// A simulated prompt's size in a request body.
-pub const BYTES_PER_TOKEN: u32 = 4;
+const BYTES_PER_TOKEN: u32 = 4;
 
 /// One request. A trace is a list of these, in order of time from 0.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -19,7 +19,7 @@ use crate::speed::learner::Learner;
 const ASSUMED_COLD_START: Duration = Duration::from_secs(60);
 const LONGEST_COLD_START: Duration = Duration::from_secs(1800);
 /// A service is swamped at a wake from zero, with a mean work of this many times its replicas, or with half as much
-/// again over [`SWAMPED_SPAN`]. No headroom would have been enough, so late requests add none until that queue has gone.
+/// again over [`SWAMPED_SPAN`]. No headroom would have been enough, so late requests add none until the queue has gone.
 const SWAMPED_FACTOR: f64 = 2.0;
 const SWAMPED_SPAN: Duration = Duration::from_secs(30);
 const SWAMPED_LASTS: Duration = Duration::from_secs(10);
