@@ -41,25 +41,27 @@ pub trait Proxy: Send + Sync + 'static {
 }
 
 pub async fn serve<P: Proxy>(mut listener: TcpListener, proxy: Arc<P>) {
-    let room = Arc::new(Semaphore::new(P::MAX_CONNECTIONS as usize));
+    let connections = Arc::new(Semaphore::new(P::MAX_CONNECTIONS as usize));
     loop {
         let (socket, _) = tokio::select! {
             accepted = axum::serve::Listener::accept(&mut listener) => accepted,
             () = proxy.lifecycle().reached(Phase::Closing) => break,
         };
-        if let (Ok(place), Ok(())) = (room.clone().try_acquire_owned(), socket.set_nodelay(true)) {
-            tokio::spawn(serve_connection(socket, proxy.clone(), place));
+        if let Ok(permit) = connections.clone().try_acquire_owned()
+            && socket.set_nodelay(true).is_ok()
+        {
+            tokio::spawn(serve_connection(socket, proxy.clone(), permit));
         }
     }
     drop(listener);
-    let _all_closed = room.acquire_many(P::MAX_CONNECTIONS).await;
+    let _all_closed = connections.acquire_many(P::MAX_CONNECTIONS).await;
     proxy.lifecycle().advance(Phase::Drained);
 }
 
 async fn serve_connection(
     socket: TcpStream,
     proxy: Arc<impl Proxy>,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 ) -> hyper::Result<()> {
     let service = service_fn(|request| async {
         let mut response = proxy.answer(request).await.unwrap_or_else(|error| error_response(&error));
@@ -75,12 +77,15 @@ async fn serve_connection(
 
     // Polled once, only to be woken by it. Polling it for every token would take a lock each time.
     let mut closing = pin!(proxy.lifecycle().reached(Phase::Closing));
-    let (mut registered, mut told) = (false, false);
+    let mut registered = false;
+    let mut told = false;
     poll_fn(|context| {
-        if !std::mem::replace(&mut registered, true) {
+        if !registered {
+            registered = true;
             let _ = closing.as_mut().poll(context);
         }
-        if proxy.lifecycle().phase() >= Phase::Closing && !std::mem::replace(&mut told, true) {
+        if !told && proxy.lifecycle().phase() >= Phase::Closing {
+            told = true;
             Pin::new(&mut connection).graceful_shutdown();
         }
         Pin::new(&mut connection).poll(context)

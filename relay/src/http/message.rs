@@ -56,8 +56,11 @@ pub fn remove_unforwarded(headers: &mut HeaderMap) {
 
 /// Sets one of the headers, written in JSON, that a gateway and a sidecar tell each other.
 pub fn put_header(headers: &mut HeaderMap, name: &'static str, value: &impl Serialize) {
-    let value = serde_json::to_string(value).ok().and_then(|text| HeaderValue::try_from(text).ok());
-    headers.extend(value.map(|value| (HeaderName::from_static(name), value)));
+    if let Ok(text) = serde_json::to_string(value)
+        && let Ok(value) = HeaderValue::try_from(text)
+    {
+        headers.insert(HeaderName::from_static(name), value);
+    }
 }
 
 pub fn take_header<T: DeserializeOwned>(headers: &mut HeaderMap, name: &'static str) -> Option<T> {

@@ -11,13 +11,9 @@ use weir_protocol::error::ApiError;
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
 const DISCARD_LIMIT: Duration = Duration::from_secs(1);
 
-/// `take_room` is asked for each piece, and says whether all the bodies that are held may grow by so many bytes.
-pub async fn read(
-    mut body: Incoming,
-    max_bytes: usize,
-    take_room: impl FnMut(usize) -> bool,
-) -> Result<Bytes, ApiError> {
-    let read = collect(&mut body, max_bytes, take_room).await;
+/// `reserve` is asked for each piece, and says whether all the bodies that are held may grow by so many bytes.
+pub async fn read(mut body: Incoming, max_bytes: usize, reserve: impl FnMut(usize) -> bool) -> Result<Bytes, ApiError> {
+    let read = collect(&mut body, max_bytes, reserve).await;
     if read.as_ref().is_err_and(|error| matches!(error.status, 413 | 429)) {
         // Most clients read no answer until they have sent everything, and would see only a broken pipe.
         let mut rest = Limited::new(body, max_bytes.saturating_mul(4));
@@ -29,7 +25,7 @@ pub async fn read(
 async fn collect(
     body: &mut Incoming,
     max_bytes: usize,
-    mut take_room: impl FnMut(usize) -> bool,
+    mut reserve: impl FnMut(usize) -> bool,
 ) -> Result<Bytes, ApiError> {
     if body.size_hint().lower() > max_bytes as u64 {
         return Err(ApiError::body_too_large(max_bytes));
@@ -44,7 +40,7 @@ async fn collect(
         if bytes.len() + data.len() > max_bytes {
             return Err(ApiError::body_too_large(max_bytes));
         }
-        if !take_room(data.len()) {
+        if !reserve(data.len()) {
             return Err(ApiError::no_room());
         }
         bytes.extend_from_slice(&data);
