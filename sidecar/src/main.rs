@@ -2,14 +2,19 @@
 
 mod control;
 mod fetch;
-mod install;
 mod launch;
 mod proxy;
-mod resources;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use control::{AwaitDrainArgs, DrainArgs, Order};
+use fetch::FetchArgs;
+use launch::LaunchArgs;
+use launch::install::{self, InstallArgs};
+use launch::resources::{self, SampleArgs};
+use proxy::config::args::ProxyArgs;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -23,19 +28,19 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Admit, meter and grade the requests to one engine
-    Proxy(proxy::Args),
-    /// Run the engine, and sample its container's CPU, memory and GPUs
-    Launch(launch::Args),
+    Proxy(ProxyArgs),
+    /// Run the engine, end it if it stalls, and sample its container's CPU, memory and GPUs
+    Launch(LaunchArgs),
     /// Print samples of this container's CPU, memory and GPUs as JSON, one a second
-    Sample(resources::Args),
+    Sample(SampleArgs),
     /// Download the model if it is remote, and check it
-    Fetch(fetch::Args),
+    Fetch(FetchArgs),
     /// Copy this program and its C library to a volume, to run in the engine's container
-    Install(install::Args),
+    Install(InstallArgs),
     /// Tell the proxy to finish its requests, and wait until it has
-    Drain(control::Args),
+    Drain(DrainArgs),
     /// Wait until the proxy has no more use for the engine
-    AwaitDrain(control::AwaitArgs),
+    AwaitDrain(AwaitDrainArgs),
 }
 
 // One thread: the proxy's work per request is small, and its CPU is taken from the engine's node.
@@ -49,7 +54,7 @@ async fn main() -> ExitCode {
             Command::Sample(args) => resources::print(&args)?,
             Command::Fetch(args) => fetch::run(args).await?,
             Command::Install(args) => install::run(&args)?,
-            Command::Drain(args) => control::send(&args.control_socket, control::Order::Drain).await?,
+            Command::Drain(args) => control::send(&args.control_socket, Order::Drain).await?,
             Command::AwaitDrain(args) => control::await_drain(&args).await?,
         }
         Ok(ExitCode::SUCCESS)

@@ -10,6 +10,8 @@ use weir_protocol::download::{Download, Pause};
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
+use super::failures::failed;
+
 /// Tries that bring no new byte, before giving up so that status shows why. The kubelet then starts the fetch again.
 const FRUITLESS_TRIES: u32 = 2;
 /// Once the server has sent something, or has asked for patience.
@@ -19,22 +21,23 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 const SILENCE_LIMIT: Duration = Duration::from_secs(60);
 
-pub struct Setback {
+/// Why one try failed, and whether to make another.
+pub struct TryError {
     failure: Failure,
-    may_pass: bool,
+    is_retryable: bool,
     /// How long the server wants to be left alone.
-    asked: Option<Duration>,
+    retry_after: Option<Duration>,
 }
 
-impl Setback {
-    pub fn last(failure: Failure) -> Self {
-        Self { may_pass: false, ..failure.into() }
+impl TryError {
+    pub fn permanent(failure: Failure) -> Self {
+        Self { is_retryable: false, ..failure.into() }
     }
 }
 
-impl From<Failure> for Setback {
+impl From<Failure> for TryError {
     fn from(failure: Failure) -> Self {
-        Self { may_pass: failure.reason == Reason::DownloadFailed, failure, asked: None }
+        Self { is_retryable: failure.reason == Reason::DownloadFailed, failure, retry_after: None }
     }
 }
 
@@ -69,8 +72,11 @@ impl<'a> Http<'a> {
     }
 
     /// reqwest would give the token back to a host that redirects to itself, so other hosts get a request of their own.
-    async fn exchange(&self, request: RequestBuilder) -> reqwest::Result<Response> {
-        let request = self.token.into_iter().fold(request, RequestBuilder::bearer_auth).build()?;
+    async fn exchange(&self, mut request: RequestBuilder) -> reqwest::Result<Response> {
+        if let Some(token) = self.token {
+            request = request.bearer_auth(token);
+        }
+        let request = request.build()?;
         let onward = request.try_clone().filter(|request| request.method() == Method::GET);
         let response = self.same_host.execute(request).await?;
         let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
@@ -81,7 +87,7 @@ impl<'a> Http<'a> {
         self.following.execute(onward).await
     }
 
-    pub async fn send(&self, request: RequestBuilder, url: &Url) -> Result<Response, Setback> {
+    pub async fn send(&self, request: RequestBuilder, url: &Url) -> Result<Response, TryError> {
         let response = self.exchange(request).await.map_err(|error| broken(url, error))?;
         let (reason, advice) = match response.status().as_u16() {
             ..=399 => return Ok(response),
@@ -91,30 +97,31 @@ impl<'a> Http<'a> {
             _ => (Reason::DownloadFailed, "It will be tried again."),
         };
         let failure = Failure::new(reason, format!("{} answered {}. {advice}", shown(url), response.status()));
-        let asked =
+        let retry_after =
             response.headers().get(RETRY_AFTER).and_then(|value| pause(value.to_str().ok()?, SystemTime::now()));
         let is_limited = response.status() == StatusCode::TOO_MANY_REQUESTS;
-        Err(Setback { asked: asked.or(is_limited.then_some(Duration::ZERO)), ..failure.into() })
+        Err(TryError { retry_after: retry_after.or(is_limited.then_some(Duration::ZERO)), ..failure.into() })
     }
 
     /// Tries for as long as that may help.
-    pub async fn persist<T>(&self, mut attempt: impl AsyncFnMut() -> Result<T, Setback>) -> Result<T, Failure> {
-        let (mut furthest, mut fruitless) = (self.progress.borrow().received_bytes, 0);
+    pub async fn retry<T>(&self, mut attempt: impl AsyncFnMut() -> Result<T, TryError>) -> Result<T, Failure> {
+        let mut furthest = self.progress.borrow().received_bytes;
+        let mut fruitless = 0;
         loop {
-            let Setback { failure, may_pass, asked } = match attempt().await {
+            let TryError { failure, is_retryable, retry_after } = match attempt().await {
                 Ok(value) => return Ok(value),
-                Err(setback) => setback,
+                Err(error) => error,
             };
             let received = self.progress.borrow().received_bytes;
             fruitless = if received > furthest { 0 } else { fruitless + 1 };
             furthest = furthest.max(received);
-            let tries = if furthest > 0 || asked.is_some() { HOPEFUL_TRIES } else { FRUITLESS_TRIES };
-            if !may_pass || fruitless >= tries {
+            let tries = if furthest > 0 || retry_after.is_some() { HOPEFUL_TRIES } else { FRUITLESS_TRIES };
+            if !is_retryable || fruitless >= tries {
                 return Err(failure);
             }
-            let pause = asked.unwrap_or_default().clamp(RETRY_PAUSE * (1 << fruitless), LONGEST_PAUSE);
+            let pause = retry_after.unwrap_or_default().clamp(RETRY_PAUSE * (1 << fruitless), LONGEST_PAUSE);
             tracing::warn!(bytes = received, seconds = pause.as_secs(), "trying again: {}", failure.message);
-            self.progress.send_modify(|it| it.pause = Some(asked.map_or(Pause::Retry, |_| Pause::RateLimit)));
+            self.progress.send_modify(|it| it.pause = Some(retry_after.map_or(Pause::Retry, |_| Pause::RateLimit)));
             tokio::time::sleep(pause).await;
             self.progress.send_modify(|it| it.pause = None);
         }
@@ -126,7 +133,7 @@ fn pause(retry_after: &str, now: SystemTime) -> Option<Duration> {
     retry_after.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
-/// Without the user and the query, which may hold credentials.
+/// A URL for a message: without the user and the query, which may hold credentials.
 pub fn shown(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }
@@ -135,10 +142,6 @@ pub fn broken(url: &Url, error: reqwest::Error) -> Failure {
     let mut failure = failed(&format!("Cannot download {}", shown(url)), error.without_url());
     failure.message += ". Check that pods can reach it, or set hub.proxy in Weir's chart.";
     failure
-}
-
-pub fn failed(activity: &str, error: impl Into<anyhow::Error>) -> Failure {
-    Failure::new(Reason::DownloadFailed, format!("{activity}: {:#}", error.into()))
 }
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
 //! `fetch`: puts the model where the engine will look, or fails with a reason that status can show.
 
-mod download;
-mod folder;
+mod cache;
+mod failures;
 mod http;
-mod hub;
+mod sources;
+mod transfer;
 mod verify;
 
 use std::net::SocketAddr;
@@ -15,16 +16,17 @@ use tokio::sync::watch;
 use url::Url;
 use weir_protocol::download::{Download, Pause, ROUTE};
 use weir_protocol::failure::Failure;
-use weir_protocol::health::Reason;
 use weir_protocol::source::{ModelSource, identity, parts};
 
-use download::Wanted;
-use folder::{Folder, unwritable};
+use cache::Cache;
+use failures::{invalid_spec, unwritable};
 use http::Http;
-use hub::Hub;
+use sources::hub::Hub;
+use sources::web;
+use transfer::RemoteFile;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct FetchArgs {
     /// hf://ORG/REPO[@REVISION][/FILE], http(s)://…, pvc://CLAIM/PATH or file:///PATH
     #[arg(long, env = "WEIR_SOURCE")]
     source: String,
@@ -48,7 +50,7 @@ pub struct Args {
     admin_listen: Option<SocketAddr>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: FetchArgs) -> anyhow::Result<()> {
     // As PID 1 it would ignore SIGTERM, and a deleted pod would go on downloading.
     let termination = weir_runtime::termination()?;
     let (progress, latest) = watch::channel(Download::default());
@@ -62,13 +64,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-async fn fetch(args: &Args, progress: &watch::Sender<Download>) -> Result<(), Failure> {
+async fn fetch(args: &FetchArgs, progress: &watch::Sender<Download>) -> Result<(), Failure> {
     let source: ModelSource =
-        args.source.parse().map_err(|error| invalid(format!("Correct model.source: {error}.")))?;
+        args.source.parse().map_err(|error| invalid_spec(format!("Correct model.source: {error}.")))?;
     let path = source.local_path(&args.model_dir);
     let parts: Vec<_> = parts(&path.to_string_lossy()).into_iter().map(PathBuf::from).collect();
     if parts[0] != path {
-        return Err(invalid("Name the first part of a split GGUF in model.source: the one with -00001-of-."));
+        return Err(invalid_spec("Name the first part of a split GGUF in model.source: the one with -00001-of-."));
     }
     if source.is_download() {
         download(args, &source, &parts, progress).await?;
@@ -81,75 +83,70 @@ async fn fetch(args: &Args, progress: &watch::Sender<Download>) -> Result<(), Fa
 }
 
 async fn download(
-    args: &Args,
+    args: &FetchArgs,
     source: &ModelSource,
     parts: &[PathBuf],
     progress: &watch::Sender<Download>,
 ) -> Result<(), Failure> {
-    let folder = Folder::new(&args.model_dir, identity(&args.source, args.sha256.as_deref()));
-    if folder.is_complete() {
+    let cache = Cache::new(&args.model_dir, identity(&args.source, args.sha256.as_deref()));
+    if cache.is_complete() {
         return Ok(());
     }
-    let _lock = folder.lock(|| progress.send_modify(|it| it.pause = Some(Pause::OtherPod))).await?;
-    if folder.is_complete() {
+    let _lock = cache.lock(|| progress.send_modify(|it| it.pause = Some(Pause::OtherPod))).await?;
+    if cache.is_complete() {
         return Ok(());
     }
     progress.send_replace(Download::default());
     // A Secret made from a file usually ends in a newline, and may begin with a byte-order mark.
     let token = args.token.as_deref().map(|token| token.trim_start_matches('\u{feff}').trim());
     let http = Http::new(token, progress)?;
-    let mut files = plan(args, source, &parts[0], &http, !folder.was_complete()).await?;
+    let mut files = list_files(args, source, &parts[0], &http, !cache.was_complete()).await?;
     if let Some((first, sha256)) = files.first_mut().zip(args.sha256.clone()) {
         first.sha256 = Some(sha256);
     }
     let total_bytes = files.iter().try_fold(0_u64, |sum, file| sum.checked_add(file.size?));
     progress.send_modify(|progress| progress.total_bytes = total_bytes);
     for file in &files {
-        download::save(&http, &folder, file, files.len() == 1).await?;
+        transfer::save(&http, &cache, file, files.len() == 1).await?;
     }
     // It may be a passing error page, which the next try must not find and keep.
-    check_format(args, parts).inspect_err(|_| parts.iter().for_each(|part| drop(std::fs::remove_file(part))))?;
-    folder.mark_complete(files.iter().map(|file| file.path.as_path())).map_err(unwritable)
+    if let Err(failure) = check_format(args, parts) {
+        for part in parts {
+            let _ = std::fs::remove_file(part);
+        }
+        return Err(failure);
+    }
+    cache.mark_complete(files.iter().map(|file| file.path.as_path())).map_err(unwritable)
 }
 
-async fn plan(
-    args: &Args,
+async fn list_files(
+    args: &FetchArgs,
     source: &ModelSource,
     path: &Path,
     http: &Http<'_>,
     trusts_existing: bool,
-) -> Result<Vec<Wanted>, Failure> {
-    let mut files = Vec::new();
+) -> Result<Vec<RemoteFile>, Failure> {
     match source {
         ModelSource::Hub { file: None, .. } if args.sha256.is_some() || args.require_gguf => {
-            return Err(invalid("model.source is a whole repository. Name one file, as in hf://ORG/REPO/FILE.gguf."));
+            Err(invalid_spec("model.source is a whole repository. Name one file, as in hf://ORG/REPO/FILE.gguf."))
         }
         ModelSource::Hub { repository, revision, file } => {
             let mut hub = Hub { http, url: &args.hub_url, repository, revision: revision.clone() };
-            let (names, folder) = match file {
-                Some(file) => (parts(file), args.model_dir.as_path()),
-                None => (hub.list().await?, path),
-            };
-            for name in names {
-                files.push(hub.describe(&name, folder).await?);
+            match file {
+                Some(file) => hub.files(&parts(file), &args.model_dir).await,
+                None => hub.repository_files(path).await,
             }
         }
-        ModelSource::Web(first) => {
-            for (address, path) in parts(first.path()).iter().zip(parts(&path.to_string_lossy())) {
-                let mut url = first.clone();
-                url.set_path(address);
-                files.push(Wanted { url, path: path.into(), sha256: None, size: None, trusts_existing });
-            }
-        }
-        ModelSource::Claim { .. } | ModelSource::File(_) => {}
+        ModelSource::Web(url) => Ok(web::files(url, path, trusts_existing)),
+        ModelSource::Claim { .. } | ModelSource::File(_) => Ok(Vec::new()),
     }
-    Ok(files)
 }
 
-fn check_format(args: &Args, parts: &[PathBuf]) -> Result<(), Failure> {
-    parts.iter().filter(|_| args.require_gguf).try_for_each(|part| verify::gguf(part))
-}
-
-fn invalid(message: impl Into<String>) -> Failure {
-    Failure::new(Reason::InvalidSpec, message)
+fn check_format(args: &FetchArgs, parts: &[PathBuf]) -> Result<(), Failure> {
+    if args.require_gguf {
+        for part in parts {
+            verify::gguf(part)?;
+        }
+    }
+    Ok(())
 }

@@ -14,6 +14,7 @@ mod metering;
 mod queue;
 mod replay;
 mod server;
+mod settings;
 mod stall;
 #[path = "../support/mod.rs"]
 mod support;

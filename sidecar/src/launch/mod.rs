@@ -1,0 +1,93 @@
+//! `launch`: the first process of the engine's container, the only place where the engine's GPUs are visible.
+//!
+//! It stays as the engine's parent. As PID 1 an engine with no handler of its own would ignore SIGTERM, and hold
+//! its GPU for the whole grace period. It also ends a stalled engine, so that the kubelet restarts the container. A
+//! liveness probe cannot do that job, because it cannot tell a stalled engine from a proxy that hangs.
+
+pub mod install;
+mod process;
+mod proxy_link;
+pub mod resources;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use weir_protocol::failure::Failure;
+use weir_protocol::health::Reason;
+use weir_protocol::resources::Resources;
+
+use process::EngineProcess;
+use proxy_link::ProxyLink;
+use resources::SamplerArgs;
+
+const STALLED: &str = "The engine stopped making tokens, and was restarted. See `kubectl logs --previous -c engine`.";
+
+#[derive(clap::Args)]
+pub struct LaunchArgs {
+    /// The file that gets each sample, for the proxy to read
+    #[arg(long, env = "WEIR_RESOURCES_FILE", value_name = "FILE")]
+    resources_file: PathBuf,
+    /// The proxy's control socket, to tell it that the engine is a new one and to learn of a stall
+    #[arg(long, env = "WEIR_CONTROL_SOCKET", value_name = "FILE")]
+    control_socket: Option<PathBuf>,
+    /// End the engine, and fail, when the proxy has found it stalled for this long without a break
+    #[arg(long, env = "WEIR_RESTART_STALLED_AFTER", value_name = "D", default_value = "20s", value_parser = humantime::parse_duration)]
+    restart_stalled_after: Duration,
+    #[command(flatten)]
+    sampler: SamplerArgs,
+    /// The engine's program and arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+pub async fn run(args: LaunchArgs) -> anyhow::Result<ExitCode> {
+    let mut termination = pin!(weir_runtime::termination()?);
+    let proxy = ProxyLink { socket: args.control_socket };
+    proxy.announce_launch().await;
+    let mut engine = EngineProcess::start(&args.command)?;
+    publish_samples(args.sampler, args.resources_file);
+
+    let mut stall = pin!(proxy.await_stall(args.restart_stalled_after));
+    tokio::select! {
+        code = engine.exited() => return Ok(code?),
+        () = &mut stall => {
+            tracing::warn!("the engine is stalled; ending it");
+            engine.force_stop().await;
+            return Err(Failure::new(Reason::EngineStalled, STALLED).into());
+        }
+        () = &mut termination => {}
+    }
+
+    // The pod is going. A stalled engine would wait for its stuck requests until the grace period ran out.
+    // The question comes before the signal, because an engine that has stopped listening counts as down.
+    if proxy.stalled_for().await.is_none() {
+        engine.terminate();
+        tokio::select! {
+            code = engine.exited() => return Ok(code?),
+            () = stall => {}
+        }
+    }
+    Ok(engine.force_stop().await)
+}
+
+fn publish_samples(sampler: SamplerArgs, file: PathBuf) {
+    let mut has_warned = false;
+    resources::sample_in_background(sampler, move |sample| {
+        if let Err(error) = publish(&file, &sample)
+            && !has_warned
+        {
+            has_warned = true;
+            tracing::warn!(%error, "cannot write the resource sample");
+        }
+    });
+}
+
+/// By rename, so that the proxy never reads half a sample.
+fn publish(path: &Path, sample: &Resources) -> std::io::Result<()> {
+    let draft = path.with_added_extension("new");
+    std::fs::write(&draft, serde_json::to_vec(sample)?)?;
+    std::fs::rename(draft, path)
+}

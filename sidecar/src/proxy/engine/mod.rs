@@ -1,0 +1,7 @@
+//! The engine as the proxy knows it: the way to it, its state, and its own metrics under Weir's names.
+
+mod exposition;
+pub mod metrics;
+mod names;
+pub mod state;
+mod translate;

@@ -1,0 +1,57 @@
+//! The admin port: probes, metrics and the load report. None of them queues or waits on the engine.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use weir_protocol::pod::REPORT_ROUTE;
+
+use super::grpc;
+use super::state::Proxy;
+use crate::proxy::engine::state::EngineState;
+use crate::proxy::report::load::load_report;
+
+pub fn router(proxy: Arc<Proxy>) -> anyhow::Result<Router> {
+    Ok(grpc::router()?
+        .route("/livez", get(live))
+        .route("/engine/metrics", get(engine_metrics))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
+        .route(REPORT_ROUTE, get(|State(proxy): State<Arc<Proxy>>| async move { Json(load_report(&proxy.pod)) }))
+        .with_state(proxy))
+}
+
+/// Fails only while the engine is stalled. Weir's pods do not probe it: there, `launch` ends a stalled engine.
+async fn live(State(proxy): State<Arc<Proxy>>) -> (StatusCode, &'static str) {
+    if proxy.pod.engine.state() == EngineState::Stalled {
+        (StatusCode::SERVICE_UNAVAILABLE, "stalled")
+    } else {
+        (StatusCode::OK, "ok")
+    }
+}
+
+async fn engine_metrics(State(proxy): State<Arc<Proxy>>) -> Response {
+    match proxy.pod.engine.metrics.text() {
+        Some(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        None => (StatusCode::SERVICE_UNAVAILABLE, "The engine has not served its metrics lately.").into_response(),
+    }
+}
+
+async fn ready(State(proxy): State<Arc<Proxy>>) -> (StatusCode, String) {
+    if proxy.pod.is_ready() {
+        (StatusCode::OK, "ok".into())
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, load_report(&proxy.pod).verdict.message)
+    }
+}
+
+async fn metrics(State(proxy): State<Arc<Proxy>>) -> Response {
+    match proxy.metrics.render(&load_report(&proxy.pod), &proxy.pod.engine.metrics) {
+        Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}

@@ -1,0 +1,10 @@
+//! The proxy's two ports, and the way of one request from its client to the engine and back.
+
+pub mod admin;
+mod forward;
+mod grpc;
+mod request;
+mod routes;
+pub mod state;
+mod stream;
+mod ticket;

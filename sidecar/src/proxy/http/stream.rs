@@ -1,0 +1,87 @@
+//! A streamed answer on its way to the client. Dropping it closes the engine's connection and frees the slot.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body_util::Either;
+use hyper::body::{Body, Frame};
+use weir_protocol::error::ApiError;
+use weir_relay::api::answer::Outcome;
+use weir_relay::api::events::{Event, EventFilter};
+use weir_relay::http::upstream::UpstreamBody;
+use weir_relay::http::whole::Whole;
+
+use super::request::UsageForm;
+use super::ticket::Ticket;
+
+/// The body of any answer on the inference port.
+pub type AnswerBody = Either<Whole, MeteredStream>;
+
+pub struct MeteredStream {
+    /// `None` once the engine's answer has ended.
+    engine: Option<UpstreamBody>,
+    filter: EventFilter,
+    usage: UsageForm,
+    /// `None` from `[DONE]` on, so that a client's next request never finds its last one still in the slot.
+    ticket: Option<Ticket>,
+}
+
+impl MeteredStream {
+    pub fn new(engine: UpstreamBody, usage: UsageForm, ticket: Ticket) -> Self {
+        Self { engine: Some(engine), filter: EventFilter::new(usage == UsageForm::Hidden), usage, ticket: Some(ticket) }
+    }
+
+    fn relay(&mut self, piece: Bytes) -> Bytes {
+        self.filter.feed(piece, |event| {
+            let Event::Data(reading) = event else {
+                self.ticket.take()?.end(Outcome::Stop);
+                return None;
+            };
+            let ticket = self.ticket.as_mut()?;
+            ticket.streamed(reading);
+            reading
+                .usage
+                .filter(|_| self.usage == UsageForm::WithTimings)
+                .map(|(_, usage)| ticket.with_timings(usage.get()))
+        })
+    }
+
+    /// Without `[DONE]`, an answer is whole only if it ended cleanly after a finish reason. Else the client is told.
+    fn conclude(&mut self, cleanly: bool) -> Bytes {
+        self.engine = None;
+        match self.ticket.take() {
+            Some(ticket) if !(cleanly && ticket.has_outcome()) => {
+                ticket.fail();
+                ApiError::cut_short().event().into()
+            }
+            _ => self.filter.rest(),
+        }
+    }
+}
+
+impl Body for MeteredStream {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        while let Some(engine) = &mut self.engine {
+            let polled = Pin::new(engine).poll_frame(context);
+            if let Some(ticket) = &self.ticket {
+                ticket.set_awaiting_engine(polled.is_pending());
+            }
+            let bytes = match ready!(polled) {
+                Some(Ok(frame)) => self.relay(frame.into_data().unwrap_or_default()),
+                end => self.conclude(end.is_none()),
+            };
+            if !bytes.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(bytes))));
+            }
+        }
+        Poll::Ready(None)
+    }
+}

@@ -1,0 +1,307 @@
+//! One request's entry in the ledger, and its meters. However the request ends, dropping the ticket settles both.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+use tokio::sync::oneshot;
+use weir_protocol::error::ApiError;
+use weir_protocol::offer::{PATIENCE, Refusal, Terms};
+use weir_relay::api::answer::{EngineTimings, Outcome, Reading, Usage};
+use weir_relay::api::routes::RequestType;
+use weir_scaler::Finish;
+
+use super::state::Proxy;
+use crate::proxy::config::live::LiveSettings;
+use crate::proxy::engine::state::EngineState;
+use crate::proxy::report::metrics::requests::RequestSeries;
+use crate::proxy::report::views;
+use crate::proxy::slots::history::{Ended, Timings};
+use crate::proxy::slots::ledger::{Admission, Arrival, TaskId};
+use crate::proxy::watch::pod::Pod;
+
+const MAX_ANSWER_ID_BYTES: usize = 128;
+/// Speculation puts a few tokens in an event. With more, the engine held its output back, as for a tool call.
+const MAX_LIVE_TOKENS_PER_EVENT: u32 = 8;
+
+pub struct Ticket {
+    pod: Arc<Pod>,
+    /// Whether its caller is one whose answers stay out of the means.
+    is_probe: bool,
+    series: Arc<RequestSeries>,
+    pub id: TaskId,
+    arrived: Duration,
+    offer: Option<Terms>,
+    started: Option<Duration>,
+    token_times: Option<TokenTimes>,
+    /// Events that held output.
+    events: u32,
+    /// Generated tokens counted so far.
+    tokens: u32,
+    answer_id: Option<Box<str>>,
+    usage: Option<Usage>,
+    engine_timings: Option<EngineTimings>,
+    outcome: Option<Outcome>,
+}
+
+/// When the first and the latest streamed token came.
+#[derive(Clone, Copy)]
+struct TokenTimes {
+    first: Duration,
+    latest: Duration,
+}
+
+/// Why a request got no slot.
+pub enum Denial {
+    Error(ApiError),
+    /// Of a gateway's offer. The request is still the gateway's, and nothing here counts it.
+    Refusal(Refusal),
+}
+
+impl Denial {
+    fn stalled() -> Self {
+        Self::Error(ApiError::new(503, "engine_stalled", "The engine has stopped making progress. Try again shortly."))
+    }
+}
+
+impl Ticket {
+    /// Waits for a slot. Dropping the future leaves the queue.
+    pub async fn acquire(
+        proxy: &Proxy,
+        settings: &LiveSettings,
+        series: Arc<RequestSeries>,
+        arrival: Arrival,
+    ) -> Result<Self, Denial> {
+        let pod = &proxy.pod;
+        let offer = arrival.offer;
+        if offer.is_some() && !pod.is_ready() {
+            return Err(Denial::Refusal(Refusal::Unavailable));
+        }
+        if pod.engine.state() == EngineState::Stalled {
+            series.turned_away(Outcome::Error);
+            return Err(Denial::stalled());
+        }
+
+        let arrived = pod.now();
+        let mut grant = None;
+        let admission = {
+            let mut ledger = pod.ledger.lock();
+            let admission = ledger.arrive(arrived, arrival, || {
+                let (waker, receiver) = oneshot::channel();
+                grant = Some(receiver);
+                waker
+            });
+            if offer.is_none() || matches!(admission, Admission::Running(_)) {
+                proxy.metrics.tasks_in_flight.observe(ledger.in_flight().into());
+            }
+            admission
+        };
+        let id = match admission {
+            Admission::Running(id) | Admission::Waiting(id) => id,
+            Admission::Refused(refusal) => return Err(Denial::Refusal(refusal)),
+            Admission::QueueFull => {
+                series.turned_away(Outcome::Rejected);
+                return Err(Denial::Error(ApiError::queue_full()));
+            }
+        };
+
+        let mut ticket = Self {
+            pod: pod.clone(),
+            is_probe: settings.is_probe(&series.caller),
+            series,
+            id,
+            arrived,
+            offer,
+            started: None,
+            token_times: None,
+            events: 0,
+            tokens: 0,
+            answer_id: None,
+            usage: None,
+            engine_timings: None,
+            outcome: None,
+        };
+        let Some(grant) = grant else {
+            ticket.started = Some(arrived);
+            return Ok(ticket);
+        };
+        let max_wait = if offer.is_some() { PATIENCE } else { settings.max_wait };
+        match tokio::time::timeout(max_wait, grant).await {
+            Ok(Ok(())) => {
+                ticket.started = Some(pod.now());
+                Ok(ticket)
+            }
+            _ if offer.is_some() => Err(Denial::Refusal(Refusal::Full)),
+            Ok(Err(_evicted)) => {
+                ticket.fail();
+                Err(Denial::stalled())
+            }
+            Err(_timeout) => {
+                pod.ledger.lock().refuse(pod.now());
+                ticket.end(Outcome::Rejected);
+                Err(Denial::Error(ApiError::queue_timeout(max_wait)))
+            }
+        }
+    }
+
+    /// Meters one event of a stream.
+    pub fn streamed(&mut self, reading: &Reading<'_>) {
+        let now = self.pod.now();
+        if reading.outputs > 0 {
+            match &mut self.token_times {
+                Some(times) => {
+                    self.series.inter_token.observe((now - times.latest).as_secs_f64());
+                    times.latest = now;
+                }
+                None => self.first_token(now),
+            }
+            self.events = self.events.saturating_add(reading.outputs);
+            self.add_tokens(now, reading.outputs);
+        }
+        self.note(now, reading);
+    }
+
+    /// Meters a whole answer.
+    pub fn answered(&mut self, reading: &Reading<'_>) {
+        self.note(self.pod.now(), reading);
+    }
+
+    /// The engine has found fault with the request. If it runs nothing else, it has done all that it was asked.
+    pub fn found_invalid(&self) {
+        let mut ledger = self.pod.ledger.lock();
+        if ledger.in_flight() == 1 {
+            ledger.note_progress(self.pod.now());
+        }
+    }
+
+    /// False while the client, not the engine, is what a stream waits for.
+    pub fn set_awaiting_engine(&self, awaiting: bool) {
+        self.pod.ledger.lock().set_awaiting_engine(self.id, awaiting);
+    }
+
+    pub fn has_outcome(&self) -> bool {
+        self.outcome.is_some()
+    }
+
+    /// `usage`, a JSON object, with this request's timings added.
+    pub fn with_timings(&self, usage: &str) -> String {
+        let timings = self.timings(self.pod.now());
+        let likely_prefill = timings.prompt_tokens.and_then(|tokens| self.pod.history.lock().likely_prefill(tokens));
+        let mut fields: Map<String, Value> = serde_json::from_str(usage).unwrap_or_default();
+        fields.extend(views::timing_fields(&timings, likely_prefill, &self.pod.name));
+        Value::Object(fields).to_string()
+    }
+
+    /// Frees the slot. `outcome` applies unless the engine gave a finish reason.
+    pub fn end(mut self, outcome: Outcome) {
+        self.outcome.get_or_insert(outcome);
+    }
+
+    /// Frees the slot, and counts an error whatever the engine has said.
+    pub fn fail(mut self) {
+        self.outcome = Some(Outcome::Error);
+    }
+
+    fn first_token(&mut self, now: Duration) {
+        self.token_times = Some(TokenTimes { first: now, latest: now });
+        self.series.time_to_first_token.observe(self.age(now).as_secs_f64());
+        self.pod.ledger.lock().add_first_token(now, self.id, (!self.is_probe).then(|| self.age(now)));
+    }
+
+    /// The time since the request arrived, with its wait at a gateway.
+    fn age(&self, now: Duration) -> Duration {
+        now - self.arrived + self.offer.unwrap_or_default().waited()
+    }
+
+    fn generated_tokens(&self) -> u32 {
+        self.usage.map_or(self.tokens, |usage| usage.completion_tokens)
+    }
+
+    fn was_held_back(&self) -> bool {
+        self.generated_tokens()
+            > self.events.saturating_sub(1).saturating_mul(MAX_LIVE_TOKENS_PER_EVENT).saturating_add(1)
+    }
+
+    fn note(&mut self, now: Duration, reading: &Reading<'_>) {
+        self.outcome = reading.outcome.or(self.outcome);
+        self.engine_timings = reading.timings.or(self.engine_timings);
+        if self.answer_id.is_none() {
+            self.answer_id = reading.id.filter(|id| id.len() <= MAX_ANSWER_ID_BYTES).map(Into::into);
+        }
+        if let Some((usage, _)) = reading.usage {
+            self.usage = Some(usage);
+            // An event may have held several tokens.
+            self.add_tokens(now, usage.completion_tokens.saturating_sub(self.tokens));
+        }
+    }
+
+    fn add_tokens(&mut self, now: Duration, tokens: u32) {
+        if tokens > 0 {
+            self.tokens = self.tokens.saturating_add(tokens);
+            self.series.add_generated(tokens.into());
+            self.pod.ledger.lock().add_generated(now, self.id, tokens.into());
+        }
+    }
+
+    /// A stream shows where its prefill ends. For a whole answer only the engine can tell.
+    fn timings(&self, now: Duration) -> Timings {
+        let started = self.started.unwrap_or(now);
+        let (prefill, generation) = match (
+            self.token_times.filter(|_| !self.was_held_back()),
+            self.engine_timings.and_then(EngineTimings::prefill),
+        ) {
+            _ if self.series.kind == RequestType::Embedding => (Some(now - started), Duration::ZERO),
+            (Some(TokenTimes { first, latest }), _) => (Some(first - started), latest - first),
+            (None, Some(prefill)) => (Some(prefill.min(now - started)), (now - started).saturating_sub(prefill)),
+            (None, None) => (None, now - started),
+        };
+        Timings {
+            queue_wait: self.age(started),
+            prefill,
+            generation,
+            prompt_tokens: self.usage.map(|usage| usage.prompt_tokens),
+            prefilled_tokens: self.usage.map(Usage::uncached_prompt_tokens),
+            generated_tokens: self.generated_tokens(),
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let now = self.pod.now();
+        let timings = self.timings(now);
+        let outcome = self.outcome.unwrap_or(Outcome::Cancelled);
+        let overcount = self.tokens.saturating_sub(timings.generated_tokens).into();
+        {
+            let mut ledger = self.pod.ledger.lock();
+            ledger.take_back_generated(overcount);
+            let prompt_tokens = timings.prompt_tokens.unwrap_or(0);
+            ledger.add_prompt(now, prompt_tokens.into());
+            if outcome.is_finish() && !self.is_probe {
+                let output_tokens = timings.generated_tokens;
+                ledger.measure(now, self.id, Finish { prompt_tokens, output_tokens, live: !self.was_held_back() });
+            }
+            if let Some(next) = ledger.leave(now, self.id) {
+                // If that request has just gone, its own ticket passes the slot on.
+                let _ = next.send(());
+            }
+            if outcome.is_finish() {
+                ledger.note_progress(now);
+            }
+        }
+        if self.offer.is_some() && self.started.is_none() {
+            return;
+        }
+        self.series.take_back_generated(overcount);
+        self.series.ended(outcome, self.age(now), &timings);
+        let ended = Ended {
+            id: self.id,
+            answer_id: self.answer_id.take(),
+            caller: self.series.caller.clone(),
+            kind: self.series.kind,
+            outcome,
+            timings,
+        };
+        self.pod.history.lock().record(ended, self.is_probe);
+    }
+}

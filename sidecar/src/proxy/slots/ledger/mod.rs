@@ -1,0 +1,340 @@
+//! The table of requests in flight, and the only authority on slots. Time is passed in.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use weir_protocol::health::CALM_PERIOD;
+use weir_protocol::offer::{Refusal, Terms, millis};
+use weir_protocol::peak::RecentPeak;
+use weir_protocol::priority::Priority;
+use weir_protocol::report::Totals;
+use weir_scaler::{Finish, Meter, Run};
+
+use super::window::TokenWindow;
+
+/// Offers may wait beyond the queue's limit, so that direct requests cannot crowd them out. A gateway has one at a time.
+const EXTRA_QUEUE_FOR_OFFERS: u32 = 64;
+
+pub type TaskId = u64;
+
+#[derive(Default)]
+pub struct Arrival {
+    pub caller: Arc<str>,
+    pub priority: Priority,
+    pub streamed: bool,
+    pub body_bytes: u32,
+    /// If a gateway has sent it.
+    pub offer: Option<Terms>,
+}
+
+pub struct Task {
+    pub arrival: Arrival,
+    pub arrived: Duration,
+    /// When it got a slot.
+    pub started: Option<Duration>,
+    pub tokens: u64,
+    /// False while its client is slow to read.
+    pub awaiting_engine: bool,
+    run: Option<Run>,
+}
+
+impl Task {
+    fn waited_elsewhere(&self) -> Duration {
+        self.arrival.offer.unwrap_or_default().waited()
+    }
+
+    fn queue_key(&self, id: TaskId) -> QueueKey {
+        let due = (self.arrived + self.arrival.priority.handicap()).saturating_sub(self.waited_elsewhere());
+        QueueKey { due, id }
+    }
+}
+
+/// The queue is served in order of this.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct QueueKey {
+    /// The arrival, made later by a low priority and earlier by a wait at a gateway.
+    due: Duration,
+    id: TaskId,
+}
+
+/// `Waker` is what tells a waiting request that it has a slot.
+pub struct Ledger<Waker> {
+    slots: u32,
+    max_queue: u32,
+    tasks: BTreeMap<TaskId, Task>,
+    /// In the order of service.
+    waiting: BTreeMap<QueueKey, Waker>,
+    next_id: TaskId,
+    totals: Totals,
+    meter: Meter,
+    /// The time up to which `totals` counts the use of slots.
+    counted_until: Duration,
+    /// Time with every slot taken that no token has yet followed. If the engine is stuck, it says nothing of capacity.
+    unproven_full_micros: u64,
+    /// From a verdict of a stall to the next progress.
+    stuck: bool,
+    /// Tokens that were counted and that the engine's `usage` then denied.
+    overcounted: u64,
+    /// The longest prompt whose client has left since the last progress. The engine may still be reading it.
+    abandoned_bytes: u32,
+    peak: RecentPeak,
+    generated: TokenWindow,
+    prompts: TokenWindow,
+    last_progress: Duration,
+    last_arrival: Duration,
+    last_refusal: Option<Duration>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Admission {
+    Running(TaskId),
+    Waiting(TaskId),
+    QueueFull,
+    Refused(Refusal),
+}
+
+#[derive(Debug, Default)]
+pub struct Load {
+    pub slots: u32,
+    pub running: u32,
+    pub queued: u32,
+    pub peak_in_flight: u32,
+    pub refusing: bool,
+    pub tokens_per_second: f64,
+    pub prompt_tokens_per_second: f64,
+    pub totals: Totals,
+}
+
+impl<Waker> Ledger<Waker> {
+    pub fn new(slots: u32, max_queue: u32) -> Self {
+        Self {
+            slots,
+            max_queue,
+            tasks: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            next_id: 1,
+            totals: Totals::default(),
+            meter: Meter::default(),
+            counted_until: Duration::ZERO,
+            peak: RecentPeak::default(),
+            unproven_full_micros: 0,
+            stuck: false,
+            overcounted: 0,
+            abandoned_bytes: 0,
+            generated: TokenWindow::default(),
+            prompts: TokenWindow::default(),
+            last_progress: Duration::ZERO,
+            last_arrival: Duration::ZERO,
+            last_refusal: None,
+        }
+    }
+
+    /// Limits later arrivals. Those that already wait stay, however many they are.
+    pub fn set_max_queue(&mut self, max_queue: u32) {
+        self.max_queue = max_queue;
+    }
+
+    /// Starts, queues or refuses a request. `waker` is called only if the request has to wait.
+    pub fn arrive(&mut self, now: Duration, arrival: Arrival, waker: impl FnOnce() -> Waker) -> Admission {
+        self.last_arrival = now;
+        let waits = self.is_full();
+        if let Some(refusal) = arrival.offer.and_then(|terms| self.refusal_of(now, terms)) {
+            return Admission::Refused(refusal);
+        } else if arrival.offer.is_none() {
+            self.totals.arrived += 1;
+            self.totals.arrived_bytes += u64::from(arrival.body_bytes);
+            if waits && self.queued() >= self.max_queue {
+                self.refuse(now);
+                return Admission::QueueFull;
+            }
+        }
+        self.count_slot_time(now);
+        let id = self.next_id;
+        self.next_id += 1;
+        let task = Task { arrival, arrived: now, started: None, tokens: 0, awaiting_engine: false, run: None };
+        let queue_key = task.queue_key(id);
+        self.tasks.insert(id, task);
+        self.peak.set(now, self.in_flight());
+        if waits {
+            self.waiting.insert(queue_key, waker());
+            Admission::Waiting(id)
+        } else {
+            self.start(now, id);
+            Admission::Running(id)
+        }
+    }
+
+    fn refusal_of(&self, now: Duration, terms: Terms) -> Option<Refusal> {
+        if self.is_full() {
+            return (!terms.patient || self.queued() >= self.max_queue + EXTRA_QUEUE_FOR_OFFERS)
+                .then_some(Refusal::Full);
+        }
+        let ahead = millis(self.meter.seconds_ahead(now));
+        (ahead > terms.most_ahead_millis?).then_some(Refusal::Busy(ahead))
+    }
+
+    fn start(&mut self, now: Duration, id: TaskId) {
+        let Some(task) = self.tasks.get_mut(&id) else { return };
+        let waited = now.saturating_sub(task.arrived) + task.waited_elsewhere();
+        let run = self.meter.start(now, &self.totals, id, task.arrival.body_bytes, task.arrival.streamed, waited);
+        task.started = Some(now);
+        task.awaiting_engine = true;
+        task.run = Some(run);
+    }
+
+    /// Measures a request that has run to its end, before it leaves.
+    pub fn measure(&mut self, now: Duration, id: TaskId, finish: Finish) {
+        self.count_slot_time(now);
+        if let Some(run) = self.tasks.get_mut(&id).and_then(|task| task.run.take()) {
+            self.meter.end(now, &mut self.totals, run, Some(finish));
+        }
+    }
+
+    pub fn seconds_per_byte(&self) -> Option<f64> {
+        self.meter.seconds_per_byte()
+    }
+
+    /// Removes a request, whether it runs or waits. Returns the waker of the one that takes its slot.
+    pub fn leave(&mut self, now: Duration, id: TaskId) -> Option<Waker> {
+        self.count_slot_time(now);
+        let task = self.tasks.remove(&id)?;
+        self.peak.set(now, self.in_flight());
+        self.totals.answered += u64::from(task.tokens > 0);
+        if self.waiting.remove(&task.queue_key(id)).is_some() {
+            return None;
+        }
+        if let Some(run) = task.run {
+            self.meter.end(now, &mut self.totals, run, None);
+        }
+        if task.tokens == 0 {
+            self.abandoned_bytes = self.abandoned_bytes.max(task.arrival.body_bytes);
+        }
+        let (next, waker) = self.waiting.pop_first()?;
+        self.start(now, next.id);
+        Some(waker)
+    }
+
+    /// Counts a request that was turned away by a full queue or a long wait. It is demand all the same.
+    pub fn refuse(&mut self, now: Duration) {
+        self.totals.refused += 1;
+        self.last_refusal = Some(now);
+    }
+
+    /// Drops the waiting requests' wakers, so that their clients can try another pod.
+    pub fn give_up_on_engine(&mut self, now: Duration) {
+        self.count_slot_time(now);
+        self.unproven_full_micros = 0;
+        self.stuck = true;
+        self.waiting.clear();
+        self.tasks.retain(|_, task| task.started.is_some());
+        self.peak.set(now, self.in_flight());
+    }
+
+    pub fn add_generated(&mut self, now: Duration, id: TaskId, tokens: u64) {
+        self.tasks.entry(id).and_modify(|task| task.tokens += tokens);
+        self.generated.add(now, tokens);
+        self.note_progress(now);
+        let repaid = self.overcounted.min(tokens);
+        self.overcounted -= repaid;
+        self.totals.generated_tokens += tokens - repaid;
+        self.totals.full_micros += std::mem::take(&mut self.unproven_full_micros);
+        if self.is_full() {
+            self.totals.full_tokens += tokens;
+        }
+    }
+
+    /// A total cannot fall, so the next tokens go uncounted in their place.
+    pub fn take_back_generated(&mut self, tokens: u64) {
+        self.overcounted += tokens;
+    }
+
+    pub fn add_prompt(&mut self, now: Duration, tokens: u64) {
+        self.prompts.add(now, tokens);
+        self.totals.prompt_tokens += tokens;
+    }
+
+    pub fn note_progress(&mut self, now: Duration) {
+        self.count_slot_time(now);
+        self.last_progress = now;
+        self.stuck = false;
+        self.abandoned_bytes = 0;
+    }
+
+    pub fn abandoned_bytes(&self) -> u32 {
+        self.abandoned_bytes
+    }
+
+    pub fn last_progress(&self) -> Duration {
+        self.last_progress
+    }
+
+    pub fn set_awaiting_engine(&mut self, id: TaskId, awaiting: bool) {
+        self.tasks.entry(id).and_modify(|task| task.awaiting_engine = awaiting);
+    }
+
+    /// A probe gives no `since_arrival`.
+    pub fn add_first_token(&mut self, now: Duration, id: TaskId, since_arrival: Option<Duration>) {
+        if let Some(run) = self.tasks.get_mut(&id).and_then(|task| task.run.as_mut()) {
+            self.meter.first_token(now, &mut self.totals, run);
+        }
+        if let Some(since_arrival) = since_arrival {
+            self.totals.first_tokens += 1;
+            self.totals.first_token_micros += since_arrival.as_micros() as u64;
+        }
+    }
+
+    pub fn load(&self, now: Duration) -> Load {
+        Load {
+            slots: self.slots,
+            running: self.running(),
+            queued: self.queued(),
+            peak_in_flight: self.peak.within(now, CALM_PERIOD),
+            refusing: self.last_refusal.is_some_and(|refused| now < refused + CALM_PERIOD),
+            tokens_per_second: self.generated.per_second(now),
+            prompt_tokens_per_second: self.prompts.per_second(now),
+            totals: Totals { slot_micros: self.slot_micros_at(now), ..self.totals },
+        }
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = (TaskId, &Task)> {
+        self.tasks.iter().map(|(&id, task)| (id, task))
+    }
+
+    pub fn last_arrival(&self) -> Duration {
+        self.last_arrival
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.tasks.len() as u32
+    }
+
+    fn queued(&self) -> u32 {
+        self.waiting.len() as u32
+    }
+
+    fn running(&self) -> u32 {
+        self.in_flight() - self.queued()
+    }
+
+    fn is_full(&self) -> bool {
+        self.running() >= self.slots
+    }
+
+    fn slot_micros_at(&self, now: Duration) -> u64 {
+        self.totals.slot_micros + self.uncounted_micros(now) * u64::from(self.running())
+    }
+
+    fn uncounted_micros(&self, now: Duration) -> u64 {
+        now.as_micros().saturating_sub(self.counted_until.as_micros()) as u64
+    }
+
+    fn count_slot_time(&mut self, now: Duration) {
+        self.totals.slot_micros = self.slot_micros_at(now);
+        self.unproven_full_micros += self.uncounted_micros(now) * u64::from(self.is_full() && !self.stuck);
+        self.counted_until = now;
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,151 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+fn at(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+#[test]
+fn requests_run_then_wait_in_order_then_are_refused() {
+    let mut ledger = Ledger::new(1, 2);
+    let admissions = ["a", "b", "c", "d"].map(|name| ledger.arrive(at(0), Arrival::default(), || name));
+    assert_eq!(admissions, [Admission::Running(1), Admission::Waiting(2), Admission::Waiting(3), Admission::QueueFull]);
+    assert_eq!([1, 2, 3].map(|id| ledger.leave(at(1), id)), [Some("b"), Some("c"), None]);
+    assert_eq!([4, 5].map(|time| ledger.load(at(time)).refusing), [true, false]);
+    assert_eq!([5, 6].map(|time| ledger.load(at(time)).peak_in_flight), [3, 0]);
+}
+
+#[test]
+fn a_lower_queue_limit_refuses_newcomers_and_drops_nobody() {
+    let mut ledger = Ledger::new(1, 2);
+    for name in ["a", "b", "c"] {
+        ledger.arrive(at(0), Arrival::default(), || name);
+    }
+    ledger.set_max_queue(0);
+    assert_eq!(ledger.arrive(at(0), Arrival::default(), || "d"), Admission::QueueFull);
+    assert_eq!([1, 2, 3].map(|id| ledger.leave(at(1), id)), [Some("b"), Some("c"), None]);
+}
+
+#[test]
+fn slot_time_and_tokens_are_split_by_whether_the_pod_was_full() {
+    let mut ledger = Ledger::new(2, 0);
+    ledger.arrive(at(1), Arrival::default(), || ());
+    ledger.add_generated(at(2), 1, 10);
+    ledger.arrive(at(3), Arrival::default(), || ());
+    ledger.add_generated(at(4), 1, 7);
+    ledger.leave(at(6), 1);
+    ledger.add_generated(at(7), 2, 1);
+    let expected = Totals {
+        arrived: 2,
+        answered: 1,
+        generated_tokens: 18,
+        slot_micros: 12_000_000,
+        full_micros: 3_000_000,
+        full_tokens: 7,
+        ..Totals::default()
+    };
+    assert_eq!(Totals { delays: expected.delays, ..ledger.load(at(10)).totals }, expected);
+}
+
+#[test]
+fn a_higher_priority_overtakes_only_those_that_came_shortly_before() {
+    let mut ledger = Ledger::new(1, 9);
+    let arrivals =
+        [(0, Priority::Low), (0, Priority::Low), (1, Priority::Normal), (20, Priority::High), (61, Priority::High)];
+    for (id, (time, priority)) in (1..).zip(arrivals) {
+        ledger.arrive(at(time), Arrival { priority, ..Arrival::default() }, || id);
+    }
+    assert_eq!(std::iter::successors(Some(1), |&id| ledger.leave(at(99), id)).collect::<Vec<_>>(), [1, 4, 3, 2, 5]);
+}
+
+#[test]
+fn an_offer_is_refused_uncounted_unless_patient_and_then_keeps_its_seniority_past_a_full_queue() {
+    let mut ledger = Ledger::new(1, 1);
+    let mut arrive = |name, offer| ledger.arrive(at(9), Arrival { offer, ..Arrival::default() }, || name);
+    let patient = Terms { patient: true, waited_millis: 500, ..Terms::default() };
+    let admissions =
+        [arrive("a", None), arrive("b", None), arrive("c", Some(Terms::default())), arrive("d", Some(patient))];
+    assert_eq!(admissions[2..], [Admission::Refused(Refusal::Full), Admission::Waiting(3)]);
+    let Totals { arrived, refused, .. } = ledger.load(at(9)).totals;
+    assert_eq!((ledger.leave(at(9), 1), arrived, refused), (Some("d"), 2, 0));
+}
+
+#[test]
+fn an_offer_that_underrates_the_prefill_ahead_is_told_of_it() {
+    let mut ledger = Ledger::new(4, 0);
+    ledger.arrive(at(0), Arrival { streamed: true, body_bytes: 20_000, ..Arrival::default() }, || ());
+    let admissions = [500, 1500].map(|most| {
+        let offer = Some(Terms { most_ahead_millis: Some(most), ..Terms::default() });
+        ledger.arrive(at(1), Arrival { offer, ..Arrival::default() }, || ())
+    });
+    assert_eq!(admissions, [Admission::Refused(Refusal::Busy(1000)), Admission::Running(2)]);
+}
+
+#[test]
+fn a_stall_empties_the_queue_and_does_not_lower_the_measured_capacity() {
+    let mut ledger = Ledger::new(1, 9);
+    ledger.arrive(at(0), Arrival::default(), || ());
+    ledger.arrive(at(0), Arrival::default(), || ());
+    ledger.add_generated(at(1), 1, 50);
+    ledger.give_up_on_engine(at(61));
+    assert_eq!((ledger.leave(at(61), 2), ledger.in_flight()), (None, 1));
+    ledger.add_generated(at(90), 1, 1);
+    ledger.add_generated(at(91), 1, 49);
+    let Totals { full_tokens, full_micros, .. } = ledger.load(at(91)).totals;
+    assert_eq!((full_tokens, full_micros), (100, 2_000_000));
+}
+
+#[test]
+fn an_overcount_is_taken_from_the_next_tokens() {
+    let mut ledger = Ledger::<()>::new(1, 0);
+    ledger.add_generated(at(0), 1, 5);
+    ledger.take_back_generated(2);
+    ledger.add_generated(at(0), 2, 1);
+    ledger.add_generated(at(0), 2, 3);
+    assert_eq!(ledger.load(at(0)).totals.generated_tokens, 7);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn no_slot_is_lost_or_granted_twice(
+        slots in 1..4_u32,
+        steps in prop::collection::vec(any::<(Option<prop::sample::Index>, u8)>(), 0..200),
+    ) {
+        let mut ledger = Ledger::new(slots, 3);
+        let (mut present, mut granted) = (Vec::new(), Vec::new());
+        for (time, (step, dice)) in (0..).zip(steps) {
+            match step {
+                _ if dice > 250 => {
+                    ledger.give_up_on_engine(at(time));
+                    for id in present.extract_if(.., |id| !granted.contains(id)) {
+                        prop_assert_eq!(ledger.leave(at(time), id), None);
+                    }
+                }
+                Some(index) if !present.is_empty() => {
+                    let id = present.swap_remove(index.index(present.len()));
+                    granted.retain(|&other| other != id);
+                    granted.extend(ledger.leave(at(time), id));
+                }
+                _ => {
+                    let id = ledger.next_id;
+                    let priority = [Priority::Low, Priority::Normal, Priority::High][usize::from(dice % 3)];
+                    match ledger.arrive(at(time), Arrival { priority, ..Arrival::default() }, || id) {
+                        Admission::Running(id) => {
+                            present.push(id);
+                            granted.push(id);
+                        }
+                        Admission::Waiting(id) => present.push(id),
+                        Admission::QueueFull | Admission::Refused(_) => prop_assert_eq!(present.len(), slots as usize + 3),
+                    }
+                }
+            }
+            prop_assert_eq!(granted.len(), present.len().min(slots as usize));
+            prop_assert!(granted.iter().all(|id| present.contains(id)));
+            prop_assert_eq!(ledger.running() as usize, granted.len());
+        }
+    }
+}

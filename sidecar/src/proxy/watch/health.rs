@@ -1,0 +1,46 @@
+//! Probes the engine's `/health`, to know whether it is up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use weir_relay::http::upstream::UpstreamError;
+
+use super::pod::Pod;
+use crate::proxy::engine::state::EngineState;
+
+const PROBE_PERIOD: Duration = Duration::from_millis(500);
+const PROBE_PERIOD_UNTIL_UP: Duration = Duration::from_millis(200);
+/// One bad answer from an engine that is still listening may be a hiccup.
+const BAD_ANSWERS_UNTIL_FAILING: u32 = 3;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub async fn watch(pod: Arc<Pod>) {
+    let mut bad_answers = 0_u32;
+    loop {
+        let probe = tokio::time::timeout(PROBE_TIMEOUT, is_healthy(&pod)).await;
+        let before = pod.engine.state();
+        let healthy = matches!(probe, Ok(Ok(true)));
+        let refused = matches!(probe, Ok(Err(UpstreamError::Unreachable)));
+        // A slow answer is a busy engine, not a dead one.
+        let timed_out = probe.is_err();
+        if healthy {
+            bad_answers = 0;
+        } else if !timed_out {
+            bad_answers = bad_answers.saturating_add(1);
+        }
+        let state = match before {
+            EngineState::Starting | EngineState::Failing | EngineState::Down if healthy => EngineState::Up,
+            EngineState::Up | EngineState::Failing | EngineState::Stalled if refused => EngineState::Down,
+            EngineState::Up if bad_answers >= BAD_ANSWERS_UNTIL_FAILING => EngineState::Failing,
+            unchanged => unchanged,
+        };
+        pod.engine.set_state(state);
+        tokio::time::sleep(if healthy { PROBE_PERIOD } else { PROBE_PERIOD_UNTIL_UP }).await;
+    }
+}
+
+async fn is_healthy(pod: &Pod) -> Result<bool, UpstreamError> {
+    let (head, body) = pod.engine.upstream.get("/health").await?.into_parts();
+    body.discard().await;
+    Ok(head.status.is_success())
+}

@@ -1,0 +1,9 @@
+//! The tasks that keep the proxy's picture of its pod up to date, and that picture.
+
+pub mod drain;
+pub mod health;
+pub mod orders;
+pub mod pod;
+pub mod sample;
+pub mod scrape;
+pub mod stall;

@@ -1,0 +1,68 @@
+//! What the proxy knows of its pod. All of its tasks share this.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use weir_relay::http::lifecycle::{Lifecycle, Phase};
+
+use super::sample::LatestSample;
+use crate::proxy::config::args::ProxyArgs;
+use crate::proxy::config::live::LiveSettings;
+use crate::proxy::engine::state::{Engine, EngineState};
+use crate::proxy::slots::history::History;
+use crate::proxy::slots::ledger::Ledger;
+
+pub struct Pod {
+    pub name: String,
+    /// Tells this run of the proxy from the one before.
+    pub boot_id: String,
+    pub engine: Engine,
+    pub ledger: Mutex<Ledger<oneshot::Sender<()>>>,
+    /// Locked after the ledger, when both are.
+    pub history: Mutex<History>,
+    pub lifecycle: Lifecycle,
+    pub sample: LatestSample,
+    settings: RwLock<Arc<LiveSettings>>,
+    started: Instant,
+}
+
+impl Pod {
+    pub fn new(args: &ProxyArgs, settings: LiveSettings) -> anyhow::Result<Self> {
+        let host_name = || rustix::system::uname().nodename().to_string_lossy().into();
+        Ok(Self {
+            name: args.pod_name.clone().unwrap_or_else(host_name),
+            boot_id: format!("{:016x}", fastrand::u64(..)),
+            engine: Engine::new(&args.upstream)?,
+            ledger: Mutex::new(Ledger::new(args.slots, settings.max_queue)),
+            history: Mutex::default(),
+            lifecycle: Lifecycle::default(),
+            sample: LatestSample::default(),
+            settings: RwLock::new(Arc::new(settings)),
+            started: Instant::now(),
+        })
+    }
+
+    /// The ledger's clock: time since the proxy started.
+    pub fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// The settings in force. A request takes them once, when it arrives.
+    pub fn settings(&self) -> Arc<LiveSettings> {
+        self.settings.read().clone()
+    }
+
+    /// Puts settings in force. The ledger comes first, so that no report names settings that it does not yet obey.
+    pub fn set_settings(&self, settings: LiveSettings) {
+        self.ledger.lock().set_max_queue(settings.max_queue);
+        *self.settings.write() = Arc::new(settings);
+    }
+
+    /// Whether the pod should get requests. Overload never makes it unready, or it would pass its load to the others.
+    pub fn is_ready(&self) -> bool {
+        self.engine.state() == EngineState::Up && self.lifecycle.phase() == Phase::Serving
+    }
+}
