@@ -9,7 +9,7 @@ use weir_protocol::health::Reason;
 
 use crate::model::names::OPERATOR;
 use crate::model::outcomes::{NO_ANSWER, Outcome};
-use crate::observe::api_server::ApiServer;
+use crate::observe::api_server::{ApiServer, Lane};
 
 /// An admission webhook may take 10 s.
 const WRITE_LIMIT: Duration = Duration::from_secs(15);
@@ -36,19 +36,23 @@ impl Setback {
 
 pub async fn write<T>(
     server: &ApiServer,
-    is_urgent: bool,
+    lane: Lane,
     doing: &str,
     calls: impl Future<Output = Result<T, Setback>>,
 ) -> Outcome<T> {
-    let Some(_permit) = server.permit(is_urgent).await else { return Outcome::Deferred };
+    let Some(_permit) = server.permit(lane).await else { return Outcome::Deferred };
     let failure = match timeout(WRITE_LIMIT, calls).await {
         Ok(Ok(result)) => return Outcome::Done(result),
         Ok(Err(Setback::Stale)) => return Outcome::Deferred,
         Ok(Err(Setback::Failed(failure))) => failure,
-        Err(_) => Failure::new(Reason::ApplyFailed, format!("Cannot {doing}: {NO_ANSWER}")),
+        Err(_) => no_answer(doing),
     };
     tracing::warn!("{failure}");
     Outcome::Failed(failure)
+}
+
+pub fn no_answer(doing: &str) -> Failure {
+    Failure::new(Reason::ApplyFailed, format!("Cannot {doing}: {NO_ANSWER}"))
 }
 
 /// For a patch that is no apply. It has a manager of its own, so that no apply takes its fields back.

@@ -55,7 +55,7 @@ impl Applier<'_> {
             return Err(Setback::Stale);
         }
         // Before the Deployment, so that keys are enforced even if its template is refused.
-        let service = self.patch(&build::service::service(resource, children.filters_pods)).await?;
+        let service = self.patch(&build::service::service(resource, children.keys_label.as_deref())).await?;
         let wanted = build::deployment::deployment(resource, spec, options, &children.record, live.as_ref());
         let applied = Deployment::of(&self.patch(&wanted.ok_or(Setback::Stale)?).await?);
         let mut versions = Versions {

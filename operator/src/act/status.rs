@@ -10,7 +10,7 @@ use crate::model::names::OPERATOR;
 use crate::model::outcomes::{Outcome, WrittenStatus};
 use crate::model::plan::StatusWrite;
 use crate::model::resource::{RawResource, Resource};
-use crate::observe::api_server::ApiServer;
+use crate::observe::api_server::{ApiServer, Lane};
 
 const WRITING: &str = "write the status";
 
@@ -33,7 +33,12 @@ pub async fn report(server: &ApiServer, resource: &Resource, write: StatusWrite)
             let kind = if level == Level::Ok { "Normal" } else { "Warning" };
             events::record(server, resource, kind, reason, format!("Health is {level}. {message}")).await;
         }
-        Ok(WrittenStatus { status: status.clone(), version: written.metadata.resource_version.unwrap_or_default() })
+        Ok(WrittenStatus {
+            status: status.clone(),
+            version: written.metadata.resource_version.unwrap_or_default(),
+            superseded_version: Some(resource.version.clone()),
+        })
     };
-    call::write(server, is_urgent, WRITING, calls).await
+    let lane = if is_urgent { Lane::UrgentStatus } else { Lane::Routine };
+    call::write(server, lane, WRITING, calls).await
 }

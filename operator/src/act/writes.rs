@@ -13,7 +13,7 @@ use crate::model::observed::Objects;
 use crate::model::outcomes::Outcomes;
 use crate::model::plan::{CountChange, Writes};
 use crate::model::resource::Resource;
-use crate::observe::api_server::ApiServer;
+use crate::observe::api_server::{ApiServer, Lane};
 
 pub async fn act(
     server: &ApiServer,
@@ -26,20 +26,21 @@ pub async fn act(
     let mut deployment = writes.deployment.clone();
     if let Some(replicas) = writes.hand_over {
         outcomes.hand_over =
-            Some(call::write(server, true, count::HANDING_OVER, hand_over(server, resource, replicas)).await);
+            Some(call::write(server, Lane::Urgent, count::HANDING_OVER, hand_over(server, resource, replicas)).await);
     }
     if !writes.pods.is_empty() {
         let calls = pods::deliver(server, &resource.namespace, &writes.pods);
-        outcomes.pods = Some(call::write(server, true, pods::DELIVERING, calls).await);
+        outcomes.pods = Some(call::write(server, Lane::Urgent, pods::DELIVERING, calls).await);
     }
     if let (Some(write), Ok(spec)) = (writes.children, &resource.spec) {
         let applier = Applier { server, resource, spec, options, objects };
+        let lane = if write.is_urgent { Lane::Urgent } else { Lane::Routine };
         let calls = applier.apply(write.children, &mut deployment);
-        outcomes.children = Some(call::write(server, write.is_urgent, "apply the children", calls).await);
+        outcomes.children = Some(call::write(server, lane, "apply the children", calls).await);
     }
     if let Some(change) = writes.count {
         let calls = change_count(server, resource, change, &mut deployment);
-        outcomes.count = Some(call::write(server, true, count::SCALING, calls).await);
+        outcomes.count = Some(call::write(server, Lane::Urgent, count::SCALING, calls).await);
     }
     outcomes.deployment = deployment.filter(|latest| writes.deployment.as_ref() != Some(latest));
     outcomes

@@ -5,10 +5,10 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use weir_protocol::pod::PROXY_PORT;
 
 use super::meta;
-use crate::model::names::{KEYS_ENFORCED, KEYS_LABEL};
+use crate::model::names::KEYS_ENFORCED;
 use crate::model::resource::Resource;
 
-pub fn service(resource: &Resource, filters_pods: bool) -> Service {
+pub fn service(resource: &Resource, keys_label: Option<&str>) -> Service {
     let port = ServicePort {
         name: Some("http".into()),
         port: 80,
@@ -16,8 +16,8 @@ pub fn service(resource: &Resource, filters_pods: bool) -> Service {
         ..ServicePort::default()
     };
     let mut selector = meta::selector(resource);
-    if filters_pods {
-        selector.insert(KEYS_LABEL.into(), KEYS_ENFORCED.into());
+    if let Some(label) = keys_label {
+        selector.insert(label.into(), KEYS_ENFORCED.into());
     }
     let spec = ServiceSpec { selector: Some(selector), ports: Some(vec![port]), ..ServiceSpec::default() };
     Service { metadata: meta::metadata(resource), spec: Some(spec), status: None }

@@ -3,6 +3,14 @@
 use weir_crds::InferenceServiceSpec;
 use weir_protocol::settings::{Keys, Settings};
 
+use crate::model::digests::digest;
+use crate::model::names::KEYS_LABEL_PREFIX;
+
+/// The label of the pods that check this Secret's keys. A pod can have two, and so stay selected while the Secret changes.
+pub fn keys_label(secret: &str) -> String {
+    format!("{KEYS_LABEL_PREFIX}{}", digest(secret.into()))
+}
+
 /// As the pod's annotation holds them.
 pub fn settings_text(spec: &InferenceServiceSpec, keys: Keys) -> String {
     let settings = Settings {

@@ -1,25 +1,40 @@
 //! What the children should be, and what they are.
 
-use kube::core::SelectorExt;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kube::core::{Selector, SelectorExt};
 use weir_crds::InferenceServiceSpec;
 
 use crate::build::meta;
 use crate::model::children::{Child, Deployment, Versions};
 use crate::model::observed::Observed;
 
-/// How many pods the budget lets go at once: one, and those that are stuck, so that it never blocks a node's drain.
+/// Whether a budget of the user's covers the pods. Weir then has none, since Kubernetes refuses to evict a pod that has two.
 ///
-/// `None` if a budget of the user's covers the pods, since Kubernetes refuses to evict a pod that has two.
-pub fn disruptions(observed: &Observed<'_>, spec: &InferenceServiceSpec, stuck_replicas: u32) -> Option<u32> {
-    let budgets = &observed.readings.user_budgets;
-    if !budgets.is_empty() {
-        let mut labels = spec.pod.as_ref().map(|pod| pod.labels.clone()).unwrap_or_default();
-        labels.extend(meta::labels(observed.resource));
-        if budgets.values().any(|selector| selector.matches(&labels)) {
-            return None;
+/// A namespace may have thousands, so the answer is kept until they or the spec change.
+#[derive(Debug, Default)]
+pub struct UserBudgets {
+    selectors: Arc<BTreeMap<String, Selector>>,
+    generation: Option<i64>,
+    cover_pods: bool,
+}
+
+impl UserBudgets {
+    pub fn cover_pods(&mut self, observed: &Observed<'_>, spec: &InferenceServiceSpec) -> bool {
+        let selectors = &observed.readings.user_budgets;
+        let generation = observed.resource.generation;
+        if selectors.is_empty() {
+            return false;
         }
+        if generation != self.generation || !Arc::ptr_eq(selectors, &self.selectors) {
+            let mut labels = spec.pod.as_ref().map(|pod| pod.labels.clone()).unwrap_or_default();
+            labels.extend(meta::labels(observed.resource));
+            let cover_pods = selectors.values().any(|selector| selector.matches(&labels));
+            *self = Self { selectors: selectors.clone(), generation, cover_pods };
+        }
+        self.cover_pods
     }
-    Some(1 + stuck_replicas)
 }
 
 pub fn versions(observed: &Observed<'_>, deployment: Option<&Deployment>) -> Versions {

@@ -3,7 +3,6 @@
 mod children;
 mod count;
 mod health;
-mod leader;
 mod learned;
 mod queues;
 mod rates;
@@ -19,3 +18,4 @@ mod startup;
 mod status;
 #[cfg(test)]
 mod tests;
+mod write_log;

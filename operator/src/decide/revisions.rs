@@ -1,7 +1,5 @@
 //! Which revision a service should run, given its spec and the record of what it runs.
 
-use std::time::Duration;
-
 use weir_crds::InferenceServiceSpec;
 use weir_protocol::failure::Failure;
 
@@ -10,6 +8,7 @@ use super::running::Running;
 use crate::build::pod::template::pod_template;
 use crate::model::digests::SpecDigests;
 use crate::model::installation::PodOptions;
+use crate::model::observed::Observed;
 use crate::model::record::{Phase, Record};
 use crate::model::resource::Resource;
 use crate::model::revision::Template;
@@ -24,12 +23,21 @@ pub struct Rollout {
 
 impl Rollout {
     /// Takes the step that the pods call for, and then follows the spec.
-    pub fn decide(pacer: &mut Pacer, wish: &Wish, running: &Running<'_>, fleet: &Fleet<'_>, now: Duration) -> Self {
+    pub fn decide(
+        pacer: &mut Pacer,
+        wish: &Wish,
+        observed: &Observed<'_>,
+        running: &Running<'_>,
+        fleet: &Fleet<'_>,
+    ) -> Self {
         let mut record = running.record().cloned();
         if let (Some(stored), Some(revision)) = (running.record(), &running.revision)
-            && let Some(step) = pacer.step(stored, fleet, now)
+            && let Some(step) = pacer.step(stored, fleet, observed.now)
         {
             record = Some(step.take(stored, revision.name()));
+        }
+        if let Some(record) = &mut record {
+            wish.migrate(record, observed);
         }
         let restarted_at = running.deployment.and_then(|deployment| deployment.restarted_at.as_ref());
         match wish.next_record(record.as_ref(), restarted_at) {
@@ -60,6 +68,17 @@ impl Wish {
         self.template.as_ref().is_ok_and(|template| template.revision.hash != record.current.revision.hash)
     }
 
+    /// A record of the first format holds a spec that asks for the same pods as the latest one that it has seen, but may
+    /// be spelled otherwise.
+    fn migrate(&self, record: &mut Record, observed: &Observed<'_>) {
+        if let Some(spec) = record.first_format_spec.take()
+            && record.asked != self.digests
+            && Self::of(observed.resource, &spec, &observed.installation.pods).template == self.template
+        {
+            record.asked = self.digests.clone();
+        }
+    }
+
     /// The record that follows `stored`. `restarted_at` is the Deployment's latest restart.
     ///
     /// Fails if new pods are needed and cannot be built.
@@ -70,7 +89,14 @@ impl Wish {
         let asked = self.digests.clone();
         let Some(stored) = stored else {
             let phase = Phase::Starting { fallback: None };
-            return Ok(Record { asked, restarted_at, current: self.template.clone()?, phase, served_before: None });
+            return Ok(Record {
+                asked,
+                restarted_at,
+                current: self.template.clone()?,
+                phase,
+                served_before: None,
+                first_format_spec: None,
+            });
         };
 
         let is_restarted = restarted_at != stored.restarted_at;

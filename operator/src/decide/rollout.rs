@@ -200,6 +200,7 @@ mod tests {
             current: template(new_has_gpus),
             phase: Phase::Starting { fallback: old_has_gpus.map(template) },
             served_before: None,
+            first_format_spec: None,
         }
     }
 

@@ -4,12 +4,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use weir_crds::{InferenceServiceSpec, InferenceServiceStatus, Mode};
 use weir_scaler::{Limit, Observation, Target};
 
-use super::leader::WriteLog;
 use super::rates::Rates;
 use super::reports::Counted;
 use super::retry::Retry;
 use super::running::Running;
 use super::startup::Startups;
+use super::write_log::WriteLog;
 use super::{count, queues};
 use crate::model::observed::{GatewayReports, Observed};
 use crate::model::plan::{Activity, CountChange};

@@ -8,7 +8,8 @@ use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 use weir_protocol::peak::RecentPeak;
 
-use super::leader::WriteLog;
+use super::children::{self, UserBudgets};
+use super::health;
 use super::rates::Rates;
 use super::reports::Reports;
 use super::retry::Retry;
@@ -19,7 +20,7 @@ use super::scaler::{Count, Scaler};
 use super::settings::{self, Delivery};
 use super::status::findings::{Findings, Progress};
 use super::status::{compose, revisions, snapshot, throttle};
-use super::{children, health};
+use super::write_log::WriteLog;
 use crate::model::observed::{Observed, SecretKeys};
 use crate::model::plan::{Children, ChildrenWrite, Plan, StatusWrite, Writes};
 use crate::model::record::Phase;
@@ -36,6 +37,7 @@ pub struct Memory {
     reports: Reports,
     scaler: Scaler,
     pacer: Pacer,
+    user_budgets: UserBudgets,
     in_flight: RecentPeak,
     log: WriteLog,
     was_leader: bool,
@@ -50,6 +52,7 @@ impl Memory {
             reports: Reports::default(),
             scaler: Scaler::restore(&resource.status),
             pacer: Pacer::default(),
+            user_budgets: UserBudgets::default(),
             in_flight: RecentPeak::default(),
             log: WriteLog::default(),
             was_leader: false,
@@ -68,12 +71,14 @@ struct Decided<'a> {
     count: Count,
     rollout: Rollout,
     delivery: Delivery,
+    has_user_budget: bool,
 }
 
 /// Followers call it too, so that they can answer readers and take over with the history known. They ignore its writes.
 pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
     let Observed { now, resource, .. } = *observed;
-    let Memory { wish, reports, scaler, pacer, in_flight, log, was_leader, awaits_outcome_since } = memory;
+    let Memory { wish, reports, scaler, pacer, user_budgets, in_flight, log, was_leader, awaits_outcome_since } =
+        memory;
     if observed.is_leader && *was_leader {
         log.note_outcomes(observed);
     } else {
@@ -94,12 +99,13 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
 
     let count = scaler.decide(log, observed, spec, &running, &counted);
     let fleet = Fleet { replicas: &running.replicas, rejection: running.rejection(), desired: count.desired };
-    let rollout = Rollout::decide(pacer, wish, &running, &fleet, now);
+    let rollout = Rollout::decide(pacer, wish, observed, &running, &fleet);
     let delivery = settings::deliver(observed, spec, &running.replicas, [running.record(), rollout.record.as_ref()]);
     if delivery.patches.is_empty() {
         log.pods = Retry::Clear;
     }
-    let decided = Decided { observed, spec, wish, running: &running, fleet, count, rollout, delivery };
+    let has_user_budget = user_budgets.cover_pods(observed, spec);
+    let decided = Decided { observed, spec, wish, running: &running, fleet, count, rollout, delivery, has_user_budget };
 
     let writes = Writes { deployment: deployment.clone(), ..decided.writes(log) };
     let snapshot = decided.report(log, &scaler.rates, reports, in_flight);
@@ -147,8 +153,9 @@ impl Decided<'_> {
         let children = Children {
             generation: observed.resource.generation,
             record: self.rollout.record.clone()?,
-            filters_pods: self.delivery.filters_pods,
-            disruptions: children::disruptions(observed, self.spec, self.fleet.stuck_replicas()),
+            keys_label: self.delivery.keys_label.clone(),
+            // Replicas that are stuck are not waited for, so that the budget never blocks a node's drain.
+            disruptions: (!self.has_user_budget).then(|| 1 + self.fleet.stuck_replicas()),
             // An HPA that existed before the hand-over would read the old count.
             has_hpa: self.count.mode == Mode::Hpa,
         };

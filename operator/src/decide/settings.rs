@@ -6,7 +6,7 @@ use std::sync::Arc;
 use weir_crds::InferenceServiceSpec;
 use weir_protocol::settings::{self, Keys};
 
-use crate::build::settings::settings_text;
+use crate::build::settings::{keys_label, settings_text};
 use crate::model::observed::{Observed, SecretKeys};
 use crate::model::plan::PodPatch;
 use crate::model::pod::Pod;
@@ -16,26 +16,10 @@ use crate::model::replica::Replica;
 /// So that a large service's patches do not hold up a change of its count. The rest follow with the next plans.
 const MAX_PATCHES: usize = 32;
 
-/// Whether the Service must select pods by their label, because some pod, or a new one, does not mount the spec's Secret.
-/// A new pod is then left out until it has its keys, even while no operator runs.
-fn must_filter(spec: &InferenceServiceSpec, replicas: &[Replica<'_>], records: [Option<&Record>; 2]) -> bool {
-    let Some(secret) = &spec.api_key_secret else { return false };
-    let of_pods = replicas.iter().filter(|replica| !replica.is_draining()).map(|replica| &replica.pod.revision);
-    let of_templates = records.into_iter().flatten().map(|record| &record.current.revision);
-    of_pods.chain(of_templates).any(|revision| !revision.mounts(secret))
-}
-
-/// Whether the pod cannot be made to check the spec's keys. `patches_fail` if pods cannot be given their settings.
-pub fn is_filtered_out(spec: &InferenceServiceSpec, pod: &Pod, patches_fail: bool) -> bool {
-    let Some(secret) = &spec.api_key_secret else { return false };
-    let is_untold = patches_fail && pod.listed_secret.as_ref() != Some(secret);
-    !pod.revision.mounts(secret) && (!pod.revision.takes_settings || is_untold)
-}
-
 pub struct Delivery {
     pub patches: Vec<PodPatch>,
-    /// See [`must_filter`].
-    pub filters_pods: bool,
+    /// The label that the Service must select pods by, if it must.
+    pub keys_label: Option<String>,
     /// Every sidecar that reports has taken up the spec's settings.
     pub is_complete: bool,
 }
@@ -45,6 +29,23 @@ struct SettingsText {
     id: String,
 }
 
+/// How far the spec's settings have come on their way to one pod.
+enum Progress<'a> {
+    /// The pod takes no settings, or keeps its keys while their Secret cannot be read.
+    LeftAlone,
+    Unwritten(&'a SettingsText),
+    /// They are in its annotation.
+    Written,
+    /// Its sidecar has reported them.
+    InForce,
+}
+
+/// Whether the pod cannot be made to check the spec's keys. `patches_fail` if pods cannot be given their settings.
+pub fn is_filtered_out(spec: &InferenceServiceSpec, pod: &Pod, patches_fail: bool) -> bool {
+    let lacks_keys = spec.api_key_secret.as_ref().is_some_and(|secret| !pod.checks(secret));
+    lacks_keys && (patches_fail || !pod.revision.takes_settings)
+}
+
 /// `records` are the Deployment's present one and its next.
 pub fn deliver(
     observed: &Observed<'_>,
@@ -52,8 +53,7 @@ pub fn deliver(
     replicas: &[Replica<'_>],
     records: [Option<&Record>; 2],
 ) -> Delivery {
-    let filters_pods = must_filter(spec, replicas, records);
-    let secret = spec.api_key_secret.as_ref();
+    let secret = spec.api_key_secret.as_deref();
     let text_with = |keys| {
         let text = settings_text(spec, keys);
         SettingsText { id: settings::id(&text), text: text.into() }
@@ -61,43 +61,74 @@ pub fn deliver(
     let for_mounting_pods = LazyCell::new(|| text_with(Keys::Mounted));
     let for_other_pods = LazyCell::new(|| text_with(secret.map_or(Keys::Open, |secret| listed_keys(observed, secret))));
     let knows_keys = matches!(observed.readings.secret, Some(SecretKeys::Digests(_)));
-    let is_filtering = observed.objects.service.as_ref().is_some_and(|service| service.filters_pods);
+    let selected_label = observed.objects.service.as_ref().and_then(|service| service.keys_label.as_deref());
 
-    let mut delivery = Delivery { patches: Vec::new(), filters_pods, is_complete: true };
+    let keys_label = secret.filter(|secret| must_filter(secret, replicas, records)).map(keys_label);
+    let mut delivery = Delivery { patches: Vec::new(), keys_label, is_complete: true };
     for replica in replicas {
         let pod = replica.pod;
         let mounts_secret = secret.is_some_and(|secret| pod.revision.mounts(secret));
-        // While the Secret cannot be read, a pod keeps the keys that it has been given. Any other pod gets none.
-        let keeps_keys = !mounts_secret && !knows_keys && secret.is_some() && pod.listed_secret.as_ref() == secret;
-        let wanted = if !pod.revision.takes_settings || keeps_keys {
-            None
+        let checks_secret = secret.is_some_and(|secret| pod.checks(secret));
+        let progress = if !pod.revision.takes_settings {
+            Progress::LeftAlone
         } else if mounts_secret {
-            Some(&*for_mounting_pods)
+            progress(replica, &for_mounting_pods)
+        } else if checks_secret && !knows_keys {
+            Progress::LeftAlone
         } else {
-            Some(&*for_other_pods)
+            progress(replica, &for_other_pods)
         };
-        let unwritten = wanted.filter(|wanted| pod.settings_id.as_ref() != Some(&wanted.id));
-        let reported = replica.report.and_then(|report| report.settings.as_ref());
-        let is_in_force = unwritten.is_none() && reported.is_some() && reported == pod.settings_id.as_ref();
-        if wanted.is_some() && !is_in_force && !replica.is_draining() {
-            delivery.is_complete &= unwritten.is_none() && replica.report.is_none();
-        }
+        delivery.is_complete &= match progress {
+            Progress::LeftAlone | Progress::InForce => true,
+            Progress::Written => replica.is_draining() || replica.report.is_none(),
+            Progress::Unwritten(_) => replica.is_draining(),
+        };
 
-        // A pod that gets requests already keeps them while its keys are on their way. Any other must have its keys first.
-        let gets_requests = pod.has_keys_label() || !is_filtering;
-        let has_keys_label = match filters_pods {
-            true => mounts_secret || (pod.revision.takes_settings && (gets_requests || is_in_force)),
-            false => pod.has_keys_label() && is_filtering,
+        // A pod that gets requests already keeps them while its keys are on their way. Any other must have them first.
+        let gets_requests = selected_label.is_none_or(|label| pod.labels.contains_key(label));
+        let deserves_label = match progress {
+            Progress::InForce => true,
+            Progress::LeftAlone => checks_secret,
+            Progress::Written => mounts_secret || gets_requests,
+            Progress::Unwritten(_) => gets_requests,
         };
-        let is_changed = unwritten.is_some() || has_keys_label != pod.has_keys_label();
-        if is_changed && delivery.patches.len() < MAX_PATCHES {
-            let settings = unwritten.map(|settings| settings.text.clone());
-            delivery.patches.push(PodPatch { pod: pod.name.clone(), settings, has_keys_label });
+        let wanted_label = delivery.keys_label.as_deref();
+        // The label that the Service still selects by stays until it no longer does.
+        let is_stale = |label: &&str| Some(*label) != wanted_label && Some(*label) != selected_label;
+        let patch = PodPatch {
+            pod: pod.name.clone(),
+            settings: if let Progress::Unwritten(settings) = progress { Some(settings.text.clone()) } else { None },
+            add_label: wanted_label.filter(|label| deserves_label && !pod.labels.contains_key(*label)).map(Into::into),
+            remove_labels: pod.keys_labels().filter(is_stale).map(Into::into).collect(),
+        };
+        if !patch.is_empty() && delivery.patches.len() < MAX_PATCHES {
+            delivery.patches.push(patch);
         }
     }
     delivery
 }
 
+/// Whether some pod does not check this Secret's keys, or a new one would not. The Service then selects pods by a label,
+/// so such a pod is left out even while no operator runs, or while the pod cannot be patched.
+fn must_filter(secret: &str, replicas: &[Replica<'_>], records: [Option<&Record>; 2]) -> bool {
+    let mut pods = replicas.iter().filter(|replica| !replica.is_draining()).map(|replica| replica.pod);
+    // Kubernetes replaces an old pod from its own template until the rollout has finished.
+    let mut templates =
+        records.into_iter().flatten().flat_map(|record| record.fallback().into_iter().chain([&record.current]));
+    pods.any(|pod| !pod.checks(secret)) || templates.any(|template| !template.revision.mounts(secret))
+}
+
+fn progress<'a>(replica: &Replica<'_>, wanted: &'a SettingsText) -> Progress<'a> {
+    if replica.pod.settings_id.as_ref() != Some(&wanted.id) {
+        Progress::Unwritten(wanted)
+    } else if replica.report.is_some_and(|report| report.settings.as_ref() == Some(&wanted.id)) {
+        Progress::InForce
+    } else {
+        Progress::Written
+    }
+}
+
+/// With none while the Secret cannot be read.
 fn listed_keys(observed: &Observed<'_>, secret: &str) -> Keys {
     let digests = match &observed.readings.secret {
         Some(SecretKeys::Digests(digests)) => digests.to_vec(),

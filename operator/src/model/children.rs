@@ -9,7 +9,7 @@ use kube::api::ObjectMeta;
 use weir_protocol::failure::Failure;
 
 use super::faults;
-use super::names::{KEYS_LABEL, RESTART_ANNOTATION};
+use super::names::{KEYS_LABEL_PREFIX, RESTART_ANNOTATION};
 use super::record::Record;
 use super::revision::{Revision, annotation};
 use super::stored_record::StoredRecord;
@@ -87,8 +87,8 @@ impl Deployment {
 #[derive(Clone, Debug)]
 pub struct Service {
     pub child: Child,
-    /// It selects only pods with the [`KEYS_LABEL`].
-    pub filters_pods: bool,
+    /// If it selects only the pods that check some Secret's keys.
+    pub keys_label: Option<String>,
 }
 
 impl Service {
@@ -96,7 +96,7 @@ impl Service {
         let selector = service.spec.as_ref().and_then(|spec| spec.selector.as_ref());
         Self {
             child: Child::versioned_by(&service.metadata, &service.metadata.resource_version),
-            filters_pods: selector.is_some_and(|selector| selector.contains_key(KEYS_LABEL)),
+            keys_label: selector.and_then(|all| all.keys().find(|name| name.starts_with(KEYS_LABEL_PREFIX)).cloned()),
         }
     }
 }

@@ -19,9 +19,12 @@ impl SpecDigests {
     pub fn of(spec: &InferenceServiceSpec) -> Self {
         let pod = spec.pod.clone().unwrap_or_default();
         let drain_seconds = spec.drain_timeout.get().as_secs_f64();
+        let InferenceServiceSpec { queue, health, .. } = spec;
+        let limits = json!([queue.max_length, queue.max_wait.get(), queue.max_priority, health.stall_timeout.get()]);
+        let thresholds = [health.warning_load_percent, health.critical_load_percent];
         Self {
             pods: digest(json!([spec.model, spec.engine, pod, drain_seconds])),
-            settings: digest(json!([spec.queue, spec.health, spec.api_key_secret])),
+            settings: digest(json!([limits, thresholds, health.probe_callers, spec.api_key_secret])),
         }
     }
 }
@@ -47,7 +50,10 @@ mod tests {
     fn no_release_may_change_them_or_every_pod_would_roll() {
         let spec = spec("{model: {source: 'hf://o/r/m.gguf'}}");
         let digests = SpecDigests::of(&spec);
-        assert_eq!([fingerprint(&spec), digests.pods, digests.settings], ["8227970821b00b9b", "26df164a503c0711", "7e5c9fa87a1d6f77"]);
+        assert_eq!(
+            [fingerprint(&spec), digests.pods, digests.settings],
+            ["8227970821b00b9b", "26df164a503c0711", "60f93f9b563aa0cb"]
+        );
     }
 
     #[test]

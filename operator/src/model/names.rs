@@ -24,6 +24,7 @@ pub const RESTART_ANNOTATION: &str = "kubectl.kubernetes.io/restartedAt";
 pub const DELETION_COST_ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
 pub const LOWEST_DELETION_COST: &str = "-1";
 
-/// On the pods that check the keys which the spec asks for. The Service selects on it while some pod might not.
-pub const KEYS_LABEL: &str = "serving.weir.dev/keys";
+/// With a digest of a Secret's name, it labels the pods that check that Secret's keys. The Service selects by it while some
+/// pod might not.
+pub const KEYS_LABEL_PREFIX: &str = "keys.serving.weir.dev/";
 pub const KEYS_ENFORCED: &str = "enforced";

@@ -37,6 +37,17 @@ pub struct Outcomes {
     pub status: Option<Outcome<WrittenStatus>>,
 }
 
+impl Outcomes {
+    /// Whether the next decision would be any different for them.
+    pub fn are_news(&self) -> bool {
+        fn is_news<T>(outcome: &Option<Outcome<T>>) -> bool {
+            matches!(outcome, Some(Outcome::Done(_) | Outcome::Failed(_)))
+        }
+        let Self { hand_over, pods, children, count, deployment, status: _ } = self;
+        is_news(hand_over) || is_news(pods) || is_news(children) || is_news(count) || deployment.is_some()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Applied {
     pub children: Children,
@@ -48,4 +59,6 @@ pub struct WrittenStatus {
     pub status: Arc<InferenceServiceStatus>,
     /// The `resourceVersion` that holds it.
     pub version: String,
+    /// The one that the cache held when it was written.
+    pub superseded_version: Option<String>,
 }

@@ -53,7 +53,14 @@ pub struct PodPatch {
     pub pod: String,
     /// The text of its new settings.
     pub settings: Option<Arc<str>>,
-    pub has_keys_label: bool,
+    pub add_label: Option<String>,
+    pub remove_labels: Vec<String>,
+}
+
+impl PodPatch {
+    pub fn is_empty(&self) -> bool {
+        self.settings.is_none() && self.add_label.is_none() && self.remove_labels.is_empty()
+    }
 }
 
 #[derive(Debug)]
@@ -69,8 +76,8 @@ pub struct Children {
     /// Of the resource.
     pub generation: Option<i64>,
     pub record: Record,
-    /// The Service selects only pods that check the spec's keys.
-    pub filters_pods: bool,
+    /// If the Service is to select only the pods that check the spec's keys.
+    pub keys_label: Option<String>,
     /// How many pods may be disrupted at once. `None` if the user has a budget of their own.
     pub disruptions: Option<u32>,
     pub has_hpa: bool,

@@ -12,7 +12,7 @@ use weir_protocol::settings::{self, Keys, Settings};
 
 use super::faults::{self, condition, containers};
 use super::names::{
-    DELETION_COST_ANNOTATION, ENGINE, FETCH, KEYS_LABEL, LOWEST_DELETION_COST, SETTINGS_ANNOTATION, SIDECAR,
+    DELETION_COST_ANNOTATION, ENGINE, FETCH, KEYS_LABEL_PREFIX, LOWEST_DELETION_COST, SETTINGS_ANNOTATION, SIDECAR,
 };
 use super::revision::{Revision, annotation};
 
@@ -24,8 +24,8 @@ pub struct Pod {
     pub revision: Revision,
     /// The id of the settings in its annotation.
     pub settings_id: Option<String>,
-    /// The Secret whose keys those settings list.
-    pub listed_secret: Option<String>,
+    /// The Secret whose keys it checks, by those settings.
+    pub checked_secret: Option<String>,
     pub has_lowest_deletion_cost: bool,
     pub is_deleted: bool,
     pub is_scheduled: bool,
@@ -53,13 +53,14 @@ impl Pod {
         let metadata = &pod.metadata;
         let settings = annotation(metadata, SETTINGS_ANNOTATION);
         let unprepared = condition(pod, "PodReadyToStartContainers").filter(|prepared| prepared.status == "False");
+        let revision = pod.spec.as_ref().map(|spec| Revision::of(metadata, spec)).unwrap_or_default();
         Some(Self {
             name: metadata.name.clone().unwrap_or_default(),
             uid: metadata.uid.clone().unwrap_or_default(),
             labels: Arc::new(metadata.labels.clone().unwrap_or_default()),
-            revision: pod.spec.as_ref().map(|spec| Revision::of(metadata, spec)).unwrap_or_default(),
             settings_id: settings.map(settings::id),
-            listed_secret: settings.and_then(listed_secret),
+            checked_secret: checked_secret(&revision, settings),
+            revision,
             has_lowest_deletion_cost: annotation(metadata, DELETION_COST_ANNOTATION) == Some(LOWEST_DELETION_COST),
             is_deleted: metadata.deletion_timestamp.is_some(),
             is_scheduled: holds(pod, "PodScheduled"),
@@ -74,8 +75,12 @@ impl Pod {
         })
     }
 
-    pub fn has_keys_label(&self) -> bool {
-        self.labels.contains_key(KEYS_LABEL)
+    pub fn checks(&self, secret: &str) -> bool {
+        self.checked_secret.as_deref() == Some(secret)
+    }
+
+    pub fn keys_labels(&self) -> impl Iterator<Item = &str> {
+        self.labels.keys().map(String::as_str).filter(|name| name.starts_with(KEYS_LABEL_PREFIX))
     }
 
     pub fn unprepared_for(&self, time: Timestamp) -> Duration {
@@ -99,9 +104,13 @@ fn ready_after(pod: &core::Pod) -> Option<Duration> {
     ready.0.duration_since(created.0).try_into().ok()
 }
 
-fn listed_secret(settings: &str) -> Option<String> {
-    match serde_json::from_str::<Settings>(settings).ok()?.keys {
+fn checked_secret(revision: &Revision, settings: Option<&str>) -> Option<String> {
+    if !revision.takes_settings {
+        return revision.mounted_secret.clone();
+    }
+    match serde_json::from_str::<Settings>(settings?).ok()?.keys {
+        Keys::Open => None,
+        Keys::Mounted => revision.mounted_secret.clone(),
         Keys::Listed { secret, .. } => Some(secret),
-        Keys::Open | Keys::Mounted => None,
     }
 }

@@ -1,11 +1,15 @@
 //! Where a service's rollout stands. It is kept on the Deployment, so every operator knows it.
 
+use std::sync::Arc;
+
+use weir_crds::InferenceServiceSpec;
+
 use super::digests::SpecDigests;
 use super::revision::Template;
 
 /// A template is built afresh only when the user changes the pods or asks for a restart. So a new operator, with other
 /// images and other ways of building pods, restarts nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     /// The spec that was last acted on.
     pub asked: SpecDigests,
@@ -16,6 +20,8 @@ pub struct Record {
     pub phase: Phase,
     /// While old pods go first to make room for new ones: how many served when that began.
     pub served_before: Option<u32>,
+    /// What `asked` was computed from, until a record of the first format has been rewritten.
+    pub first_format_spec: Option<Arc<InferenceServiceSpec>>,
 }
 
 /// An edit of the pods leads to `Starting`. From there a template is `Proven` or, if it has a fallback, `RolledBack`.

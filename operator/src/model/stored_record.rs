@@ -75,9 +75,9 @@ impl StoredRecord {
             None if self.is_proven => Phase::Proven,
             None => Phase::Starting { fallback: self.fallback.as_ref().map(Template::of) },
         };
-        let asked = match &self.asked {
-            Asked::Digests(digests) => digests.clone(),
-            Asked::Spec(spec) => SpecDigests::of(spec),
+        let (asked, first_format_spec) = match &self.asked {
+            Asked::Digests(digests) => (digests.clone(), None),
+            Asked::Spec(spec) => (SpecDigests::of(spec), Some(spec.clone().into())),
         };
         Record {
             asked,
@@ -85,6 +85,7 @@ impl StoredRecord {
             current: Template::of(&self.template),
             phase,
             served_before: self.served_before,
+            first_format_spec,
         }
     }
 }

@@ -128,6 +128,10 @@ impl Cache {
     fn put_user_budget(&self, namespace: String, name: String, budget: Option<PodDisruptionBudget>) {
         let selector = budget.and_then(|budget| Selector::try_from(budget.spec?.selector?).ok());
         let mut all = self.user_budgets.write();
+        // A budget's status changes with its pods, and every service of the namespace would look again.
+        if all.get(&namespace).and_then(|selectors| selectors.get(&name)) == selector.as_ref() {
+            return;
+        }
         let selectors = Arc::make_mut(all.entry(namespace.clone()).or_default());
         match selector {
             Some(selector) => selectors.insert(name, selector),

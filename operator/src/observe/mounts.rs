@@ -10,7 +10,7 @@ use kube::api::ListParams;
 use tokio::time::{Instant, timeout};
 use weir_protocol::failure::Failure;
 
-use super::api_server::ApiServer;
+use super::api_server::{ApiServer, Lane};
 use crate::model::faults;
 use crate::model::pod::Pod;
 
@@ -41,7 +41,7 @@ impl Mounts {
         let read_at = |pod: &Pod| self.0.get(&pod.name).map(|read| read.at);
         let due = pods.values().filter(|pod| is_slow(pod) && read_at(pod).is_none_or(|at| at.elapsed() >= READ_PERIOD));
         let Some(pod) = due.min_by_key(|pod| read_at(pod)) else { return };
-        let Some(_permit) = server.permit(false).await else { return };
+        let Some(_permit) = server.permit(Lane::Routine).await else { return };
 
         let options = ListParams::default().fields(&format!("involvedObject.uid={},type=Warning", pod.uid));
         let events = timeout(READ_LIMIT, server.api::<Event>(namespace).list(&options)).await;

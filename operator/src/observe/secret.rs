@@ -10,7 +10,7 @@ use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 use weir_protocol::settings::{key_digest, key_in};
 
-use super::api_server::ApiServer;
+use super::api_server::{ApiServer, Lane};
 use crate::model::observed::{Objects, SecretKeys};
 use crate::model::resource::Resource;
 
@@ -36,8 +36,9 @@ impl SecretReader {
         self.0.take_if(|read| Some(read.name.as_str()) != wanted);
         let name = wanted?;
         // A pod is waiting for the first read.
+        let lane = if self.0.is_none() { Lane::Urgent } else { Lane::Routine };
         if self.0.as_ref().is_none_or(|read| Instant::now() >= read.due_at)
-            && let Some(_permit) = server.permit(self.0.is_none()).await
+            && let Some(_permit) = server.permit(lane).await
         {
             let api = server.api::<Secret>(&resource.namespace);
             let keys = match timeout(READ_LIMIT, api.get_opt(name)).await {

@@ -3,3 +3,4 @@
 mod election;
 pub mod operator;
 mod service;
+mod writing;

@@ -8,16 +8,15 @@ use std::time::Duration;
 use futures::FutureExt;
 use k8s_openapi::jiff::Timestamp;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
+use super::writing::Writing;
 use crate::act::status::report;
 use crate::act::writes::act;
 use crate::decide::service::{Memory, decide};
 use crate::model::installation::Installation;
 use crate::model::observed::{Objects, Observed};
-use crate::model::outcomes::Outcomes;
 use crate::model::plan::Activity;
 use crate::model::resource::Resource;
 use crate::observe::observer::{Observer, Sources};
@@ -48,9 +47,7 @@ struct Reconciler {
     started: Instant,
     observer: Observer,
     memory: Memory,
-    /// One plan's writes at most. They run beside the passes, so that a write that hangs does not stop the report.
-    writing: JoinSet<Option<Outcomes>>,
-    outcomes: Outcomes,
+    writing: Writing,
     activity: Activity,
     /// The gateways' count of its wakes, as last observed.
     wakes: u64,
@@ -97,8 +94,7 @@ impl Reconciler {
             resource,
             started: Instant::now(),
             observer: Observer::default(),
-            writing: JoinSet::new(),
-            outcomes: Outcomes::default(),
+            writing: Writing::default(),
             activity: Activity::Steady,
             wakes: 0,
         }
@@ -107,9 +103,6 @@ impl Reconciler {
     async fn pass(&mut self, context: &Arc<Context>, objects: Arc<Objects>) {
         let resource = self.resource.clone();
         let readings = self.observer.read(&context.sources, &resource, &objects).await;
-        if let Some(ended) = self.writing.try_join_next() {
-            self.note(context, ended);
-        }
         let is_leader = *context.leading.borrow();
         self.wakes = readings.gateways.wakes();
         let observed = Observed {
@@ -120,10 +113,9 @@ impl Reconciler {
             resource: &resource,
             objects: &objects,
             readings,
-            outcomes: std::mem::take(&mut self.outcomes),
-            is_writing: !self.writing.is_empty(),
+            outcomes: self.writing.take_outcomes(&context.metrics),
+            is_writing: self.writing.is_under_way(),
         };
-        context.metrics.count(&observed.outcomes);
 
         let plan = decide(&mut self.memory, &observed);
         drop(observed);
@@ -139,11 +131,11 @@ impl Reconciler {
                 let writes = act(&context.sources.server, &context.installation.pods, &resource, &objects, plan.writes);
                 while_leading(&context, writes).await
             };
-            self.writing.spawn(writes.in_current_span());
+            self.writing.start(writes.in_current_span());
         }
         if let Some(status) = plan.status {
             let write = Box::pin(report(&context.sources.server, &resource, status));
-            self.outcomes.status = while_leading(context, write).await;
+            self.writing.note_status(while_leading(context, write).await);
         }
     }
 
@@ -164,26 +156,14 @@ impl Reconciler {
         let news = async {
             sleep_until(began + SHORTEST_PERIOD).await;
             tokio::select! {
-                _ = changes.changed() => None,
-                Some(ended) = self.writing.join_next() => Some(ended),
+                _ = changes.changed() => {}
+                () = self.writing.news(&context.metrics) => {}
             }
         };
-        let ended = tokio::select! {
-            ended = news => ended,
-            Some(()) = woken => None,
-            () = sleep_until(on_grid(began + period.saturating_sub(head_start))) => None,
-        };
-        if let Some(ended) = ended {
-            self.note(context, ended);
-        }
-    }
-
-    fn note(&mut self, context: &Context, ended: Result<Option<Outcomes>, tokio::task::JoinError>) {
-        match ended {
-            Ok(Some(outcomes)) => self.outcomes = Outcomes { status: self.outcomes.status.take(), ..outcomes },
-            // This operator no longer leads.
-            Ok(None) => {}
-            Err(_) => context.metrics.count_panic(),
+        tokio::select! {
+            () = news => {}
+            Some(()) = woken => {}
+            () = sleep_until(on_grid(began + period.saturating_sub(head_start))) => {}
         }
     }
 }

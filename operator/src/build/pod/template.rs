@@ -15,7 +15,9 @@ use crate::build::settings::settings_text;
 use crate::build::{engines, meta};
 use crate::model::digests::{digest, fingerprint};
 use crate::model::installation::PodOptions;
-use crate::model::names::{ENGINE, FINGERPRINT_ANNOTATION, KEYS_LABEL, REVISION_ANNOTATION, SETTINGS_ANNOTATION};
+use crate::model::names::{
+    ENGINE, FINGERPRINT_ANNOTATION, KEYS_LABEL_PREFIX, REVISION_ANNOTATION, SETTINGS_ANNOTATION,
+};
 use crate::model::resource::Resource;
 use crate::model::stored_record::MAX_TEMPLATE_BYTES;
 
@@ -81,7 +83,7 @@ fn without_settings(
     };
     let mut pod = spec.pod.clone().unwrap_or_default();
     pod.labels.extend(meta::labels(resource));
-    pod.labels.remove(KEYS_LABEL);
+    pod.labels.retain(|name, _| !name.starts_with(KEYS_LABEL_PREFIX));
     pod.annotations.entry("kubectl.kubernetes.io/default-container".into()).or_insert(ENGINE.into());
     pod.annotations.insert(FINGERPRINT_ANNOTATION.into(), fingerprint(spec));
     let user = pod.run_as_user.unwrap_or(DEFAULT_USER);
@@ -212,7 +214,8 @@ mod tests {
 
     #[test]
     fn a_user_cannot_label_a_pod_as_one_that_checks_keys() {
-        let template = built("{model: {source: 'hf://o/r/m.gguf'}, pod: {labels: {serving.weir.dev/keys: enforced}}}");
-        assert_eq!(template["metadata"]["labels"][KEYS_LABEL], Value::Null);
+        let template =
+            built("{model: {source: 'hf://o/r/m.gguf'}, pod: {labels: {keys.serving.weir.dev/x: enforced}}}");
+        assert_eq!(template["metadata"]["labels"]["keys.serving.weir.dev/x"], Value::Null);
     }
 }

@@ -146,3 +146,14 @@ fn the_budget_waits_for_no_stuck_replica_and_gives_way_to_one_of_the_user() {
         assert_eq!(world.budget.is_some(), has_ours);
     }
 }
+
+#[test]
+fn a_spec_that_was_only_respelled_under_the_first_release_restarts_nothing() {
+    let mut world = World::from_first_release(json!({"queue": {"maxWait": "60s"}}));
+    let created = world.pods.created;
+    world.edit(json!({"queue": {"maxWait": "1m"}, "pod": {"runAsUser": 65532}}));
+    world.run(20);
+    world.edit(json!({"queue": {"maxWait": "60000ms"}}));
+    world.run(20);
+    assert_eq!((world.pods.created, world.condition("UpToDate")), (created, "RestartPending".into()));
+}

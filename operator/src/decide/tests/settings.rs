@@ -54,19 +54,7 @@ fn pods_that_cannot_take_a_key_get_no_request() {
     assert_eq!(world.shown(), "Critical KeysNotEnforced");
     world.edit(json!({"engine": {"image": "mended"}}));
     world.run_checking(30, |world| assert!(world.endpoints().all(|pod| pod.checked_secret().is_some())));
-    assert_eq!((world.endpoints().count(), world.objects.service.as_ref().unwrap().filters_pods), (2, false));
-}
-
-#[test]
-fn pods_that_cannot_be_given_a_key_get_no_request() {
-    let mut world = World::serving(json!({}));
-    world.failing = vec![Call::Pods];
-    world.edit(json!({"apiKeySecret": "keys"}));
-    world.run_checking(10, |world| assert_eq!(world.endpoints().count(), 0));
-    assert_eq!(world.shown(), "Critical ApplyFailed");
-    world.failing.clear();
-    world.run_checking(10, |world| assert!(world.endpoints().all(|pod| pod.checked_secret().is_some())));
-    assert_eq!((world.endpoints().count(), world.shown()), (1, "OK Serving".into()));
+    assert_eq!((world.endpoints().count(), world.objects.service.clone().unwrap().keys_label), (2, None));
 }
 
 #[test]
@@ -92,4 +80,23 @@ fn while_the_secret_cannot_be_read_pods_keep_their_keys() {
     world.restart_operators();
     world.run(10);
     assert_eq!((world.pods.all[0].settings(), world.shown()), (before, "Warning KeysNotEnforced".into()));
+}
+
+#[test]
+fn pods_that_cannot_be_given_a_key_get_no_request_whatever_they_had_before() {
+    // What they mount, and what they were given later.
+    for (mounted, given) in
+        [(None, None), (Some("keys"), None), (None, Some("other-keys")), (Some("keys"), Some("other-keys"))]
+    {
+        let mut world = World::serving(json!({"apiKeySecret": mounted}));
+        world.edit(json!({"apiKeySecret": given}));
+        world.run(10);
+        world.failing = vec![Call::Pods];
+        world.edit(json!({"apiKeySecret": "keys"}));
+        world.run_checking(10, |world| assert_eq!(world.endpoints().count(), 0, "{mounted:?} {given:?}"));
+        assert_eq!(world.shown(), "Critical ApplyFailed");
+        world.failing.clear();
+        world.run(10);
+        assert_eq!((checked_secrets(&world), world.shown()), (json!(["keys"]), "OK Serving".into()));
+    }
 }

@@ -115,3 +115,13 @@ fn a_silent_pod_makes_values_absent_and_lets_only_a_higher_count_through() {
     let values = world.snapshot(1).service.values;
     assert!(values[..5] == [None; 5] && values[Metric::DesiredReplicas as usize] > Some(2.0), "{values:?}");
 }
+
+#[test]
+fn a_word_that_is_written_just_after_our_own_status_is_rewritten_too() {
+    let mut world = World::serving(json!({}));
+    world.edit(json!({"scaling": {"maxReplicas": 1}}));
+    world.run_until(|world| world.status().observed_generation == Some(2));
+    world.patch_status(json!({"health": "Degraded"}));
+    world.run(8);
+    assert_eq!(world.shown(), "OK Serving");
+}

@@ -20,7 +20,7 @@ use crate::decide::service::{Memory, decide};
 use crate::model::children::{Child, Deployment, Hpa, Service, Versions};
 use crate::model::installation::Installation;
 use crate::model::names::{
-    DELETION_COST_ANNOTATION, KEYS_ENFORCED, KEYS_LABEL, LOWEST_DELETION_COST, RECORD_ANNOTATION, RESTART_ANNOTATION,
+    DELETION_COST_ANNOTATION, KEYS_ENFORCED, LOWEST_DELETION_COST, RECORD_ANNOTATION, RESTART_ANNOTATION,
     SETTINGS_ANNOTATION, SETTINGS_VOLUME,
 };
 use crate::model::observed::{Objects, Observed, Readings, SecretKeys};
@@ -202,8 +202,11 @@ impl World {
 
     /// The pods that the Service sends requests to.
     pub fn endpoints(&self) -> impl Iterator<Item = &FakePod> {
-        let filters = self.objects.service.as_ref().is_some_and(|service| service.filters_pods);
-        self.pods.all.iter().filter(move |pod| pod.is_ready() && (!filters || pod.kept.has_keys_label()))
+        let label = self.objects.service.as_ref().and_then(|service| service.keys_label.as_ref());
+        self.pods
+            .all
+            .iter()
+            .filter(move |pod| pod.is_ready() && label.is_none_or(|label| pod.kept.labels.contains_key(label)))
     }
 
     pub fn time(&self) -> Timestamp {
@@ -318,7 +321,8 @@ impl World {
             outcomes.count = Some(self.call(Call::Count, |world| world.scale(change, &mut deployment)));
         }
         outcomes.deployment = deployment.filter(|latest| writes.deployment.as_ref() != Some(latest));
-        outcomes.status = status.map(|write| self.call(Call::Status, |world| Some(world.write_status(write))));
+        outcomes.status =
+            status.map(|write| self.call(Call::Status, |world| Some(world.write_status(resource, write))));
         outcomes
     }
 
@@ -336,9 +340,9 @@ impl World {
         if let Some(settings) = &patch.settings {
             pod.object.annotations_mut().insert(SETTINGS_ANNOTATION.into(), settings.to_string());
         }
-        pod.object.labels_mut().remove(KEYS_LABEL);
-        if patch.has_keys_label {
-            pod.object.labels_mut().insert(KEYS_LABEL.into(), KEYS_ENFORCED.into());
+        pod.object.labels_mut().retain(|name, _| !patch.remove_labels.contains(name));
+        if let Some(label) = &patch.add_label {
+            pod.object.labels_mut().insert(label.clone(), KEYS_ENFORCED.into());
         }
         pod.note_change();
     }
@@ -367,8 +371,8 @@ impl World {
         self.store_deployment(wanted);
         seen.clone_from(&self.objects.deployment);
 
-        let mut service = build::service::service(resource, children.filters_pods);
-        service.metadata.resource_version = Some(children.filters_pods.to_string());
+        let mut service = build::service::service(resource, children.keys_label.as_deref());
+        service.metadata.resource_version = children.keys_label.clone();
         self.objects.service = Some(Service::of(&service));
         self.objects.hpa =
             build::hpa::hpa(resource, spec).filter(|_| children.has_hpa).map(|hpa| Arc::new(Hpa::of(&hpa)));
@@ -408,13 +412,17 @@ impl World {
         Some(decision)
     }
 
-    fn write_status(&mut self, write: StatusWrite) -> WrittenStatus {
+    fn write_status(&mut self, seen: &Resource, write: StatusWrite) -> WrittenStatus {
         self.object["status"] = json!(*write.status);
         self.store_resource();
         if write.new_level.is_some() {
             self.events.push(self.shown());
         }
-        WrittenStatus { status: write.status, version: self.resource().version.clone() }
+        WrittenStatus {
+            status: write.status,
+            version: self.resource().version.clone(),
+            superseded_version: Some(seen.version.clone()),
+        }
     }
 
     fn store_resource(&mut self) {

@@ -25,8 +25,6 @@ pub struct WriteLog {
     /// What the API server holds.
     pub status: WrittenStatus,
     pub status_written_at: Duration,
-    /// The resource's version in the cache when status was last written.
-    superseded_version: Option<String>,
     /// Changes of count that status does not hold yet.
     pub unwritten_decisions: Vec<Decision>,
     /// The latest spec whose children are known to have been applied.
@@ -84,19 +82,18 @@ impl WriteLog {
         }
 
         if let Some(Outcome::Done(written)) = &outcomes.status {
-            self.unwritten_decisions.retain(|decision| !written.status.decisions.contains(decision));
             self.status = written.clone();
             self.status_written_at = now;
-            self.superseded_version = Some(resource.version.clone());
         }
         // Someone else has written to the resource, perhaps to its status.
-        let has_caught_up = match &self.superseded_version {
+        let has_caught_up = match &self.status.superseded_version {
             Some(superseded) => resource.version != *superseded && now >= self.status_written_at + CACHE_LAG,
             None => true,
         };
         if has_caught_up && resource.version != self.status.version {
             self.status = cached_status(resource);
         }
+        self.unwritten_decisions.retain(|decision| !self.status.status.decisions.contains(decision));
     }
 
     /// The `cached` Deployment, or a later one that a write has returned.
@@ -133,7 +130,7 @@ impl WriteLog {
 }
 
 fn cached_status(resource: &Resource) -> WrittenStatus {
-    WrittenStatus { status: resource.status.clone(), version: resource.version.clone() }
+    WrittenStatus { status: resource.status.clone(), version: resource.version.clone(), superseded_version: None }
 }
 
 /// Only an operator that writes meets these faults. The others learn of them from status.
