@@ -7,26 +7,42 @@ use std::time::Duration;
 #[derive(Clone, Debug, Default)]
 pub struct RecentPeak {
     current: u32,
-    /// Higher values, with the time each ended. They fall toward the back, so there are fewer than the peak.
-    ended: VecDeque<(Duration, u32)>,
+    /// Higher values. They fall toward the back, so there are fewer than the peak.
+    earlier: VecDeque<Earlier>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Earlier {
+    value: u32,
+    ended_at: Duration,
 }
 
 impl RecentPeak {
     /// The value is `value` from `now` until the next call.
     pub fn set(&mut self, now: Duration, value: u32) {
-        while self.ended.back().is_some_and(|&(_, earlier)| earlier <= value) {
-            self.ended.pop_back();
+        while self.earlier.back().is_some_and(|earlier| earlier.value <= value) {
+            self.earlier.pop_back();
         }
         if value < self.current {
-            self.ended.push_back((now, self.current));
+            self.earlier.push_back(Earlier { value: self.current, ended_at: now });
         }
         self.current = value;
     }
 
     /// The highest value at any moment of the last `window`.
     pub fn within(&self, now: Duration, window: Duration) -> u32 {
-        let recent = self.ended.iter().find(|&&(ended, _)| now.saturating_sub(ended) < window);
-        recent.map_or(self.current, |&(_, value)| value)
+        let recent = self.earlier.iter().find(|earlier| now.saturating_sub(earlier.ended_at) < window);
+        recent.map_or(self.current, |earlier| earlier.value)
+    }
+
+    /// Frees the memory of what no window up to `longest` would show.
+    pub fn forget(&mut self, now: Duration, longest: Duration) {
+        while self.earlier.front().is_some_and(|earlier| now.saturating_sub(earlier.ended_at) >= longest) {
+            self.earlier.pop_front();
+        }
+        if self.earlier.len() < self.earlier.capacity() / 4 {
+            self.earlier.shrink_to_fit();
+        }
     }
 }
 
@@ -42,5 +58,7 @@ mod tests {
             peak.set(at(time), value);
         }
         assert_eq!([24, 25, 27, 28].map(|time| peak.within(at(time), at(5))), [9, 4, 4, 0]);
+        peak.forget(at(25), at(5));
+        assert_eq!(peak.within(at(25), at(99)), 4);
     }
 }

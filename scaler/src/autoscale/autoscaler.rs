@@ -116,6 +116,7 @@ impl Autoscaler {
         let urgent = Need::urgent(&situation);
         let needs = Needs { planned: planned.replicas(), urgent: urgent.map_or(0.0, Need::replicas), headroom };
         self.stabilizer.record(&situation, needs, previous, current);
+        self.stabilizer.forget(latest.at, policy.scale_down_delay);
         let counts = self.stabilizer.counts(&situation, policy.scale_down_delay, current);
 
         let idle_for = latest.at.saturating_sub(self.idle_since);

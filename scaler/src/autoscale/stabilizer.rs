@@ -22,6 +22,8 @@ const FLAP_WINDOW: Duration = Duration::from_secs(600);
 const MOST_FLAPS: f64 = 5.0;
 /// One flap is forgotten in this many seconds.
 const FLAP_MEMORY_SECONDS: f64 = 1800.0;
+/// No learned delay is longer, and no wait after flaps.
+const LONGEST_DELAY: Duration = Duration::from_mins(30);
 
 /// The recent peaks of a number of replicas, to a hundredth.
 #[derive(Clone, Debug, Default)]
@@ -98,6 +100,16 @@ impl Stabilizer {
         self.in_flight.set(now, f64::from(latest.running) + f64::from(latest.queued) + latest.flow.arrived as f64);
         self.risen.set(now, if current > previous.replicas { current } else { 0 });
         self.count_flaps(now, previous, current);
+    }
+
+    /// Drops the peaks that no count can depend on, so that a service that was once busy is small again.
+    pub fn forget(&mut self, now: Duration, fixed_delay: Option<Duration>) {
+        let longest = fixed_delay.unwrap_or_default().max(LONGEST_DELAY);
+        for peaks in [&mut self.planned, &mut self.urgent, &mut self.usable, &mut self.in_flight] {
+            peaks.0.forget(now, longest);
+        }
+        self.risen.forget(now, longest);
+        self.burst.0.forget(now, RISE_LASTS);
     }
 
     /// The counts for the moment that was last recorded. `fixed_delay` is the service's own scale-down delay.
