@@ -7,8 +7,8 @@ use anyhow::ensure;
 use bytes::Bytes;
 use tokio::sync::watch;
 use weir_operator::model::snapshot::{Snapshot, Subject};
-use weir_operator::serve::snapshots::{Snapshots};
 use weir_operator::serve::custom_metrics::{self, Authorizer, Credentials, FrontProxy};
+use weir_operator::serve::snapshots::Snapshots;
 use weir_testkit::authority::Authority;
 
 use crate::contenders::Server;
