@@ -5,11 +5,9 @@ use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod,
 use weir_crds::is_gpu;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
-use weir_protocol::text::one_line;
 
+use super::crash_causes;
 use super::names::{ENGINE, FETCH};
-
-const LAST_WORDS_CHARACTERS: usize = 300;
 
 pub fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == kind)
@@ -126,19 +124,15 @@ fn of_exit(container: &str, ended: &ContainerStateTerminated) -> Failure {
             format!("The {container} container ran out of memory. Raise {field}."),
         );
     }
-    let words = ended.message.as_deref().unwrap_or_default();
-    Failure::parse(words).unwrap_or_else(|| {
-        let reason = if container == FETCH { Reason::DownloadFailed } else { Reason::EngineCrashed };
-        let words = one_line(words, usize::MAX);
-        let code = ended.exit_code;
-        let last = match words.char_indices().nth_back(LAST_WORDS_CHARACTERS) {
-            _ if words.is_empty() => String::new(),
-            None => format!(" Its last words: {words}"),
-            Some((start, _)) => format!(" Its last words: …{}", &words[start..]),
-        };
-        let advice = format!("See `kubectl logs --previous -c {container}`.");
-        Failure::new(reason, format!("The {container} container exited with code {code}. {advice}{last}"))
-    })
+    // Either a failure that Weir's own program wrote, or the end of the container's log.
+    let written = ended.message.as_deref().unwrap_or_default();
+    if let Some(failure) = written.lines().next().and_then(Failure::parse) {
+        return failure;
+    }
+    let reason = if container == FETCH { Reason::DownloadFailed } else { Reason::EngineCrashed };
+    let exit = format!("The {container} container exited with code {}.", ended.exit_code);
+    let cause = crash_causes::recognise(written).map(|cause| format!(" {cause}")).unwrap_or_default();
+    Failure::new(reason, format!("{exit}{cause} See `kubectl logs --previous -c {container}`."))
 }
 
 /// The advice comes first, since a long message loses its end.
@@ -178,10 +172,17 @@ mod tests {
     }
 
     #[test]
-    fn of_a_long_log_the_end_is_kept() {
-        let message = Some(format!("{}\nValueError: bad shape\n", "é loading\n".repeat(200)));
-        let failure = of_exit(ENGINE, &ContainerStateTerminated { exit_code: 1, message, ..Default::default() });
-        assert!(failure.message.ends_with("loading ValueError: bad shape") && failure.message.chars().count() < 450);
+    fn a_crash_is_told_by_its_cause_and_never_by_the_words_of_its_log() {
+        for (log, expected) in [
+            ("handling PROMPT\nValueError: bad shape\n", "exited with code 1. See `kubectl logs --previous -c engine`."),
+            ("handling PROMPT\ntorch.OutOfMemoryError: CUDA out of memory.\n", "Lower engine.slots"),
+            ("error: unexpected argument '--PROMPT' found", "Check engine.args."),
+            ("InvalidModel: it is cut short\nhandling PROMPT", "it is cut short"),
+        ] {
+            let ended = ContainerStateTerminated { exit_code: 1, message: Some(log.into()), ..Default::default() };
+            let message = of_exit(ENGINE, &ended).message;
+            assert!(message.contains(expected) && !message.contains("PROMPT"), "{message}");
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Plain data: what is observed of a service, and what is planned for it.
 
 pub(crate) mod children;
+mod crash_causes;
 pub(crate) mod digests;
 pub(crate) mod faults;
 pub(crate) mod installation;

@@ -71,7 +71,7 @@ impl StoredRecord {
 
     pub fn record(&self) -> Record {
         let phase = match &self.failure {
-            Some(cause) => Phase::RolledBack { failed: self.failed_revision.clone(), cause: cause.clone() },
+            Some(cause) => Phase::RolledBack { failed: self.failed_revision.clone(), cause: without_log(cause).into() },
             None if self.is_proven => Phase::Proven,
             None => Phase::Starting { fallback: self.fallback.as_ref().map(Template::of) },
         };
@@ -87,5 +87,27 @@ impl StoredRecord {
             served_before: self.served_before,
             first_format_spec,
         }
+    }
+}
+
+/// A cause in the first format may end with part of an engine's log, which must not reach status.
+fn without_log(cause: &str) -> &str {
+    cause.split_once(" Its last words: ").map_or(cause, |(before, _)| before)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_stored_cause_loses_the_log_that_it_quotes() {
+        let stored = json!({
+            "spec": {"model": {"source": "hf://a/b/c.gguf"}}, "template": {}, "isProven": true,
+            "failure": "EngineCrashed: It exited. Its last words: PROMPT",
+        });
+        let record = serde_json::from_value::<StoredRecord>(stored).unwrap().record();
+        assert_eq!(record.phase, Phase::RolledBack { failed: None, cause: "EngineCrashed: It exited.".into() });
     }
 }

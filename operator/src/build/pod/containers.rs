@@ -149,7 +149,7 @@ impl Containers<'_> {
             // probe, which a hung sidecar would fail: `launch` restarts an engine that has stalled.
             readiness_probe: Some(probe("/readyz", 1, 2)),
             lifecycle: before_stop(command(INSTALLED_PROGRAM, &["await-drain", CONTROL_SOCKET, &drain_timeout])),
-            // Its last words, if it has written no reason.
+            // If it has written no reason, the end of its log may show one.
             termination_message_policy: Some("FallbackToLogsOnError".into()),
             security_context: restricted(engine.kind == EngineKind::Weir),
             ..Container::default()

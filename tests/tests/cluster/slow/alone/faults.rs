@@ -65,7 +65,8 @@ async fn each_fault_shows_its_reason_while_a_healthy_neighbour_serves() {
     assert_eq!(namespace.status("healthy").await["health"], "OK");
     assert_eq!(condition(&namespace.status("missing").await, "Ready")["status"], "False");
     assert_eq!(condition(&namespace.status("gpu").await, "ScalingLimited")["reason"], "NoCapacity");
-    assert!(namespace.status("words").await["message"].to_string().contains("unexpected argument '--no-such-flag'"));
+    let crashed = namespace.status("words").await.to_string();
+    assert!(crashed.contains("Check engine.args") && !crashed.contains("--no-such-flag"), "{crashed}");
     assert_eq!(namespace.get("service taken").await["spec"]["ports"][0]["port"], 5432);
     assert_eq!(namespace.get("deployment taken").await, Value::Null);
 
