@@ -67,7 +67,7 @@ hub:
 # They limit only who may connect. Each list holds peers, as in a NetworkPolicy's `from`.
 networkPolicies:
   enabled: false
-  # Who may use the gateway. A model pod takes requests only from the gateway and from its own namespace.
+  # Who may use the gateway; left blank, nobody. A model pod takes requests only from the gateway and from its own namespace.
   clients:
     - namespaceSelector: {}
   # Who may read metrics, /stats and the status page: your Prometheus and KEDA.

@@ -54,8 +54,7 @@ spec:
   policyTypes: [Ingress]
   ingress:
     {{- include "weir.adminRule" . | nindent 4 }}
-    {{- /* With --reuse-values, a value that is new has no default. */}}
-    {{- with dig "clients" (list (dict "namespaceSelector" dict)) .Values.networkPolicies }}
+    {{- with .Values.networkPolicies.clients }}
     - {ports: [{port: 8080}], from: {{ toJson . }}}
     {{- end }}
 {{- end }}

@@ -77,6 +77,15 @@ async fn a_mistaken_value_is_named_and_a_quoted_number_is_a_number() {
 }
 
 #[tokio::test]
+async fn a_blank_list_of_clients_opens_the_gateway_to_nobody() {
+    let template = "template weir charts/weir -s templates/network-policies.yaml --set networkPolicies.enabled=true";
+    for (clients, is_open) in [("", true), (" --set networkPolicies.clients=null", false)] {
+        let policies = output("helm", &format!("{template}{clients}")).await;
+        assert_eq!(policies.contains("port: 8080"), is_open, "{policies}");
+    }
+}
+
+#[tokio::test]
 async fn the_plain_manifest_is_current() {
     let objects =
         |text: String| text.split("\n---\n").map(|part| serde_yaml::from_str(part).unwrap()).collect::<Vec<Value>>();
