@@ -8,7 +8,8 @@ use serde_json::value::RawValue;
 use weir_protocol::error::ApiError;
 use weir_protocol::pod::MAX_BODY_BYTES;
 use weir_protocol::priority::Priority;
-use weir_relay::api::json::{self, field};
+use weir_relay::api::json::field;
+use weir_relay::api::prompt;
 use weir_relay::http::upload;
 use weir_scaler::route::{self, Prefix};
 
@@ -39,11 +40,11 @@ pub async fn body(headers: &HeaderMap, body: Incoming, memory: &mut Reservation)
 
 /// What the queue needs to know of a request.
 pub fn summary(body: &Bytes, fields: &Fields<'_>, priority: Priority) -> Result<route::Request, ApiError> {
-    let prompt = fields.messages.or(fields.prompt).map_or("", RawValue::get);
+    let text = fields.messages.or(fields.prompt).map_or("", RawValue::get);
     Ok(route::Request {
         handicap: priority.handicap(),
-        bytes: json::prompt_bytes(body),
+        bytes: prompt::bytes(body),
         streamed: field(fields.stream, "stream", "true or false")? == Some(true),
-        prefix: Prefix::of(prompt.as_bytes()),
+        prefix: Prefix::of(text.as_bytes()),
     })
 }

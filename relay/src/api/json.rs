@@ -39,31 +39,10 @@ pub fn replace(text: &[u8], span: Range<usize>, replacement: &str) -> Vec<u8> {
     [&text[..span.start], replacement.as_bytes(), &text[span.end..]].concat()
 }
 
-/// A body's size as a measure of its prompt. A `data:` URL, such as an image, counts as about a thousand tokens.
-pub fn prompt_bytes(body: &[u8]) -> u32 {
-    const INLINE_FILE_BYTES: usize = 4096;
-    if body.len() <= INLINE_FILE_BYTES {
-        return body.len() as u32;
-    }
-    let mut bytes = body.len();
-    let mut rest = body;
-    while let Some(start) = memchr::memmem::find(rest, b";base64,") {
-        let length = memchr::memchr(b'"', &rest[start..]).unwrap_or(rest.len() - start);
-        (bytes, rest) = (bytes - length.saturating_sub(INLINE_FILE_BYTES), &rest[start + length..]);
-    }
-    bytes.try_into().unwrap_or(u32::MAX)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_inline_image_is_not_taken_for_a_million_bytes_of_text() {
-        let image = format!(r#"{{"url":"data:image/png;base64,{}"}}"#, "A".repeat(1_000_000));
-        assert_eq!(
-            [image.repeat(2), "A".repeat(9000)].map(|body| prompt_bytes(body.as_bytes())),
-            [2 * (24 + 4096), 9000]
-        );
-    }
+/// The edit that adds `members`, such as `"a":1,"b":2`, at the end of the JSON object at `object` in `text`.
+pub fn append_members(text: &[u8], object: Range<usize>, members: &str) -> Vec<u8> {
+    let closing_brace = text[..object.end].trim_ascii_end().len() - 1;
+    let is_empty = text[..closing_brace].trim_ascii_end().ends_with(b"{");
+    let separator = if is_empty { "" } else { "," };
+    replace(text, closing_brace..closing_brace, &format!("{separator}{members}"))
 }

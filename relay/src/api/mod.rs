@@ -3,4 +3,5 @@
 pub mod answer;
 pub mod events;
 pub mod json;
+pub mod prompt;
 pub mod routes;

@@ -10,7 +10,7 @@ use weir_protocol::error::ApiError;
 use weir_protocol::offer::{PACE_HEADER, REFUSAL_HEADER, Refusal, TERMS_HEADER, Terms};
 use weir_protocol::pod::MAX_TOKENIZER_BODY_BYTES;
 use weir_relay::api::answer::{self, Outcome};
-use weir_relay::api::json;
+use weir_relay::api::{json, prompt};
 use weir_relay::api::routes::RequestType;
 use weir_relay::http::message::{error_response, is_stream, put_header, remove_unforwarded, take_header};
 use weir_relay::http::upstream::{UpstreamBody, UpstreamError};
@@ -58,7 +58,7 @@ pub async fn inference(
     };
 
     let series = proxy.metrics.requests.series(inspected.caller.as_deref().or(header_caller.as_deref()), kind);
-    let body_bytes = json::prompt_bytes(&inspected.body);
+    let body_bytes = prompt::bytes(&inspected.body);
     let arrival = Arrival { caller: series.caller.clone(), priority, streamed: inspected.streamed, body_bytes, offer };
     let ticket = match Ticket::acquire(proxy, settings, series, arrival).await {
         Ok(ticket) => ticket,

@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 use weir_protocol::error::ApiError;
 use weir_relay::api::json::{self, field};
 
@@ -17,6 +16,13 @@ struct Fields<'a> {
     stream_options: Option<&'a RawValue>,
     #[serde(borrow)]
     ai_service: Option<&'a RawValue>,
+}
+
+/// Any other option is skipped unparsed: as a map, it could take a hundred times its size.
+#[derive(Deserialize)]
+struct StreamOptions<'a> {
+    #[serde(borrow, default, deserialize_with = "json::present")]
+    include_usage: Option<&'a RawValue>,
 }
 
 /// What the client is to see of the answer's `usage`.
@@ -47,20 +53,27 @@ pub fn inspect(body: &Bytes) -> Result<Inspected, ApiError> {
     if !streamed {
         return Ok(unchanged);
     }
-    let mut options: Map<String, Value> =
-        field(fields.stream_options, "stream_options", "an object")?.unwrap_or_default();
-    if options.insert("include_usage".into(), true.into()) == Some(true.into()) {
-        return Ok(unchanged);
-    }
-    let options = Value::Object(options);
-    let edited = match fields.stream_options {
-        Some(old) => json::replace(body, json::span(body, old), &options.to_string()),
-        None => {
-            let closing_brace = body.trim_ascii_end().len() - 1;
-            json::replace(body, closing_brace..closing_brace, &format!(r#","stream_options":{options}"#))
-        }
+    Ok(match ask_for_usage(body, fields.stream_options)? {
+        Some(edited) => Inspected { body: edited.into(), usage: UsageForm::Hidden, ..unchanged },
+        None => unchanged,
+    })
+}
+
+/// The body with `stream_options.include_usage` set, or `None` if it is set already.
+fn ask_for_usage(body: &[u8], options: Option<&RawValue>) -> Result<Option<Vec<u8>>, ApiError> {
+    let Some(options) = options else {
+        return Ok(Some(json::append_members(body, 0..body.len(), r#""stream_options":{"include_usage":true}"#)));
     };
-    Ok(Inspected { body: edited.into(), usage: UsageForm::Hidden, ..unchanged })
+    if options.get() == "null" {
+        return Ok(Some(json::replace(body, json::span(body, options), r#"{"include_usage":true}"#)));
+    }
+    let parsed: StreamOptions<'_> = json::object(options.get().as_bytes())
+        .map_err(|_| ApiError::invalid_field("stream_options", "must be an object."))?;
+    Ok(match parsed.include_usage {
+        Some(value) if value.get() == "true" => None,
+        Some(value) => Some(json::replace(body, json::span(body, value), "true")),
+        None => Some(json::append_members(body, json::span(body, options), r#""include_usage":true"#)),
+    })
 }
 
 #[cfg(test)]
@@ -82,6 +95,11 @@ mod tests {
         for (body, edited) in [
             ("{\"stream\": true} \n", "{\"stream\": true,\"stream_options\":{\"include_usage\":true}} \n"),
             (r#"{"stream_options":null,"stream":true}"#, r#"{"stream_options":{"include_usage":true},"stream":true}"#),
+            (r#"{"stream":true,"stream_options":{ }}"#, r#"{"stream":true,"stream_options":{ "include_usage":true}}"#),
+            (
+                r#"{"stream":true,"stream_options":{"include_usage": false,"x":{}}}"#,
+                r#"{"stream":true,"stream_options":{"include_usage": true,"x":{}}}"#,
+            ),
             (
                 r#"{"stream":true,"stream_options":{"x":1}}"#,
                 r#"{"stream":true,"stream_options":{"x":1,"include_usage":true}}"#,
