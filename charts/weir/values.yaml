@@ -60,8 +60,11 @@ monitoring:
 hub:
   # Where hf:// sources are downloaded from.
   url: https://huggingface.co
-  # An HTTP proxy for every model download, and the hosts that are reached without it.
+  # An HTTP proxy for every model download.
   proxy: ""
+  # For a proxy with a password, in place of that: a Secret in each service's namespace, with the whole URL as `url`.
+  proxySecret: ""
+  # The hosts that are reached without the proxy.
   noProxy: .svc,.cluster.local
 
 # They limit only who may connect. Each list holds peers, as in a NetworkPolicy's `from`.

@@ -27,6 +27,7 @@ pub fn installation() -> Installation {
         image_pull_policy: None,
         hub_url: "http://hub.test".parse().unwrap(),
         download_proxy: None,
+        download_proxy_secret: None,
         download_no_proxy: String::new(),
         network_policy: None,
     };

@@ -1,3 +1,10 @@
+{{- if regexMatch "^[^/]*//[^/]*@" (.Values.hub.proxy | default "") }}
+{{- fail "hub.proxy holds a user or a password, which every model pod would show. Use hub.proxySecret in its place" }}
+{{- else if regexMatch "^[^/]*//[^/]*@" .Values.hub.url }}
+{{- fail "hub.url holds a user or a password, which every model pod would show. Give each service a model.secretName" }}
+{{- else if and .Values.hub.proxy .Values.hub.proxySecret }}
+{{- fail "Set hub.proxy or hub.proxySecret, not both: the Secret holds the proxy's whole URL" }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -37,7 +44,12 @@ spec:
             {{- end }}
             {{- with .Values.hub.proxy }}
             - {name: WEIR_DOWNLOAD_PROXY, value: {{ quote . }}}
-            - {name: WEIR_DOWNLOAD_NO_PROXY, value: {{ dig "noProxy" ".svc,.cluster.local" $.Values.hub | quote }}}
+            {{- end }}
+            {{- with .Values.hub.proxySecret }}
+            - {name: WEIR_DOWNLOAD_PROXY_SECRET, value: {{ quote . }}}
+            {{- end }}
+            {{- if or .Values.hub.proxy .Values.hub.proxySecret }}
+            - {name: WEIR_DOWNLOAD_NO_PROXY, value: {{ quote .Values.hub.noProxy }}}
             {{- end }}
             {{- if (.Values.networkPolicies).enabled }}
             - {name: WEIR_NETWORK_POLICY, value: {{ include "weir.modelPolicy" . | fromYaml | toJson | quote }}}

@@ -26,8 +26,8 @@ const CAUSES: [Cause; 5] = [
         advice: "It could not load the model. Check that this engine supports model.source.",
     },
     Cause {
-        signs: &["exec format error", "illegal instruction"],
-        advice: "Its program was built for another processor. Check engine.image.",
+        signs: &["cannot start ", "exec format error", "illegal instruction"],
+        advice: "Its program is missing, or cannot run on this node. Check engine.command and engine.image.",
     },
 ];
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use reqwest::header::{AUTHORIZATION, LOCATION, RETRY_AFTER};
-use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, redirect};
+use reqwest::{Client, Method, NoProxy, Proxy, RequestBuilder, Response, StatusCode, redirect};
 use tokio::sync::watch;
 use url::Url;
 use weir_protocol::download::{Download, Pause};
@@ -49,9 +49,15 @@ pub struct Http<'a> {
 }
 
 impl<'a> Http<'a> {
-    pub fn new(token: Option<&'a str>, progress: &'a watch::Sender<Download>) -> Result<Self, Failure> {
+    pub fn new(token: Option<&'a str>, proxy: Option<&str>, progress: &'a watch::Sender<Download>) -> Result<Self, Failure> {
+        // reqwest's own error would quote the password.
+        let malformed = |_| Failure::new(Reason::DownloadFailed, "Write the proxy as http://USER:PASSWORD@HOST:PORT.");
+        let proxy = proxy.map(Proxy::all).transpose().map_err(malformed)?;
         let client = |redirects| {
-            let builder = Client::builder().user_agent(concat!("weir/", env!("CARGO_PKG_VERSION"))).redirect(redirects);
+            let mut builder = Client::builder().user_agent(concat!("weir/", env!("CARGO_PKG_VERSION"))).redirect(redirects);
+            if let Some(proxy) = &proxy {
+                builder = builder.proxy(proxy.clone().no_proxy(NoProxy::from_env()));
+            }
             let built = builder.connect_timeout(Duration::from_secs(10)).read_timeout(SILENCE_LIMIT).build();
             built.map_err(|error| failed("Cannot set up HTTP", error))
         };

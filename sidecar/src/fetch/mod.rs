@@ -45,6 +45,9 @@ pub struct FetchArgs {
     /// A bearer token for the source's own host. It does not follow a redirect to another
     #[arg(long, env = "WEIR_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// An HTTP proxy for all but the hosts in NO_PROXY. It may hold a user and a password
+    #[arg(long, env = "WEIR_PROXY", value_name = "URL", hide_env_values = true)]
+    proxy: Option<String>,
     /// Where to tell how far the download has come
     #[arg(long, env = "WEIR_ADMIN_LISTEN", value_name = "ADDR")]
     admin_listen: Option<SocketAddr>,
@@ -62,6 +65,11 @@ pub async fn run(args: FetchArgs) -> anyhow::Result<()> {
         result = fetch(&args, &progress) => Ok(result?),
         () = termination => anyhow::bail!("stopped before the model was complete"),
     }
+}
+
+/// A Secret made from a file usually ends in a newline, and may begin with a byte-order mark.
+fn as_meant(secret: &str) -> &str {
+    secret.trim_start_matches('\u{feff}').trim()
 }
 
 async fn fetch(args: &FetchArgs, progress: &watch::Sender<Download>) -> Result<(), Failure> {
@@ -97,9 +105,7 @@ async fn download(
         return Ok(());
     }
     progress.send_replace(Download::default());
-    // A Secret made from a file usually ends in a newline, and may begin with a byte-order mark.
-    let token = args.token.as_deref().map(|token| token.trim_start_matches('\u{feff}').trim());
-    let http = Http::new(token, progress)?;
+    let http = Http::new(args.token.as_deref().map(as_meant), args.proxy.as_deref().map(as_meant), progress)?;
     let mut files = list_files(args, source, &parts[0], &http, !cache.was_complete()).await?;
     if let Some((first, sha256)) = files.first_mut().zip(args.sha256.clone()) {
         first.sha256 = Some(sha256);

@@ -86,6 +86,17 @@ async fn a_blank_list_of_clients_opens_the_gateway_to_nobody() {
 }
 
 #[tokio::test]
+async fn a_password_is_taken_from_a_secret_and_refused_in_plain_text() {
+    for value in ["hub.proxy", "hub.url"] {
+        let arguments = format!("template weir charts/weir --set {value}=http://me:hunter2@host.test");
+        let refusal = outcome("helm", &arguments).await.unwrap_err();
+        assert!(refusal.contains(value) && !refusal.contains("hunter2"), "{refusal}");
+    }
+    let rendered = output("helm", "template weir charts/weir --set hub.proxySecret=proxy").await;
+    assert!(rendered.contains(r#"WEIR_DOWNLOAD_PROXY_SECRET, value: "proxy""#) && rendered.contains("NO_PROXY"));
+}
+
+#[tokio::test]
 async fn the_plain_manifest_is_current() {
     let objects =
         |text: String| text.split("\n---\n").map(|part| serde_yaml::from_str(part).unwrap()).collect::<Vec<Value>>();

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
+use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 use weir_protocol::download::{Download, Pause};
 use weir_protocol::failure::Failure;
@@ -89,6 +90,28 @@ async fn a_download_arrives_whole_from_the_hub_or_a_url_even_when_it_breaks() {
     ] {
         assert!(fs::read(hub.fetch(source, flags).await.path("model.gguf")).unwrap() == hub.model, "{source}");
     }
+}
+
+#[tokio::test]
+async fn a_proxy_gets_its_password_and_no_failure_shows_it() {
+    let hub = Hub::start().await;
+    let proxy = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let mut fetch = hub.command("hf://org/repo/model.gguf", folder.path());
+    fetch.env("NO_PROXY", "").env("WEIR_PROXY", format!("http://me:hunter2@{}\n", proxy.local_addr().unwrap()));
+    let read_request = async {
+        let mut head = vec![0; 4096];
+        let length = proxy.accept().await.unwrap().0.read(&mut head).await.unwrap();
+        drop(proxy);
+        String::from_utf8_lossy(&head[..length]).into_owned()
+    };
+    let (output, request) = tokio::join!(fetch.output(), tokio::time::timeout(PATIENCE, read_request));
+    assert!(request.unwrap().contains("Basic bWU6aHVudGVyMg=="));
+    let log = String::from_utf8(output.unwrap().stderr).unwrap();
+    assert!(log.contains("DownloadFailed") && !log.contains("hunter2"), "{log}");
+
+    let malformed = hub.fetch("hf://org/repo/model.gguf", &["--proxy", "http://me:hunter2@host:port"]).await;
+    assert!(malformed.failure.is_some_and(|it| it.message.contains("proxy") && !it.message.contains("hunter2")));
 }
 
 #[tokio::test]

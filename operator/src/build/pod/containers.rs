@@ -62,8 +62,8 @@ impl Containers<'_> {
         env.extend(spec.model.secret_name.iter().map(|secret| secret_variable("WEIR_TOKEN", secret, "token")));
         if self.source.is_download() {
             env.push(variable("WEIR_ADMIN_LISTEN", format!("0.0.0.0:{ADMIN_PORT}")));
-            if let Some(proxy) = &self.options.download_proxy {
-                env.extend(["HTTP_PROXY", "HTTPS_PROXY"].map(|name| variable(name, proxy)));
+            if let Some(proxy) = self.download_proxy() {
+                env.push(proxy);
                 env.push(variable("NO_PROXY", &self.options.download_no_proxy));
             }
         }
@@ -85,6 +85,13 @@ impl Containers<'_> {
                 volume_mounts: Some(vec![mount(MODEL_VOLUME, MODEL_DIR, !source.is_download())]),
                 ..helper
             },
+        }
+    }
+
+    fn download_proxy(&self) -> Option<EnvVar> {
+        match &self.options.download_proxy_secret {
+            Some(secret) => Some(secret_variable("WEIR_PROXY", secret, "url")),
+            None => self.options.download_proxy.as_ref().map(|url| variable("WEIR_PROXY", url)),
         }
     }
 

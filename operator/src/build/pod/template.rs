@@ -186,6 +186,15 @@ mod tests {
     }
 
     #[test]
+    fn a_proxy_with_a_password_reaches_the_fetch_from_a_secret() {
+        let resource = resource("{model: {source: 'hf://o/r/m.gguf'}}");
+        let options = PodOptions { download_proxy_secret: Some("proxy".into()), ..installation().pods };
+        let template = json!(pod_template(&resource, resource.spec.as_ref().unwrap(), &options).unwrap());
+        let proxy = variable(&template["spec"]["initContainers"][1], "WEIR_PROXY");
+        assert_eq!(proxy["valueFrom"]["secretKeyRef"], json!({"name": "proxy", "key": "url"}));
+    }
+
+    #[test]
     fn a_cached_model_has_a_folder_of_its_own_that_no_release_may_rename() {
         let path = |model: &str| {
             let pod = built(&format!("{{model: {{{model}, cacheClaim: models}}}}"))["spec"].take();
