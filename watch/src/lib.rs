@@ -52,7 +52,7 @@ pub enum Change<K> {
 pub struct Scope {
     /// The only namespaces to serve [default: all]
     #[arg(long, env = "WEIR_NAMESPACES", value_name = "NAME,…", value_delimiter = ',')]
-    namespaces: Vec<String>,
+    pub namespaces: Vec<String>,
 }
 
 impl Scope {

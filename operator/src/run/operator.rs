@@ -19,6 +19,7 @@ use crate::observe::gateways::Gateways;
 use crate::observe::observer::Sources;
 use crate::serve::metrics::Metrics;
 use crate::serve::snapshots::Snapshots;
+use crate::serve::viewers::Viewers;
 use crate::serve::{custom_metrics, routes};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -59,14 +60,17 @@ pub async fn main() -> ExitCode {
 async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
     let mut termination = std::pin::pin!(weir_runtime::termination()?);
     weir_runtime::raise_open_file_limit()?;
-    let client = kube::Client::try_default().await?;
+    let config = kube::Config::infer().await?;
+    let client = kube::Client::try_from(config.clone())?;
     let Watches { cache, mut new_services, tasks: mut watches } = Watches::start(&client, &args.scope);
     let snapshots = Arc::new(Snapshots::default());
     let metrics = Arc::new(Metrics::new()?);
     let (ready, readiness) = watch::channel(false);
     let listener = weir_runtime::listen("http", args.listen).await?;
-    let router = routes::router(snapshots.clone(), metrics.clone(), readiness, !args.no_status_page);
-    tokio::spawn(axum::serve(listener, router).into_future());
+    let viewers = Viewers::new(config, &args.scope.namespaces)?;
+    let served = routes::Sources { snapshots: snapshots.clone(), metrics: metrics.clone(), viewers, ready: readiness };
+    let router = routes::router(served, !args.no_status_page);
+    tokio::spawn(axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).into_future());
     let mut has_certificate = custom_metrics::start(&args.custom_metrics, &client, &snapshots).await?;
     let gateways = args.gateway_url.as_ref().map(|_| Gateways::watch(&client)).transpose()?;
     tokio::select! {

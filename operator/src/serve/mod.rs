@@ -6,3 +6,4 @@ pub(crate) mod metrics;
 mod page;
 pub(crate) mod routes;
 pub mod snapshots;
+pub(crate) mod viewers;

@@ -1,24 +1,38 @@
 //! The operator's plain HTTP port: probes, the status page, `/stats` and `/metrics`. Everything is read from the snapshots.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::extract::{Path, Query};
+use axum::extract::{ConnectInfo, Path, Query, Request, State};
 use axum::http::StatusCode;
-use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use weir_crds::InferenceServiceStatus;
 
-use crate::model::snapshot::Metric;
+use crate::model::snapshot::{Metric, Snapshot};
 use crate::serve::metrics::Metrics;
 use crate::serve::page;
-use crate::serve::snapshots::{Posted, Snapshots};
+use crate::serve::snapshots::Snapshots;
+use crate::serve::viewers::{Denial, Viewers};
+
+/// What the routes read.
+pub struct Sources {
+    pub snapshots: Arc<Snapshots>,
+    pub metrics: Arc<Metrics>,
+    pub viewers: Viewers,
+    /// Ready means that the caches are full. A replica that does not lead is ready too.
+    pub ready: watch::Receiver<bool>,
+}
+
+type Shared = State<Arc<Sources>>;
 
 #[derive(Serialize)]
 struct Stats<'a> {
@@ -29,63 +43,124 @@ struct Stats<'a> {
     status: &'a InferenceServiceStatus,
 }
 
-/// Ready means that the caches are full. A replica that does not lead is ready too.
-pub fn router(
-    snapshots: Arc<Snapshots>,
-    metrics: Arc<Metrics>,
-    ready: watch::Receiver<bool>,
-    has_page: bool,
-) -> Router {
-    let (for_all, for_one, for_page) = (snapshots.clone(), snapshots.clone(), snapshots.clone());
-    let page = async move |Query(view): Query<page::View>| match has_page {
-        true => status_page(&for_page, &view),
-        false => error(StatusCode::NOT_FOUND, "The status page is switched off."),
+pub fn router(sources: Sources, has_page: bool) -> Router {
+    let sources = Arc::new(sources);
+    let for_viewers = from_fn_with_state(sources.clone(), admit_viewer);
+    let page = if has_page {
+        get(status_page).layer(for_viewers.clone())
+    } else {
+        get(async || error(StatusCode::NOT_FOUND, "The status page is switched off."))
     };
-    let all = async move || {
-        let posted = for_all.all();
-        Json(json!({"services": posted.iter().filter_map(|posted| stats(posted)).collect::<Vec<_>>()}))
-    };
-    let one = async move |Path((namespace, name)): Path<(String, String)>| match for_one.get(&namespace, &name) {
-        Some(posted) => stats(&posted).map_or_else(
-            || error(StatusCode::SERVICE_UNAVAILABLE, "The figures of this service are stale."),
-            |stats| Json(stats).into_response(),
-        ),
-        None => error(StatusCode::NOT_FOUND, "No such InferenceService."),
-    };
-    let exposition = async move || match metrics.render(&snapshots) {
-        Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
-        Err(failure) => error(StatusCode::INTERNAL_SERVER_ERROR, &failure.to_string()),
-    };
-    let ready = async move || if *ready.borrow() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     Router::new()
-        .route("/", get(page))
+        .route("/", page)
+        .route("/stats", get(all_stats).layer(for_viewers))
+        .route("/stats/{namespace}/{name}", get(one_service))
         .route("/livez", get("ok"))
         .route("/readyz", get(ready))
-        .route("/stats", get(all))
-        .route("/stats/{namespace}/{name}", get(one))
         .route("/metrics", get(exposition))
+        .with_state(sources)
 }
 
-fn status_page(snapshots: &Snapshots, view: &page::View) -> Response {
+async fn admit_viewer(
+    State(sources): Shared,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let authorization = request.headers().get(AUTHORIZATION).cloned();
+    match sources.viewers.admit(peer.ip(), authorization.as_ref()).await {
+        Ok(()) => next.run(request).await,
+        Err(Denial::Unauthenticated) => {
+            let message = "Use `kubectl port-forward`, or send a Kubernetes token as `Authorization: Bearer TOKEN`.";
+            ([(WWW_AUTHENTICATE, "Bearer")], error(StatusCode::UNAUTHORIZED, message)).into_response()
+        }
+        Err(Denial::Forbidden) => {
+            error(StatusCode::FORBIDDEN, "This needs `list` on InferenceServices in every namespace that Weir serves.")
+        }
+        Err(Denial::Undecided) => error(StatusCode::SERVICE_UNAVAILABLE, "Cannot check the token. Try again shortly."),
+    }
+}
+
+async fn ready(State(sources): Shared) -> StatusCode {
+    if *sources.ready.borrow() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+}
+
+async fn exposition(State(sources): Shared) -> Response {
+    match sources.metrics.render(&sources.snapshots) {
+        Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(failure) => error(StatusCode::INTERNAL_SERVER_ERROR, &failure.to_string()),
+    }
+}
+
+async fn all_stats(State(sources): Shared) -> Response {
+    let posted = sources.snapshots.all();
+    let fresh = posted.iter().filter(|posted| posted.is_fresh());
+    let services: Vec<_> = fresh.map(|posted| stats(&posted.snapshot)).collect();
+    Json(BTreeMap::from([("services", services)])).into_response()
+}
+
+async fn one_service(State(sources): Shared, Path((namespace, name)): Path<(String, String)>) -> Response {
+    match sources.snapshots.get(&namespace, &name) {
+        Some(posted) if posted.is_fresh() => Json(figures(&posted.snapshot)).into_response(),
+        Some(_) => error(StatusCode::SERVICE_UNAVAILABLE, "The figures of this service are stale."),
+        None => error(StatusCode::NOT_FOUND, "No such InferenceService."),
+    }
+}
+
+async fn status_page(State(sources): Shared, Query(view): Query<page::View>) -> Response {
     let headers = [(CONTENT_SECURITY_POLICY, page::CONTENT_SECURITY_POLICY), (CACHE_CONTROL, "no-store")];
-    match page::render(snapshots, view, Timestamp::now()) {
+    match page::render(&sources.snapshots, &view, Timestamp::now()) {
         Ok(html) => (headers, Html(html)).into_response(),
         Err(failure) => error(StatusCode::INTERNAL_SERVER_ERROR, &failure.to_string()),
     }
 }
 
-fn stats(posted: &Posted) -> Option<Stats<'_>> {
-    let snapshot = &posted.snapshot;
-    let known =
-        Metric::OF_SERVICES.into_iter().filter_map(|metric| Some((metric.name(), snapshot.service.value(metric)?)));
-    posted.is_fresh().then(|| Stats {
+fn stats(snapshot: &Snapshot) -> Stats<'_> {
+    Stats {
         namespace: &snapshot.namespace,
         name: &snapshot.service.name,
-        metrics: known.collect(),
+        metrics: known_metrics(snapshot),
         status: &snapshot.status,
-    })
+    }
+}
+
+/// What anyone may read of a service whose name they know. It has no message, and names no pod or model.
+fn figures(snapshot: &Snapshot) -> Value {
+    let status = &snapshot.status;
+    let mut figures = json!({
+        "namespace": snapshot.namespace,
+        "name": snapshot.service.name,
+        "metrics": known_metrics(snapshot),
+        "health": status.health,
+        "replicas": status.replicas,
+        "readyReplicas": status.ready_replicas,
+        "desiredReplicas": status.desired_replicas,
+        "load": status.load,
+    });
+    if let Some(fields) = figures.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    figures
+}
+
+fn known_metrics(snapshot: &Snapshot) -> BTreeMap<&'static str, f64> {
+    let known = |metric: Metric| Some((metric.name(), snapshot.service.value(metric)?));
+    Metric::OF_SERVICES.into_iter().filter_map(known).collect()
 }
 
 fn error(status: StatusCode, message: &str) -> Response {
     (status, Json(json!({"error": message}))).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_open_route_has_figures_and_no_words() {
+        let status = "{health: Critical, reason: ModelNotFound, message: hf://a/b, url: u, readyReplicas: 0}";
+        let snapshot = Snapshot { status: Arc::new(serde_yaml::from_str(status).unwrap()), ..Snapshot::default() };
+        let expected = json!({"namespace": "", "name": "", "metrics": {}, "health": "Critical", "readyReplicas": 0});
+        assert_eq!(figures(&snapshot), expected);
+    }
 }

@@ -8,4 +8,5 @@ mod scaling;
 mod settings;
 mod sources;
 mod unusual;
+mod viewers;
 mod waking;
