@@ -53,11 +53,13 @@ impl Metrics {
             "weir_gateway_rejected_total",
             "Requests turned away, or given up by their clients after a wait past the target.",
         )?;
+        let failed = counter("weir_gateway_failed_total", "Requests that pods failed, and that were not sent again.")?;
         for (key, queue) in &report.services {
             let values: [&str; 2] = key.split_once('/').unwrap_or_default().into();
             depth.with_label_values(&values).set(queue.queued.into());
             arrived.with_label_values(&values).inc_by(queue.arrived);
             refused.with_label_values(&values).inc_by(queue.refused);
+            failed.with_label_values(&values).inc_by(queue.failed);
         }
         TextEncoder::new().encode_to_string(&[self.registry.gather(), registry.gather()].concat())
     }

@@ -1,6 +1,13 @@
 //! Errors in the form that OpenAI's clients parse.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
+
+use crate::health::Reason;
+
+/// OpenAI's clients ignore a `Retry-After` above this.
+const LONGEST_RETRY_AFTER_SECONDS: u16 = 60;
 
 /// A refused or failed request.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -10,11 +17,15 @@ pub struct ApiError {
     pub message: String,
     /// The request field at fault.
     pub param: Option<String>,
+    /// How long a request that came now would wait, if that is known.
+    pub expected_wait: Option<Duration>,
+    /// Sending the request again at once would be useless or harmful.
+    pub is_final: bool,
 }
 
 impl ApiError {
     pub fn new(status: u16, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, code, message: message.into(), param: None }
+        Self { status, code, message: message.into(), param: None, expected_wait: None, is_final: false }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -49,9 +60,15 @@ impl ApiError {
         Self::new(429, "queue_full", "The queue holds as many bytes as it may. Try again shortly.")
     }
 
-    pub fn queue_timeout(limit: std::time::Duration) -> Self {
+    pub fn queue_timeout(limit: Duration) -> Self {
         let message = format!("No slot came free within {} s. Try again shortly.", limit.as_secs_f64());
         Self::new(503, "queue_timeout", message)
+    }
+
+    /// Anyone who knows the service's name may get this, so it holds the reason and not the status's message.
+    pub fn cannot_start(reason: Reason) -> Self {
+        let message = format!("No pod of this service can start: {reason}. Its status has the details.");
+        Self { expected_wait: Some(Duration::MAX), is_final: true, ..Self::new(503, "model_unavailable", message) }
     }
 
     pub fn cut_short() -> Self {
@@ -63,9 +80,15 @@ impl ApiError {
         format!("data: {}\n\n", self.body())
     }
 
-    /// The `Retry-After` header, for errors that pass.
-    pub fn retry_after(&self) -> Option<&'static str> {
-        matches!(self.status, 429 | 503).then_some("1")
+    #[must_use]
+    pub fn with_wait(self, expected_wait: Option<Duration>) -> Self {
+        Self { expected_wait, ..self }
+    }
+
+    /// The seconds of the `Retry-After` header, for errors that pass.
+    pub fn retry_after(&self) -> Option<u16> {
+        let seconds = self.expected_wait.unwrap_or_default().as_secs_f64().ceil() as u16;
+        matches!(self.status, 429 | 503).then(|| seconds.clamp(1, LONGEST_RETRY_AFTER_SECONDS))
     }
 
     pub fn body(&self) -> Value {
@@ -82,6 +105,12 @@ impl ApiError {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn retry_after_is_the_expected_wait_within_what_clients_heed() {
+        let waits = [None, Some(0.0), Some(7.2), Some(1e9)].map(|seconds| seconds.map(Duration::from_secs_f64));
+        assert_eq!(waits.map(|wait| ApiError::queue_full().with_wait(wait).retry_after()), [1, 1, 8, 60].map(Some));
+    }
 
     #[test]
     fn a_bad_field_is_named_in_param_and_message() {

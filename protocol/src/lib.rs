@@ -15,4 +15,5 @@ pub mod report;
 pub mod resources;
 pub mod settings;
 pub mod source;
+pub mod tally;
 pub mod text;

@@ -38,5 +38,10 @@ pub struct QueueReport {
     pub wakes: u64,
     pub arrived: u64,
     pub arrived_bytes: u64,
+    /// The part of `arrived` that an engine has rejected, or [may be about to](crate::report::REJECTION_TIME).
+    pub not_demand: u64,
+    pub not_demand_bytes: u64,
     pub refused: u64,
+    /// Requests that failed for good. A stream that its engine fails midway is in its sidecar's report.
+    pub failed: u64,
 }

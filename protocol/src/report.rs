@@ -1,6 +1,7 @@
 //! The load report: what a sidecar tells the operator each second.
 
 use std::ops::Add;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,8 @@ use crate::resources::Resources;
 pub const VERSION: u32 = 1;
 /// The operator reads no more than this of one report.
 pub const MAX_BYTES: usize = 64 << 10;
+/// An engine rejects a request within this time, if at all. Until then, a request with no answer is not yet demand.
+pub const REJECTION_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -104,10 +107,15 @@ impl Statistics {
 #[serde(rename_all = "camelCase", default)]
 pub struct Totals {
     /// Requests that came straight here, refused or not, and their bodies' size. A gateway counts those that it offers.
+    /// Those that the engine has rejected, or [may be about to](REJECTION_TIME), are left out.
     pub arrived: u64,
     pub arrived_bytes: u64,
     /// Requests turned away by a full queue or a wait past its limit.
     pub refused: u64,
+    /// Requests that the engine has failed.
+    pub engine_failures: u64,
+    /// Those of them that no gateway could send elsewhere, probes aside: direct requests, and streams that had begun.
+    pub failed: u64,
     /// Requests that generated at least one token and have ended.
     pub answered: u64,
     pub prompt_tokens: u64,
@@ -154,6 +162,8 @@ impl Totals {
             arrived: operation(self.arrived, other.arrived),
             arrived_bytes: operation(self.arrived_bytes, other.arrived_bytes),
             refused: operation(self.refused, other.refused),
+            engine_failures: operation(self.engine_failures, other.engine_failures),
+            failed: operation(self.failed, other.failed),
             answered: operation(self.answered, other.answered),
             prompt_tokens: operation(self.prompt_tokens, other.prompt_tokens),
             generated_tokens: operation(self.generated_tokens, other.generated_tokens),

@@ -103,7 +103,7 @@ fn a_pod_that_others_have_filled_is_sent_one_request_to_wait_there() {
 }
 
 #[test]
-fn a_pod_that_keeps_failing_is_tried_with_one_request_ever_less_often() {
+fn a_pod_that_stays_unavailable_is_tried_with_one_request_ever_less_often() {
     let mut dispatcher = dispatcher(8, "a");
     (0..3).for_each(|_| _ = dispatcher.arrive(at(0), stream(0, 1)));
     let first = dispatcher.next(at(0)).unwrap().request;

@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.inference_service }} is Critical."
           description: "For the cause, run: kubectl describe infer -n {{ $labels.namespace }} {{ $labels.inference_service }}"
+      - alert: WeirRequestsFailing
+        expr: max by (namespace, inference_service) (weir_service_failure_ratio) >= 0.05
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests to {{ $labels.namespace }}/{{ $labels.inference_service }} are failing."
+          description: "Its status names the pods whose engines fail. Read their logs."
       - alert: WeirEngineStalled
         expr: max by (namespace, inference_service) (max_over_time(weir_service_stalled_replicas[5m])) > 0
         for: 0m

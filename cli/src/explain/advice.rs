@@ -98,6 +98,8 @@ fn for_reason(reason: Reason) -> Option<&'static str> {
         GpuThrottled | GpuLost => "Have that pod's node checked, and cordon it meanwhile.",
         GpuUnavailable => "Set engine.image to a build for this GPU, and check the node's driver.",
         EngineDown | EngineStalled | EngineCrashed => "Read that pod's log, with --previous once it has restarted.",
+        EngineFailing | EngineSilent => "Read that pod's log. Delete the pod if the others are well.",
+        RequestsFailing => "Read the engines' logs, and see in weir_requests_total whose requests end in an error.",
         KeysNotEnforced => {
             "Pods that cannot check the keys get no requests. If new pods do not replace them, mend what stops those."
         }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use weir_crds::{Queue, Target};
+use weir_protocol::health::Reason;
 use weir_protocol::priority::Priority;
 use weir_scaler::route::Rules;
 
@@ -14,6 +15,8 @@ pub struct Settings {
     pub access: Access,
     /// The slots of every pod. Without it, each pod is asked for its own.
     pub slots: Option<u32>,
+    /// Why no new pod can start, if waiting will not mend it.
+    pub final_fault: Option<Reason>,
 }
 
 /// The limits and the order of a service's queue.
@@ -47,7 +50,7 @@ impl Settings {
     pub fn new(queue: &Queue, target: &Target, access: Access, slots: Option<u32>) -> Self {
         let rules = Rules { max_queue: queue.max_length, target: target.time_to_first_token.get() };
         let queue = QueueSettings { rules, max_wait: queue.max_wait.get(), max_priority: queue.max_priority };
-        Self { queue, access, slots }
+        Self { queue, access, slots, final_fault: None }
     }
 
     pub fn needs_key(&self) -> bool {

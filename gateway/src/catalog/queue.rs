@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 use weir_protocol::error::ApiError;
-use weir_protocol::health::CALM_PERIOD;
+use weir_protocol::health::{CALM_PERIOD, Reason};
 use weir_protocol::offer::Refusal;
 use weir_protocol::peak::RecentPeak;
 use weir_protocol::queues::QueueReport;
-use weir_scaler::route::{Dispatcher, Offer, RECHECK_PERIOD, Request, RequestId, Rules};
+use weir_scaler::route::{AfterFailure, Dispatcher, Ending, Fault, Offer, RECHECK_PERIOD, Request, RequestId, Rules};
 
 use super::error::unknown_service;
 
@@ -21,7 +21,9 @@ use super::error::unknown_service;
 /// slots for them.
 const EXTRA_LENGTH_WHILE_PROBING: u32 = 256;
 
-type OfferReceiver = oneshot::Receiver<Offer<SocketAddr>>;
+/// What ends a wait.
+type Turn = Result<Offer<SocketAddr>, ApiError>;
+type OfferReceiver = oneshot::Receiver<Turn>;
 
 pub struct Queue {
     state: Mutex<QueueState>,
@@ -36,11 +38,13 @@ pub struct Capacity {
     pub has_listed_pods: bool,
     pub has_usable_pods: bool,
     pub has_unprobed_pods: bool,
+    /// Why there is no pod, if none can come.
+    pub final_fault: Option<Reason>,
 }
 
 struct QueueState {
     dispatcher: Dispatcher<SocketAddr>,
-    waiting: HashMap<RequestId, oneshot::Sender<Offer<SocketAddr>>>,
+    waiting: HashMap<RequestId, oneshot::Sender<Turn>>,
     capacity: Capacity,
     is_closed: bool,
     is_rechecking: bool,
@@ -53,7 +57,9 @@ struct QueueState {
 pub struct Ticket {
     queue: Arc<Queue>,
     id: RequestId,
+    bytes: u32,
     offer: OfferReceiver,
+    ending: Ending,
 }
 
 impl QueueState {
@@ -70,8 +76,24 @@ impl QueueState {
         while let Some(offer) = self.dispatcher.next(now) {
             if let Some(sender) = self.waiting.remove(&offer.request) {
                 // If that request has just gone, dropping its ticket frees the pod.
-                let _ = sender.send(offer);
+                let _ = sender.send(Ok(offer));
             }
+        }
+        if let Some(reason) = self.capacity.final_fault {
+            for (id, sender) in self.waiting.drain() {
+                self.dispatcher.leave(now, id);
+                let _ = sender.send(Err(ApiError::cannot_start(reason)));
+            }
+        }
+    }
+
+    /// Turns away one waiting request, which may be the newest.
+    fn shed(&mut self, now: Duration) {
+        let Some(id) = self.dispatcher.first_to_shed() else { return };
+        self.dispatcher.leave(now, id);
+        self.count_refusal(now);
+        if let Some(sender) = self.waiting.remove(&id) {
+            let _ = sender.send(Err(ApiError::queue_full().with_wait(self.dispatcher.expected_wait(now))));
         }
     }
 
@@ -83,6 +105,11 @@ impl QueueState {
     fn count_refusal(&mut self, now: Duration) {
         self.counts.refused += 1;
         self.last_refusal = Some(now);
+    }
+
+    fn discount(&mut self, bytes: u32) {
+        self.counts.not_demand += 1;
+        self.counts.not_demand_bytes += u64::from(bytes);
     }
 
     fn needs_rechecks(&self) -> bool {
@@ -123,26 +150,30 @@ impl Queue {
         });
     }
 
-    pub fn enter(self: &Arc<Self>, arrived: Instant, request: Request) -> Result<Ticket, ApiError> {
+    /// A request that may not wait learns that from [`Ticket::next_offer`], at once.
+    pub fn enter(self: &Arc<Self>, arrived: Instant, request: Request) -> Ticket {
         let mut is_wake = false;
-        let entered = self.change(|state, now| {
-            is_wake = !state.capacity.has_listed_pods && state.dispatcher.queued() == 0;
+        let bytes = request.bytes;
+        let ticket = self.change(|state, now| {
+            let Capacity { has_listed_pods, final_fault, .. } = state.capacity;
+            is_wake = !has_listed_pods && final_fault.is_none() && state.dispatcher.queued() == 0;
             state.counts.arrived += 1;
-            state.counts.arrived_bytes += u64::from(request.bytes);
+            state.counts.arrived_bytes += u64::from(bytes);
+            if final_fault.is_some() {
+                state.discount(bytes);
+            }
             let id = state.dispatcher.arrive(arrived - self.started, request);
             let offer = state.expect_offer(id);
             state.dispatch(now);
-            if state.is_over_limit() && state.waiting.remove(&id).is_some() {
-                state.dispatcher.leave(now, id);
-                state.count_refusal(now);
-                return Err(ApiError::queue_full());
+            if state.is_over_limit() && state.waiting.contains_key(&id) {
+                state.shed(now);
             }
-            Ok(Ticket { queue: self.clone(), id, offer })
+            Ticket { queue: self.clone(), id, bytes, offer, ending: Ending::Abandoned }
         });
         if is_wake {
             self.wake();
         }
-        entered
+        ticket
     }
 
     /// Counts a request that was turned away for lack of memory. It is demand all the same.
@@ -159,8 +190,11 @@ impl Queue {
     pub fn report(&self) -> QueueReport {
         let state = self.state.lock();
         let now = self.started.elapsed();
+        let unproven = state.dispatcher.unproven(now);
         QueueReport {
             queued: state.dispatcher.queued(),
+            not_demand: state.counts.not_demand + unproven.count,
+            not_demand_bytes: state.counts.not_demand_bytes + unproven.bytes,
             peak_in_flight: state.peak.within(now, CALM_PERIOD),
             refusing: state.last_refusal.is_some_and(|refused| now < refused + CALM_PERIOD),
             ..state.counts
@@ -196,9 +230,9 @@ impl Queue {
 
 impl Ticket {
     /// Waits until there is a pod to offer the request to.
-    pub async fn next_offer(&mut self, arrived: Instant, max_wait: Duration) -> Result<Offer<SocketAddr>, ApiError> {
+    pub async fn next_offer(&mut self, arrived: Instant, max_wait: Duration) -> Turn {
         match timeout_at(arrived + max_wait, &mut self.offer).await {
-            Ok(offer) => offer.map_err(|_| unknown_service()),
+            Ok(turn) => turn.map_err(|_| unknown_service())?,
             Err(_) => Err(self.time_out(max_wait)),
         }
     }
@@ -207,8 +241,8 @@ impl Ticket {
         self.queue.change(|state, now| {
             state.dispatcher.leave(now, self.id);
             state.count_refusal(now);
-        });
-        ApiError::queue_timeout(max_wait)
+            ApiError::queue_timeout(max_wait).with_wait(state.dispatcher.expected_wait(now))
+        })
     }
 
     /// The pod did not take the request, which goes back to the position that it had.
@@ -217,6 +251,38 @@ impl Ticket {
             state.dispatcher.refused(now, self.id, refusal);
             state.expect_offer(self.id)
         });
+    }
+
+    /// The pod has failed the request before its first token.
+    pub fn fail(&mut self, fault: Fault) -> AfterFailure {
+        self.queue.change(|state, now| {
+            let next = state.dispatcher.failed(now, self.id, fault);
+            if next == AfterFailure::Retry {
+                self.offer = state.expect_offer(self.id);
+            } else {
+                state.dispatcher.leave(now, self.id);
+                state.counts.failed += 1;
+            }
+            next
+        })
+    }
+
+    /// The engine has found fault with the request, which is therefore no demand.
+    pub fn reject(self) {
+        self.queue.change(|state, now| {
+            state.dispatcher.leave(now, self.id);
+            state.discount(self.bytes);
+        });
+    }
+
+    pub fn end(mut self, ending: Ending) {
+        self.ending = ending;
+    }
+
+    /// The sidecar has gone in the middle of the stream, and so cannot count that itself.
+    pub fn lose_pod(self) {
+        self.queue.state.lock().counts.failed += 1;
+        self.end(Ending::Cut);
     }
 
     pub fn first_token(&self) {
@@ -232,6 +298,7 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         self.queue.change(|state, now| {
             state.waiting.remove(&self.id);
+            state.dispatcher.ended(now, self.id, self.ending);
             let waited_past_target = state.dispatcher.leave(now, self.id);
             if waited_past_target {
                 // A client that gives up on such a wait has been refused in all but name.
@@ -245,20 +312,78 @@ impl Drop for Ticket {
 mod tests {
     use super::*;
 
+    const RULES: Rules = Rules { max_queue: 2, target: Duration::from_secs(2) };
+    const POD: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 1);
+
+    fn with_one_slot() -> Arc<Queue> {
+        let queue = Queue::new(RULES, watch::Sender::new(0));
+        let capacity = Capacity { has_listed_pods: true, has_usable_pods: true, ..Capacity::default() };
+        queue.update(RULES, capacity, [(POD, 1)].into());
+        queue
+    }
+
+    fn enter(queue: &Arc<Queue>) -> Ticket {
+        queue.enter(Instant::now(), Request { bytes: 100, ..Request::default() })
+    }
+
+    async fn turn(ticket: &mut Ticket) -> Turn {
+        ticket.next_offer(Instant::now(), Duration::from_secs(1)).await
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_request_that_comes_before_the_first_probe_ends_is_no_wake_and_no_refusal() {
-        let rules = Rules { max_queue: 0, target: Duration::from_secs(2) };
+        let rules = Rules { max_queue: 0, ..RULES };
         let queue = Queue::new(rules, watch::Sender::new(0));
-        let probing = Capacity { has_listed_pods: true, has_usable_pods: false, has_unprobed_pods: true };
+        let probing = Capacity { has_listed_pods: true, has_unprobed_pods: true, ..Capacity::default() };
         queue.update(rules, probing, BTreeMap::new());
-        let mut ticket = queue.enter(Instant::now(), Request::default()).unwrap();
+        let mut ticket = enter(&queue);
         let report = queue.report();
         assert_eq!((report.queued, report.wakes, report.refused), (1, 0, 0));
 
-        let pod = ([127, 0, 0, 1], 1).into();
-        let probed = Capacity { has_listed_pods: true, has_usable_pods: true, has_unprobed_pods: false };
-        queue.update(rules, probed, [(pod, 1)].into());
-        assert_eq!(ticket.next_offer(Instant::now(), Duration::from_secs(1)).await.unwrap().pod, pod);
-        assert_eq!(queue.enter(Instant::now(), Request::default()).err(), Some(ApiError::queue_full()));
+        let probed = Capacity { has_usable_pods: true, has_unprobed_pods: false, ..probing };
+        queue.update(rules, probed, [(POD, 1)].into());
+        assert_eq!(turn(&mut ticket).await.unwrap().pod, POD);
+        assert_eq!(turn(&mut enter(&queue)).await, Err(ApiError::queue_full()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn once_no_pod_can_come_every_request_is_refused_with_the_reason_and_is_no_demand() {
+        let queue = Queue::new(RULES, watch::Sender::new(0));
+        let mut waiting = enter(&queue);
+        let hopeless = Capacity { final_fault: Some(Reason::ModelNotFound), ..Capacity::default() };
+        queue.update(RULES, hopeless, BTreeMap::new());
+        for ticket in [&mut waiting, &mut enter(&queue)] {
+            assert_eq!(turn(ticket).await, Err(ApiError::cannot_start(Reason::ModelNotFound)));
+        }
+        let report = queue.report();
+        assert_eq!((report.queued, report.wakes, report.arrived - report.not_demand), (0, 1, 1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_tells_the_wait_that_the_answers_so_far_predict() {
+        let queue = with_one_slot();
+        let first = enter(&queue);
+        sleep(Duration::from_secs(5)).await;
+        first.end(Ending::Served);
+        let _running_and_waiting = [0; 3].map(|_| enter(&queue));
+        assert_eq!(turn(&mut enter(&queue)).await.unwrap_err().retry_after(), Some(15));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_is_demand_once_it_is_answered_or_has_lasted_and_never_if_it_is_rejected() {
+        let queue = with_one_slot();
+        let demand = || {
+            let report = queue.report();
+            report.arrived_bytes - report.not_demand_bytes
+        };
+        let rejected = enter(&queue);
+        assert_eq!(demand(), 0);
+        rejected.reject();
+        let answered = enter(&queue);
+        answered.first_token();
+        let _waiting = enter(&queue);
+        assert_eq!(demand(), 100);
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(demand(), 200);
     }
 }

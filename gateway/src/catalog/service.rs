@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use tokio::sync::watch;
 use weir_protocol::error::ApiError;
+use weir_protocol::health::Reason;
 use weir_protocol::queues::QueueReport;
 
 use super::error::unknown_service;
@@ -56,6 +57,11 @@ struct ServiceState {
 impl ServiceState {
     fn has_usable_pod(&self) -> bool {
         self.pods.usable().next().is_some()
+    }
+
+    /// Why there is no pod, if none can come.
+    fn final_fault(&self) -> Option<Reason> {
+        self.settings.final_fault.filter(|_| self.pods.is_empty())
     }
 }
 
@@ -168,8 +174,13 @@ impl Service {
         if ahead == 0 && !self.has_listed_pods() {
             self.queue.wake();
         }
-        self.until(|state| state.has_usable_pod() || state.is_removed).await;
-        if self.state.borrow().is_removed { Err(unknown_service()) } else { Ok(()) }
+        self.until(|state| state.has_usable_pod() || state.is_removed || state.final_fault().is_some()).await;
+        let state = self.state.borrow();
+        match state.final_fault() {
+            _ if state.is_removed => Err(unknown_service()),
+            Some(reason) => Err(ApiError::cannot_start(reason)),
+            None => Ok(()),
+        }
     }
 
     pub fn report(&self) -> QueueReport {
@@ -212,6 +223,7 @@ impl Service {
             has_listed_pods: !state.pods.is_empty(),
             has_usable_pods: state.has_usable_pod(),
             has_unprobed_pods: !state.pods.are_all_probed(),
+            final_fault: state.final_fault(),
         };
         self.queue.update(state.settings.queue.rules, capacity, state.pods.slots());
     }

@@ -2,7 +2,9 @@
 
 use kube::api::ObjectMeta;
 use serde::Deserialize;
+use serde_json::Value;
 use weir_crds::{InferenceService, Queue, Target};
+use weir_protocol::health::Reason;
 
 use crate::catalog::listing::{Access, Settings};
 
@@ -11,6 +13,16 @@ use crate::catalog::listing::{Access, Settings};
 pub struct PartialService {
     metadata: ObjectMeta,
     spec: PartialSpec,
+    status: Option<PartialStatus>,
+}
+
+/// Any value will do, so that nonsense in the status only goes unheeded.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct PartialStatus {
+    reason: Value,
+    observed_generation: Value,
+    revisions: Value,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -42,7 +54,25 @@ impl PartialService {
         };
         let scaling = spec.scaling.clone().unwrap_or_default();
         // The spec's slots are those of the next pod to start. The ones that run may have others.
-        Some(Settings::new(&spec.queue, &scaling.target, access, None))
+        let settings = Settings::new(&spec.queue, &scaling.target, access, None);
+        Some(Settings { final_fault: self.final_fault(), ..settings })
+    }
+
+    fn final_fault(&self) -> Option<Reason> {
+        let status = self.status.as_ref()?;
+        // An edit may have mended it.
+        if status.observed_generation.as_i64() != self.metadata.generation {
+            return None;
+        }
+        let reason = Reason::deserialize(&status.reason).ok()?;
+        let is_hopeless = match reason {
+            // The old pods are coming back.
+            Reason::RolloutFailed => false,
+            // The pods of an earlier spec can still start.
+            Reason::InvalidSpec | Reason::NameTaken => status.revisions[0].is_null(),
+            reason => reason.is_final(),
+        };
+        is_hopeless.then_some(reason)
     }
 }
 
@@ -51,13 +81,13 @@ mod tests {
     use std::time::Duration;
 
     use kube::Resource;
-    use serde_json::{Value, json};
+    use serde_json::json;
     use weir_protocol::priority::Priority;
 
     use super::*;
 
     fn settings(spec: Value, status: Value) -> Option<Settings> {
-        let object = json!({"metadata": {"name": "chat", "namespace": "team"}, "spec": spec, "status": status});
+        let object = json!({"metadata": {"name": "chat", "generation": 2}, "spec": spec, "status": status});
         serde_json::from_value::<PartialService>(object).unwrap().settings()
     }
 
@@ -76,6 +106,22 @@ mod tests {
         let queue = settings.queue;
         assert_eq!((queue.rules.max_queue, queue.rules.target), (3, Duration::from_secs(5)));
         assert_eq!((queue.max_wait, queue.max_priority), (Duration::from_secs(60), Priority::Normal));
+    }
+
+    #[test]
+    fn only_a_final_fault_of_the_latest_spec_means_that_no_pod_can_come() {
+        for (reason, generation, revisions, expected) in [
+            (json!("ChecksumMismatch"), 2, json!([{}]), Some(Reason::ChecksumMismatch)),
+            (json!("ChecksumMismatch"), 1, json!([{}]), None),
+            (json!("InvalidSpec"), 2, Value::Null, Some(Reason::InvalidSpec)),
+            (json!("InvalidSpec"), 2, json!([{}]), None),
+            (json!("RolloutFailed"), 2, json!([{}]), None),
+            (json!("NoGpu"), 2, json!([{}]), None),
+            (json!(7), 2, json!("many"), None),
+        ] {
+            let status = json!({"reason": reason, "observedGeneration": generation, "revisions": revisions});
+            assert_eq!(settings(json!({}), status).unwrap().final_fault, expected, "{reason}");
+        }
     }
 
     #[test]

@@ -6,7 +6,7 @@ use http::{Request, Response, StatusCode, Version};
 use http_body_util::BodyExt;
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::{REFUSAL_HEADER, Refusal, TERMS_HEADER, Terms};
-use weir_relay::api::answer::Outcome;
+use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::events::{Event, EventFilter};
 use weir_relay::http::message::{is_stream, put_header, remove_unforwarded, take_header};
 use weir_relay::http::upstream::{UpstreamBody, UpstreamError};
@@ -14,63 +14,80 @@ use weir_relay::http::whole::MAX_BUFFER_BYTES;
 
 use crate::catalog::pod::Pod;
 
+/// A pod's answer, of which the client has been sent nothing yet.
+pub struct Answer {
+    pub response: Box<Response<UpstreamBody>>,
+    /// The beginning of a stream, which has been read already.
+    pub first: Bytes,
+}
+
 /// What came of one offer.
 pub enum Attempt {
-    Answered {
-        response: Box<Response<UpstreamBody>>,
-        /// The beginning of a stream, which has been read already.
-        first: Bytes,
-    },
-    /// No engine has seen it.
+    Served(Answer),
+    /// The engine has found fault with the request.
+    Rejected(Answer),
+    /// The engine has answered with an error of its own.
+    Failed(Answer),
+    /// The engine or the sidecar broke off before the first token.
+    Died,
+    /// No engine has begun on it.
     Refused(Refusal),
-    /// An engine may have begun on it, and the client has been sent nothing.
-    Failed,
+}
+
+/// A stream up to its first output, its first error or its end.
+#[derive(Default)]
+struct Beginning {
+    bytes: Vec<u8>,
+    error: Option<ErrorKind>,
 }
 
 pub async fn attempt(pod: &Pod, head: &Parts, body: &Bytes, terms: Terms) -> Attempt {
     let mut response = match send(pod, head.clone(), body.clone(), Some(terms)).await {
-        Ok(response) => response,
+        Ok(response) => Box::new(response),
         Err(UpstreamError::Unreachable) => return Attempt::Refused(Refusal::Unavailable),
-        Err(UpstreamError::NoAnswer) => return Attempt::Failed,
+        Err(UpstreamError::NoAnswer) => return Attempt::Died,
     };
     let refusal = take_header(response.headers_mut(), REFUSAL_HEADER);
-    if refusal.is_some() || matches!(response.status(), StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE) {
+    if refusal.is_some() || response.status() == StatusCode::BAD_GATEWAY {
         response.into_body().discard().await;
-        return refusal.map_or(Attempt::Failed, Attempt::Refused);
+        return refusal.map_or(Attempt::Died, Attempt::Refused);
     }
-    if !is_stream(&response) {
-        return Attempt::Answered { response: response.into(), first: Bytes::new() };
-    }
-    match beginning(response.body_mut()).await {
-        Some(first) => Attempt::Answered { response: response.into(), first },
-        None => Attempt::Failed,
+    let beginning = if is_stream(&response) {
+        read_beginning(response.body_mut()).await
+    } else {
+        Some(Beginning { bytes: Vec::new(), error: ErrorKind::of_status(response.status().as_u16()) })
+    };
+    let Some(Beginning { bytes, error }) = beginning else { return Attempt::Died };
+    let answer = Answer { response, first: bytes.into() };
+    match error {
+        None => Attempt::Served(answer),
+        Some(ErrorKind::Invalid) => Attempt::Rejected(answer),
+        Some(ErrorKind::Failed) => Attempt::Failed(answer),
+        Some(ErrorKind::Full) => Attempt::Refused(Refusal::Full),
     }
 }
 
-/// A stream up to its first output or its end. The client gets nothing before that, so that a death in the prefill can
-/// be retried. `None` if it broke.
-async fn beginning(stream: &mut UpstreamBody) -> Option<Bytes> {
+/// The client gets nothing before this, so that a failure in the prefill can be retried. `None` if the stream broke.
+async fn read_beginning(stream: &mut UpstreamBody) -> Option<Beginning> {
     let mut events = EventFilter::new(false);
-    let mut bytes = Vec::new();
+    let mut beginning = Beginning::default();
     let mut has_begun = false;
-    let mut has_failed = false;
-    while !has_begun && !has_failed && bytes.len() < MAX_BUFFER_BYTES {
+    while !has_begun && beginning.error.is_none() && beginning.bytes.len() < MAX_BUFFER_BYTES {
         let Some(frame) = stream.frame().await else { break };
         let piece = frame.ok()?.into_data().unwrap_or_default();
-        bytes.extend_from_slice(&piece);
+        beginning.bytes.extend_from_slice(&piece);
         events.feed(piece, |event| {
             match event {
-                Event::Data(reading) if reading.outputs == 0 => has_failed |= reading.outcome == Some(Outcome::Error),
+                _ if has_begun || beginning.error.is_some() => {}
+                Event::Data(reading) if reading.outputs == 0 => beginning.error = reading.error,
                 _ => has_begun = true,
             }
             None
         });
     }
-    // Only the sidecar's error means that the stream broke. An error of the engine's own is its answer.
-    if !has_begun && bytes.ends_with(ApiError::cut_short().event().as_bytes()) {
-        return None;
-    }
-    Some(bytes.into())
+    // This event is the sidecar's, for a stream that the engine broke off.
+    let is_cut = !has_begun && beginning.bytes.ends_with(ApiError::cut_short().event().as_bytes());
+    (!is_cut).then_some(beginning)
 }
 
 /// Without `terms`, for a route that takes no slot.

@@ -8,11 +8,15 @@ use http::Response;
 use http_body_util::Either;
 use hyper::body::{Body, Frame, SizeHint};
 use weir_protocol::error::ApiError;
-use weir_relay::api::events::EventFilter;
+use weir_protocol::offer::PACE_HEADER;
+use weir_relay::api::errors::ErrorKind;
+use weir_relay::api::events::{EventFilter, find_error};
 use weir_relay::http::message::is_stream;
 use weir_relay::http::upstream::UpstreamBody;
 use weir_relay::http::whole::Whole;
+use weir_scaler::route::Ending;
 
+use super::attempt::Answer;
 use crate::catalog::queue::Ticket;
 
 /// The body of any answer: the gateway's own, or a pod's.
@@ -26,32 +30,50 @@ pub struct Relayed {
     first: Bytes,
     /// For a stream, which is passed on in whole events, so that an error can follow any of them.
     events: Option<EventFilter>,
+    /// `None` once the stream has told how it ends.
     ticket: Option<Ticket>,
 }
 
 impl Relayed {
-    /// A stream must have been read up to its first token, into `first`.
-    pub fn response(response: Response<UpstreamBody>, first: Bytes, ticket: Option<Ticket>) -> Response<AnswerBody> {
-        let is_stream = is_stream(&response);
-        if let Some(ticket) = &ticket
-            && response.status().is_success()
-        {
-            ticket.first_token();
-        }
-        let events = is_stream.then(|| EventFilter::new(false));
+    /// Only an answer that is being served has a ticket.
+    pub fn response(answer: Answer, mut ticket: Option<Ticket>) -> Response<AnswerBody> {
+        let Answer { mut response, first } = answer;
+        response.headers_mut().remove(PACE_HEADER);
+        let events = is_stream(&response).then(|| EventFilter::new(false));
         // An unstreamed answer has left its slot before its head is sent.
-        let ticket = if is_stream { ticket } else { None };
+        if let Some(ticket) = ticket.take_if(|_| events.is_none()) {
+            ticket.end(Ending::Served);
+        }
         response.map(|body| Either::Right(Self { pod: Some(body), first, events, ticket }))
     }
 
     fn relay(&mut self, piece: Bytes) -> Bytes {
         let Some(events) = &mut self.events else { return piece };
         let whole = events.whole_events(piece);
+        let ending = match find_error(&whole) {
+            Some(ErrorKind::Invalid) => Ending::Served,
+            Some(ErrorKind::Full | ErrorKind::Failed) => Ending::Cut,
+            None if whole.trim_ascii_end().ends_with(b"[DONE]") => Ending::Served,
+            None => return whole,
+        };
         // Before the client sees the end, so that its next request never finds this one still in the slot.
-        if whole.trim_ascii_end().ends_with(b"[DONE]") {
-            self.ticket = None;
+        if let Some(ticket) = self.ticket.take() {
+            ticket.end(ending);
         }
         whole
+    }
+
+    /// The last bytes of a stream whose pod has no more.
+    fn conclude(&mut self, is_broken: bool) -> Bytes {
+        match self.ticket.take() {
+            Some(ticket) if is_broken => {
+                ticket.lose_pod();
+                return ApiError::cut_short().event().into();
+            }
+            Some(ticket) => ticket.end(Ending::Served),
+            None => {}
+        }
+        self.events.as_mut().map(EventFilter::rest).unwrap_or_default()
     }
 }
 
@@ -69,11 +91,10 @@ impl Body for Relayed {
                 Some(Ok(frame)) => this.relay(frame.into_data().unwrap_or_default()),
                 end => {
                     this.pod = None;
-                    match (&mut this.events, end, this.ticket.take()) {
-                        (None, end, _) => return Poll::Ready(end),
-                        (Some(_), Some(_broken), Some(_unfinished)) => ApiError::cut_short().event().into(),
-                        (Some(events), ..) => events.rest(),
+                    if this.events.is_none() {
+                        return Poll::Ready(end);
                     }
+                    this.conclude(end.is_some())
                 }
             };
         }

@@ -14,7 +14,7 @@ use weir_protocol::pod::MAX_TOKENIZER_BODY_BYTES;
 use weir_relay::http::message::json_response;
 use weir_relay::http::upload;
 
-use super::attempt::send;
+use super::attempt::{Answer, send};
 use super::identify;
 use super::shared::Shared;
 use super::stream::{AnswerBody, Relayed};
@@ -73,7 +73,7 @@ async fn pod_for(shared: &Shared, service: &Service, headers: &HeaderMap) -> Res
 /// `None` if the pod does not answer.
 async fn relay(pod: &Pod, head: Parts, body: Bytes) -> Option<Response<AnswerBody>> {
     let response = timeout(ANSWER_LIMIT, send(pod, head, body, None)).await.ok()?.ok()?;
-    Some(Relayed::response(response, Bytes::new(), None))
+    Some(Relayed::response(Answer { response: response.into(), first: Bytes::new() }, None))
 }
 
 fn model_list<'a>(names: impl IntoIterator<Item = &'a str>) -> Response<AnswerBody> {

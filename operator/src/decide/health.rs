@@ -1,4 +1,4 @@
-//! A service's level, from its total load and its pods' faults.
+//! A service's level, from its total load, its failed requests and its pods' faults.
 
 use std::time::Duration;
 
@@ -8,11 +8,19 @@ use weir_protocol::failure::Failure;
 use weir_protocol::health::{CALM_PERIOD, Level, Reason, Thresholds, Verdict};
 use weir_protocol::peak::RecentPeak;
 use weir_protocol::report::LoadReport;
+use weir_protocol::tally::{MIN_FAILURES, RecentTally, Tally};
 use weir_protocol::text::count;
 use weir_scaler::{Autoscaler, Target};
 
 use super::queues::Queues;
 use crate::model::replica::{Replica, serving_reports, total};
+
+/// What is remembered of the traffic, so that the level falls only after a calm period.
+#[derive(Debug, Default)]
+pub struct RecentTraffic {
+    in_flight: RecentPeak,
+    pub outcomes: RecentTally,
+}
 
 pub struct Situation<'a> {
     pub replicas: &'a [Replica<'a>],
@@ -43,10 +51,10 @@ pub fn missed_target(spec: &InferenceServiceSpec, autoscaler: &Autoscaler, targe
     Some(MissedTarget { attainment: autoscaler.attainment()?, target })
 }
 
-/// `peak` remembers the total in flight, so that the level falls only after a calm period.
-pub fn grade(situation: &Situation<'_>, peak: &mut RecentPeak, now: Duration) -> Verdict {
+pub fn grade(situation: &Situation<'_>, traffic: &mut RecentTraffic, now: Duration) -> Verdict {
     let Situation { replicas, queues, .. } = *situation;
-    peak.set(now, total(serving_reports(replicas), LoadReport::in_flight).saturating_add(queues.queued));
+    let in_flight = total(serving_reports(replicas), LoadReport::in_flight).saturating_add(queues.queued);
+    traffic.in_flight.set(now, in_flight);
     let at_gateway = if queues.refusing {
         Some(Verdict::new(Level::Critical, Reason::RefusingRequests, "The gateway's queue is turning requests away."))
     } else {
@@ -65,12 +73,35 @@ pub fn grade(situation: &Situation<'_>, peak: &mut RecentPeak, now: Duration) ->
         replica.report.is_none_or(|report| report.verdict.level > Level::Ok && is_news(&report.verdict))
     });
     let others_serve = fault.map(|fault| Verdict { level: Level::Warning, ..fault });
-    let load = grade_load(situation, peak.within(now, CALM_PERIOD));
-    match others_serve.into_iter().chain(pod_findings.map(attributed)).chain(at_gateway).reduce(Verdict::or_worse) {
+    let load = grade_load(situation, traffic.in_flight.within(now, CALM_PERIOD));
+    let engines_level = level_of_bad_engines(replicas, in_flight);
+    let pod_findings = pod_findings.map(attributed).map(|verdict| match verdict.reason {
+        Reason::EngineFailing | Reason::EngineSilent => Verdict { level: engines_level, ..verdict },
+        _ => verdict,
+    });
+    let failing = grade_outcomes(traffic.outcomes.get(now));
+    match others_serve.into_iter().chain(pod_findings).chain(failing).chain(at_gateway).reduce(Verdict::or_worse) {
         Some(finding) if serving_reports(replicas).next().is_none() => finding,
         Some(finding) => finding.or_worse(load),
         None => load,
     }
+}
+
+/// What engines that fail or hang mean for the service. Gateways go around them, for as long as a sound one is left.
+fn level_of_bad_engines(replicas: &[Replica<'_>], in_flight: u32) -> Level {
+    let answers_nobody = |replica: &Replica<'_>| match replica.verdict() {
+        Verdict { reason: Reason::EngineFailing, level, .. } => level == Level::Critical,
+        Verdict { reason: Reason::EngineSilent, .. } => u64::from(in_flight) >= MIN_FAILURES,
+        _ => false,
+    };
+    let mut serving = replicas.iter().filter(|replica| replica.is_serving());
+    if serving.all(answers_nobody) { Level::Critical } else { Level::Warning }
+}
+
+fn grade_outcomes(outcomes: Tally) -> Option<Verdict> {
+    let level = outcomes.level();
+    let message = || format!("{} of the last {} requests have failed.", outcomes.failed, outcomes.total());
+    (level > Level::Ok).then(|| Verdict::new(level, Reason::RequestsFailing, message()))
 }
 
 /// The most telling reason that some replica does not serve.
@@ -163,7 +194,7 @@ mod tests {
 
     #[test]
     fn the_gateways_queue_refusals_and_silence_count_and_so_does_a_missed_target_under_traffic() {
-        let reason = |situation: Situation<'_>| grade(&situation, &mut RecentPeak::default(), Duration::ZERO).reason;
+        let reason = |situation: Situation<'_>| grade(&situation, &mut RecentTraffic::default(), Duration::ZERO).reason;
         let (busy, idle, quiet) = (report(1), report(0), Queues::default());
         let (busy, idle) = ([serving(&busy)], [serving(&idle)]);
         for (queues, expected) in [
@@ -182,13 +213,13 @@ mod tests {
         );
     }
 
-    fn graded_at(replicas: &[Replica<'_>], peak: &mut RecentPeak, second: u64) -> (Level, Reason) {
-        let verdict = grade(&situation(replicas), peak, Duration::from_secs(second));
+    fn graded_at(replicas: &[Replica<'_>], traffic: &mut RecentTraffic, second: u64) -> (Level, Reason) {
+        let verdict = grade(&situation(replicas), traffic, Duration::from_secs(second));
         (verdict.level, verdict.reason)
     }
 
     fn graded(replicas: &[Replica<'_>]) -> (Level, Reason) {
-        graded_at(replicas, &mut RecentPeak::default(), 0)
+        graded_at(replicas, &mut RecentTraffic::default(), 0)
     }
 
     fn serving(report: &LoadReport) -> Replica<'_> {
@@ -204,11 +235,33 @@ mod tests {
 
     #[test]
     fn the_level_falls_after_five_calm_seconds() {
-        let mut peak = RecentPeak::default();
+        let mut traffic = RecentTraffic::default();
         let levels = [(0, 7), (1, 0), (5, 0), (6, 0)].map(|(second, in_flight)| {
-            graded_at(&[serving(&report(in_flight)), serving(&report(in_flight))], &mut peak, second).0
+            graded_at(&[serving(&report(in_flight)), serving(&report(in_flight))], &mut traffic, second).0
         });
         assert_eq!(levels, [Level::Critical, Level::Critical, Level::Critical, Level::Ok]);
+    }
+
+    #[test]
+    fn a_bad_engine_is_a_warning_beside_a_sound_one_and_critical_alone() {
+        for (level, reason) in [(Level::Critical, Reason::EngineFailing), (Level::Warning, Reason::EngineSilent)] {
+            let bad = LoadReport { verdict: Verdict::new(level, reason, ""), ..report(3) };
+            assert_eq!(graded(&[serving(&bad), serving(&report(3))]), (Level::Warning, reason));
+            assert_eq!(graded(&[serving(&bad), serving(&bad)]), (Level::Critical, reason));
+        }
+        let quiet = LoadReport { verdict: Verdict::new(Level::Warning, Reason::EngineSilent, ""), ..report(1) };
+        assert_eq!(graded(&[serving(&quiet)]), (Level::Warning, Reason::EngineSilent));
+    }
+
+    #[test]
+    fn the_share_of_requests_that_fail_sets_the_level_whatever_the_pods_say() {
+        let verdicts = [(100, 5), (100, 10), (0, 10)].map(|(served, failed)| {
+            let mut traffic = RecentTraffic::default();
+            traffic.outcomes.add(Duration::ZERO, Tally { served, failed });
+            graded_at(&[serving(&report(0))], &mut traffic, 0)
+        });
+        let failing = Reason::RequestsFailing;
+        assert_eq!(verdicts, [(Level::Ok, Reason::Serving), (Level::Warning, failing), (Level::Critical, failing)]);
     }
 
     #[test]

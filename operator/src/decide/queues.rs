@@ -40,8 +40,14 @@ pub fn counted_since(gateways: &GatewayReports, before: &GatewayReports) -> Tota
     flow
 }
 
-fn totals(&QueueReport { arrived, arrived_bytes, refused, .. }: &QueueReport) -> Totals {
-    Totals { arrived, arrived_bytes, refused, ..Totals::default() }
+fn totals(report: &QueueReport) -> Totals {
+    Totals {
+        arrived: report.arrived.saturating_sub(report.not_demand),
+        arrived_bytes: report.arrived_bytes.saturating_sub(report.not_demand_bytes),
+        refused: report.refused,
+        failed: report.failed,
+        ..Totals::default()
+    }
 }
 
 #[cfg(test)]
@@ -49,16 +55,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn queues_add_up_and_a_new_gateway_brings_no_burst() {
+    fn queues_add_up_and_neither_a_new_gateway_nor_a_rejected_request_brings_demand() {
         let gateways = |reports: &[(&str, u64)]| GatewayReports {
             by_boot_id: reports
                 .iter()
-                .map(|&(boot, arrived)| (boot.into(), QueueReport { queued: 2, arrived, ..Default::default() }))
+                .map(|&(boot, arrived)| {
+                    (boot.into(), QueueReport { queued: 2, arrived, not_demand: arrived / 5, ..Default::default() })
+                })
                 .collect(),
             has_silent_gateway: false,
         };
         let latest = gateways(&[("a", 15), ("c", 900)]);
         assert_eq!(Queues::of(&latest).queued, 4);
-        assert_eq!(counted_since(&latest, &gateways(&[("a", 10), ("b", 50)])).arrived, 5);
+        assert_eq!(counted_since(&latest, &gateways(&[("a", 10), ("b", 50)])).arrived, 4);
     }
 }

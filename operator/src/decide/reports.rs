@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use weir_protocol::report::{LoadReport, Totals};
+use weir_protocol::tally::Tally;
 
 use crate::model::observed::REPORT_FRESH_FOR;
 
@@ -20,9 +21,10 @@ struct Heard {
     report: Option<Arc<LoadReport>>,
 }
 
-/// What the pods have counted since their previous reports.
+/// What the pods and the gateways have counted since their previous reports.
 pub struct Counted<'a> {
     pub by_pod: Vec<PodCount<'a>>,
+    pub at_gateways: Totals,
     /// No pod's counts were lost to a long silence.
     pub is_complete: bool,
 }
@@ -32,10 +34,18 @@ pub struct PodCount<'a> {
     pub totals: Totals,
 }
 
+impl Counted<'_> {
+    /// What callers got. A request that failed on one pod and was served by another counts as served.
+    pub fn outcomes(&self) -> Tally {
+        let all = self.by_pod.iter().map(|count| &count.totals).chain([&self.at_gateways]);
+        all.map(|totals| Tally { served: totals.measured, failed: totals.failed }).fold(Tally::default(), Tally::plus)
+    }
+}
+
 impl Reports {
     pub fn record<'a>(&mut self, now: Duration, polled: &'a BTreeMap<String, Option<Arc<LoadReport>>>) -> Counted<'a> {
         self.0.retain(|pod, _| polled.contains_key(pod));
-        let mut counted = Counted { by_pod: Vec::new(), is_complete: true };
+        let mut counted = Counted { by_pod: Vec::new(), at_gateways: Totals::default(), is_complete: true };
         for (pod, report) in polled {
             let heard = self.0.entry(pod.clone()).or_insert(Heard { at: now, report: None });
             let is_recent = now < heard.at + REPORT_FRESH_FOR;

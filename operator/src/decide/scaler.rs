@@ -4,21 +4,20 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use weir_crds::{InferenceServiceSpec, InferenceServiceStatus, Mode};
 use weir_scaler::{Limit, Observation, Target};
 
+use super::count;
 use super::rates::Rates;
 use super::reports::Counted;
 use super::retry::Retry;
 use super::running::Running;
 use super::startup::Startups;
 use super::write_log::WriteLog;
-use super::{count, queues};
-use crate::model::observed::{GatewayReports, Observed};
+use crate::model::observed::Observed;
 use crate::model::plan::{Activity, CountChange};
 use crate::model::record::Record;
 
 #[derive(Debug)]
 pub struct Scaler {
     pub rates: Rates,
-    gateways: GatewayReports,
     startups: Startups,
 }
 
@@ -38,7 +37,7 @@ pub struct Count {
 
 impl Scaler {
     pub fn restore(status: &InferenceServiceStatus) -> Self {
-        Self { rates: Rates::restore(status), gateways: GatewayReports::default(), startups: Startups::default() }
+        Self { rates: Rates::restore(status), startups: Startups::default() }
     }
 
     pub fn decide(
@@ -77,8 +76,6 @@ impl Scaler {
         let Running { replicas, revision, .. } = running;
         let fallback = running.record().and_then(Record::fallback).map(|template| &template.revision);
         self.rates.follow(replicas, revision.as_ref(), fallback);
-        let at_gateways = queues::counted_since(&observed.readings.gateways, &self.gateways);
-        self.gateways.clone_from(&observed.readings.gateways);
 
         let slots = count::slots_of(replicas, self.rates.planned_fingerprint());
         let new_pods = replicas.iter().filter(|replica| !replica.is_outdated).map(|replica| replica.pod);
@@ -86,7 +83,7 @@ impl Scaler {
         Observation {
             at: observed.now,
             slots_per_replica: slots.or(revision.as_ref().and_then(|revision| revision.slots)).unwrap_or(1),
-            flow: self.rates.share_out(replicas, &counted.by_pod).plus(at_gateways),
+            flow: self.rates.share_out(replicas, &counted.by_pod).plus(counted.at_gateways),
             complete: load.complete && counted.is_complete,
             startup: self.startups.observe(new_pods),
             ..load

@@ -6,12 +6,10 @@ use std::time::Duration;
 use weir_crds::{InferenceServiceSpec, InferenceServiceStatus, Mode};
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
-use weir_protocol::peak::RecentPeak;
 
 use super::children::{self, UserBudgets};
-use super::health;
 use super::rates::Rates;
-use super::reports::Reports;
+use super::reports::{Counted, Reports};
 use super::retry::Retry;
 use super::revisions::{Rollout, Wish};
 use super::rollout::{Fleet, Pacer};
@@ -21,7 +19,8 @@ use super::settings::{self, Delivery};
 use super::status::findings::{Findings, Progress};
 use super::status::{compose, revisions, snapshot, throttle};
 use super::write_log::WriteLog;
-use crate::model::observed::{Observed, SecretKeys};
+use super::{health, queues};
+use crate::model::observed::{GatewayReports, Observed, SecretKeys};
 use crate::model::plan::{Children, ChildrenWrite, Plan, StatusWrite, Writes};
 use crate::model::record::Phase;
 use crate::model::resource::Resource;
@@ -35,10 +34,11 @@ const LONGEST_WAIT_FOR_OUTCOME: Duration = Duration::from_secs(2);
 pub struct Memory {
     wish: Option<Wish>,
     reports: Reports,
+    gateways: GatewayReports,
     scaler: Scaler,
     pacer: Pacer,
     user_budgets: UserBudgets,
-    in_flight: RecentPeak,
+    traffic: health::RecentTraffic,
     log: WriteLog,
     was_leader: bool,
     /// Since when status has been waiting for an outcome.
@@ -50,10 +50,11 @@ impl Memory {
         Self {
             wish: None,
             reports: Reports::default(),
+            gateways: GatewayReports::default(),
             scaler: Scaler::restore(&resource.status),
             pacer: Pacer::default(),
             user_budgets: UserBudgets::default(),
-            in_flight: RecentPeak::default(),
+            traffic: health::RecentTraffic::default(),
             log: WriteLog::default(),
             was_leader: false,
             awaits_outcome_since: None,
@@ -77,7 +78,7 @@ struct Decided<'a> {
 /// Followers call it too, so that they can answer readers and take over with the history known. They ignore its writes.
 pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
     let Observed { now, resource, .. } = *observed;
-    let Memory { wish, reports, scaler, pacer, user_budgets, in_flight, log, was_leader, awaits_outcome_since } =
+    let Memory { wish, reports, gateways, scaler, pacer, user_budgets, traffic, log, was_leader, awaits_outcome_since } =
         memory;
     if observed.is_leader && *was_leader {
         log.note_outcomes(observed);
@@ -94,7 +95,10 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
     let wish = wish.get_or_insert_with(|| Wish::of(resource, spec, &observed.installation.pods));
     let cached = observed.objects.deployment.as_ref().filter(|it| it.child.is_owned_by(&resource.uid));
     let deployment = log.latest_deployment(cached, now);
-    let counted = reports.record(now, &observed.readings.reports);
+    let at_gateways = queues::counted_since(&observed.readings.gateways, gateways);
+    gateways.clone_from(&observed.readings.gateways);
+    let counted = Counted { at_gateways, ..reports.record(now, &observed.readings.reports) };
+    traffic.outcomes.add(now, counted.outcomes());
     let running = Running::new(observed, spec, deployment.as_deref(), reports, log.pods.failure().is_some());
 
     let count = scaler.decide(log, observed, spec, &running, &counted);
@@ -108,7 +112,7 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
     let decided = Decided { observed, spec, wish, running: &running, fleet, count, rollout, delivery, has_user_budget };
 
     let writes = Writes { deployment: deployment.clone(), ..decided.writes(log) };
-    let snapshot = decided.report(log, &scaler.rates, reports, in_flight);
+    let snapshot = decided.report(log, &scaler.rates, reports, traffic);
     *awaits_outcome_since = awaits_outcome_since.or(Some(now)).filter(|_| decided.awaits_outcome(log));
     let is_held = awaits_outcome_since.is_some_and(|since| now < since + LONGEST_WAIT_FOR_OUTCOME);
     let status = if is_held { None } else { status_write(log, &snapshot.status, now) };
@@ -178,7 +182,13 @@ impl Decided<'_> {
         awaits_apply || awaits_hand_over || awaits_count
     }
 
-    fn report(&self, log: &WriteLog, rates: &Rates, reports: &Reports, in_flight: &mut RecentPeak) -> Snapshot {
+    fn report(
+        &self,
+        log: &WriteLog,
+        rates: &Rates,
+        reports: &Reports,
+        traffic: &mut health::RecentTraffic,
+    ) -> Snapshot {
         let Self { observed, spec, running, ref count, .. } = *self;
         let previous = &log.status.status;
         let spec_failure = self.spec_failure(log);
@@ -205,7 +215,8 @@ impl Decided<'_> {
             desired: count.desired,
             recommended: count.recommended,
             limit: count.limit(),
-            verdict: health::grade(&situation, in_flight, observed.now),
+            verdict: health::grade(&situation, traffic, observed.now),
+            outcomes: traffic.outcomes.get(observed.now),
             blocked: blocked.or(last_fault.as_ref()),
             rates,
             progress: if spec_failure.is_some() { Progress::Failed } else { self.progress(log) },

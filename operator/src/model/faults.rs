@@ -174,7 +174,10 @@ mod tests {
     #[test]
     fn a_crash_is_told_by_its_cause_and_never_by_the_words_of_its_log() {
         for (log, expected) in [
-            ("handling PROMPT\nValueError: bad shape\n", "exited with code 1. See `kubectl logs --previous -c engine`."),
+            (
+                "handling PROMPT\nValueError: bad shape\n",
+                "exited with code 1. See `kubectl logs --previous -c engine`.",
+            ),
             ("handling PROMPT\ntorch.OutOfMemoryError: CUDA out of memory.\n", "Lower engine.slots"),
             ("error: unexpected argument '--PROMPT' found", "Check engine.args."),
             ("InvalidModel: it is cut short\nhandling PROMPT", "it is cut short"),

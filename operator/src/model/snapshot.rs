@@ -65,6 +65,8 @@ pub struct Snapshot {
     /// As of this decision, written or not.
     pub status: Arc<InferenceServiceStatus>,
     pub stalled_replicas: u32,
+    /// The share of the recent requests that failed.
+    pub failed_share: Option<f64>,
     /// The share of the last minute's requests that were on time.
     pub attainment: Option<f64>,
     /// Of the ready pod that has been silent longest.

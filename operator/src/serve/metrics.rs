@@ -12,7 +12,7 @@ use crate::serve::snapshots::{Posted, Snapshots};
 /// A name after `weir_service_`, its help, and its value.
 type Series = (&'static str, &'static str, fn(&Snapshot) -> Option<f64>);
 
-const SERVICE_SERIES: [Series; 13] = [
+const SERVICE_SERIES: [Series; 14] = [
     ("health_level", "0 for OK, 1 for Warning, 2 for Critical.", |it| {
         it.status.health.map(|level| (level as u8).into())
     }),
@@ -23,6 +23,7 @@ const SERVICE_SERIES: [Series; 13] = [
         Some((it.status.condition("ScalingLimited")?.status == "True").into())
     }),
     ("on_time_ratio", "The share of the last minute's requests that met the latency target.", |it| it.attainment),
+    ("failure_ratio", "The share of the recent requests that engines failed, after retries.", |it| it.failed_share),
     ("slots", "Requests that can run at once.", |it| it.status.load.as_ref().map(|load| load.slots as f64)),
     ("queue_depth", "Requests waiting for a slot.", |it| it.service.value(Metric::QueueDepth)),
     ("in_flight", "Requests running or waiting.", |it| it.service.value(Metric::InFlight)),

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
+
+use super::errors::ErrorKind;
 
 /// How a request ended: the `outcome` label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -88,6 +89,8 @@ pub struct Reading<'a> {
     /// Choices whose `text` or `delta` holds output. Each is at least one token.
     pub outputs: u32,
     pub outcome: Option<Outcome>,
+    /// Present whenever the outcome is an error.
+    pub error: Option<ErrorKind>,
     /// The counts, and their text.
     pub usage: Option<(Usage, &'a RawValue)>,
     pub timings: Option<EngineTimings>,
@@ -103,7 +106,8 @@ struct Answer<'a> {
     id: Option<&'a RawValue>,
     #[serde(borrow)]
     timings: Option<&'a RawValue>,
-    error: Option<IgnoredAny>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -147,10 +151,13 @@ impl Choice<'_> {
 pub fn read(text: &[u8]) -> Reading<'_> {
     let Ok(answer) = serde_json::from_slice::<Answer<'_>>(text) else { return Reading::default() };
     let choices = answer.choices.unwrap_or_default();
+    let outcome = answer.error.map(|_| Outcome::Error).or_else(|| choices.iter().find_map(Choice::outcome));
+    let error_kind = || answer.error.map_or(ErrorKind::Failed, ErrorKind::of_event);
     Reading {
         choices: choices.len(),
         outputs: choices.iter().map(|choice| u32::from(choice.has_output())).sum(),
-        outcome: answer.error.map(|_| Outcome::Error).or_else(|| choices.iter().find_map(Choice::outcome)),
+        outcome,
+        error: (outcome == Some(Outcome::Error)).then(error_kind),
         usage: answer.usage.and_then(|raw| Some((serde_json::from_str(raw.get()).ok()?, raw))),
         id: answer.id.map(|id| id.get().trim_matches('"')),
         timings: answer.timings.and_then(|raw| serde_json::from_str(raw.get()).ok()),

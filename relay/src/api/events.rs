@@ -1,10 +1,13 @@
 //! Cuts a stream of server-sent events into whole events, however the network cut it.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use bytes::{Bytes, BytesMut};
+use memchr::memmem::Finder;
 
 use super::answer::{self, Reading};
+use super::errors::ErrorKind;
 use super::json;
 
 /// An event longer than this is passed on unread.
@@ -73,6 +76,21 @@ impl EventFilter {
     }
 }
 
+/// The first error among whole events. Only those that might hold one are parsed, so a token costs next to nothing.
+pub fn find_error(events: &Bytes) -> Option<ErrorKind> {
+    // Within an answer's text, the quotes would be escaped.
+    static SIGN: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(br#""error""#));
+    SIGN.find(events)?;
+    let mut error = None;
+    EventFilter::new(false).feed(events.clone(), |event| {
+        if let Event::Data(reading) = event {
+            error = error.or(reading.error);
+        }
+        None
+    });
+    error
+}
+
 /// The position after each blank line that ends at or after `from`.
 fn event_ends(text: &[u8], from: usize) -> impl Iterator<Item = usize> {
     let line_ends = memchr::memchr_iter(b'\n', &text[from..]).map(move |position| from + position + 1);
@@ -130,6 +148,14 @@ mod tests {
         let event = "data: {\"choices\":[{\"text\":\"a\"}],\"usage\":{\"completion_tokens\":1}}\n\n";
         let expected = "data: {\"choices\":[{\"text\":\"a\"}],\"usage\":null}\n\n";
         assert_eq!(filter(true, [event.repeat(2).as_bytes()]).0, expected.repeat(2));
+    }
+
+    #[test]
+    fn an_error_is_found_among_events_and_the_word_in_an_answer_is_none() {
+        let word = "data: {\"choices\":[{\"text\":\"error\"}]}\n\n";
+        let error = "data: {\"error\": {\"code\": 500}}\n\n";
+        assert_eq!(find_error(&[CONTENT, word, DONE].concat().into()), None);
+        assert_eq!(find_error(&[CONTENT, error, DONE].concat().into()), Some(ErrorKind::Failed));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The API that clients speak: its routes, and what its bodies and events say.
 
 pub mod answer;
+pub mod errors;
 pub mod events;
 pub mod json;
 pub mod prompt;

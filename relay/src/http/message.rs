@@ -36,9 +36,17 @@ pub fn error_response<Stream>(error: &ApiError) -> Response<Either<Whole, Stream
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
     if let Some(seconds) = error.retry_after() {
-        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static(seconds));
+        response.headers_mut().insert(RETRY_AFTER, seconds.into());
+    }
+    if error.is_final {
+        forbid_retries(response.headers_mut());
     }
     response
+}
+
+/// OpenAI's and Anthropic's clients obey this header. Without it they send a failed request twice more.
+pub fn forbid_retries(headers: &mut HeaderMap) {
+    headers.insert("x-should-retry", HeaderValue::from_static("false"));
 }
 
 pub fn is_stream<Body>(response: &Response<Body>) -> bool {

@@ -102,6 +102,16 @@ impl Meter {
         }
     }
 
+    /// Records that the engine has answered a request with an error. It has read no prompt, and nothing was on time.
+    pub fn discard(&mut self, now: Duration, run: Run) {
+        self.backlog.withdraw(now, run.id);
+        match run.stage {
+            Stage::Unstreamed { .. } => self.read_bytes -= u64::from(run.bytes),
+            Stage::Prefill { .. } => {}
+            Stage::Decode { .. } => self.decoding -= 1,
+        }
+    }
+
     fn record_answer(&mut self, now: Duration, totals: &mut Totals, run: Run, finish: Finish) {
         totals.measured += 1;
         totals.measured_bytes += u64::from(run.bytes);

@@ -1,29 +1,30 @@
-//! The queue itself, and the choice of a pod.
+//! The queue itself, and what becomes of each request in it.
 
-use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use weir_protocol::offer::{Refusal, Terms, millis};
+use weir_protocol::report::REJECTION_TIME;
 
+use super::accrual::Accrual;
+use super::choice::{Candidate, Choice, has_other_pod};
+use super::entry::{Entry, LATE_HANDICAP, QueueKey, Visit};
 use super::pod::{Pod, Vacancy};
-use super::request::{Offer, Request, RequestId};
+use super::request::{AfterFailure, Arrivals, Ending, Fault, Offer, Request, RequestId};
+use super::retries::RetryBudget;
 use crate::speed::backlog::{ASSUMED_SECONDS_PER_BYTE, Prompt};
+use crate::speed::fading::Fading;
 
 /// While requests wait and there are pods, [`Dispatcher::next`] is due at least this often.
 pub const RECHECK_PERIOD: Duration = Duration::from_millis(20);
-/// A request that is already late gives way to those that come within this time after it, and to no others.
-const LATE_HANDICAP: Duration = Duration::from_secs(30);
 /// A request that has waited this share of the target cannot be on time.
 const LATE_AFTER: f64 = 0.9;
-/// A pod gets its next request once the prefill ahead is down to this share of the target.
-const MOST_AHEAD: f64 = 0.05;
 /// A pod refuses a request if its prefill ahead exceeds the estimate by this share of the target.
 const AHEAD_TOLERANCE: f64 = 0.15;
-/// Each running request slows a pod's steps, which settles a choice between pods with no prefill ahead.
-const SECONDS_PER_RUNNING: f64 = 0.002;
 /// After this many refusals for being busy, a request takes any free slot.
 const MOST_BUSY_REFUSALS: u8 = 3;
+/// The mean time in a slot follows about this many answers.
+const SLOT_TIME_MEMORY: f64 = 20.0;
 
 /// A service's settings for its queue.
 #[derive(Clone, Copy, Debug)]
@@ -33,39 +34,11 @@ pub struct Rules {
     pub target: Duration,
 }
 
-/// A request that waits or runs.
-struct Entry<Address> {
-    request: Request,
-    arrived: Duration,
-    is_late: bool,
-    busy_refusals: u8,
-    /// `None` while it waits.
-    pod: Option<Address>,
-}
-
-/// What the queue is sorted by. The least is served first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct QueueKey {
-    /// The time of arrival, plus handicaps.
-    effective_arrival: Duration,
+/// A request, and the pod to offer it to.
+struct Placement<Address> {
     id: RequestId,
-}
-
-impl<Address> Entry<Address> {
-    fn queue_key(&self, id: RequestId) -> QueueKey {
-        let for_lateness = if self.is_late { LATE_HANDICAP } else { Duration::ZERO };
-        QueueKey { effective_arrival: self.arrived + self.request.handicap + for_lateness, id }
-    }
-}
-
-/// A pod that could take a request, and what the request could expect there.
-struct Candidate<Address> {
-    address: Address,
-    vacancy: Vacancy,
-    /// The part of the request's prompt that the pod has not cached.
-    uncached_bytes: u32,
-    seconds_ahead: f64,
-    first_token_seconds: f64,
+    pod: Candidate<Address>,
+    avoids_busy_pods: bool,
 }
 
 /// One service's waiting and running requests, and the pods that they can go to.
@@ -76,6 +49,8 @@ pub struct Dispatcher<Address> {
     waiting: BTreeSet<QueueKey>,
     /// The prefill speed, as a pod last told it.
     seconds_per_byte: Option<f64>,
+    slot_seconds: Fading,
+    retries: RetryBudget,
     last_id: RequestId,
 }
 
@@ -87,6 +62,8 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
             requests: BTreeMap::new(),
             waiting: BTreeSet::new(),
             seconds_per_byte: None,
+            slot_seconds: Fading::default(),
+            retries: RetryBudget::default(),
             last_id: 0,
         }
     }
@@ -122,32 +99,50 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         self.queued() > self.rules.max_queue
     }
 
+    /// The request to turn away when too many wait: the newest of the lowest priority.
+    pub fn first_to_shed(&self) -> Option<RequestId> {
+        let waiting = self.requests.iter().filter(|(_, entry)| entry.running.is_none());
+        waiting.max_by_key(|(id, entry)| (entry.request.handicap, **id)).map(|(&id, _)| id)
+    }
+
+    /// How long a request that came now would wait. Without answers to go by, as long as the first in line has.
+    pub fn expected_wait(&self, now: Duration) -> Option<Duration> {
+        let answers_ahead = f64::from(self.queued() + 1) / f64::from(self.slots());
+        let by_answers =
+            self.slot_seconds.value().and_then(|mean| Duration::try_from_secs_f64(mean * answers_ahead).ok());
+        by_answers.or_else(|| Some(now.saturating_sub(self.requests.get(&self.waiting.first()?.id)?.arrived)))
+    }
+
+    /// The requests that are so new that an engine may yet reject them.
+    pub fn unproven(&self, now: Duration) -> Arrivals {
+        let newest = self.requests.values().rev().take_while(|entry| now < entry.arrived + REJECTION_TIME);
+        let mut arrivals = Arrivals::default();
+        for entry in newest.filter(|entry| !entry.has_first_token) {
+            arrivals.count += 1;
+            arrivals.bytes += u64::from(entry.request.bytes);
+        }
+        arrivals
+    }
+
     pub fn arrive(&mut self, arrived: Duration, request: Request) -> RequestId {
         self.last_id += 1;
         let id = self.last_id;
-        let entry = Entry { request, arrived, is_late: false, busy_refusals: 0, pod: None };
+        let entry = Entry::new(request, arrived);
         self.waiting.insert(entry.queue_key(id));
         self.requests.insert(id, entry);
+        self.retries.note_request();
         id
     }
 
     /// The next offer to make, if one is worth making now.
     pub fn next(&mut self, now: Duration) -> Option<Offer<Address>> {
-        let id = self.first_in_queue(now)?;
-        let entry = self.requests.get(&id)?;
-        let waited = now.saturating_sub(entry.arrived);
-        // Waiting here keeps a request free to go to whichever pod is ready first. But it rests on an estimate.
-        let avoids_busy_pods = self.seconds_per_byte.is_some()
-            && entry.busy_refusals < MOST_BUSY_REFUSALS
-            && waited < LATE_HANDICAP
-            && !self.is_over_limit();
-        let chosen = self.choose(now, &entry.request, avoids_busy_pods)?;
-
+        self.move_back_the_late(now);
+        let Placement { id, pod: chosen, avoids_busy_pods } = self.first_placement(now)?;
         let seconds_per_byte = self.seconds_per_byte.unwrap_or(ASSUMED_SECONDS_PER_BYTE);
         let entry = self.requests.get_mut(&id)?;
         let pod = self.pods.get_mut(&chosen.address)?;
         self.waiting.remove(&entry.queue_key(id));
-        entry.pod = Some(chosen.address);
+        entry.running = Some(Visit { pod: chosen.address, at: now });
         pod.offered(now, id, chosen.vacancy);
         let prompt = Prompt { id, streamed: entry.request.streamed, bytes: chosen.uncached_bytes, seconds_per_byte };
         pod.backlog.add(now, prompt);
@@ -155,17 +150,64 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         let patient = chosen.vacancy == Vacancy::Contested;
         let tolerance = self.rules.target.as_secs_f64() * AHEAD_TOLERANCE;
         let most_ahead_millis = (avoids_busy_pods && !patient).then(|| millis(chosen.seconds_ahead + tolerance));
-        let terms = Terms { waited_millis: millis(waited.as_secs_f64()), patient, most_ahead_millis };
-        Some(Offer { request: id, pod: chosen.address, terms })
+        let waited_millis = millis(now.saturating_sub(entry.arrived).as_secs_f64());
+        Some(Offer { request: id, pod: chosen.address, terms: Terms { waited_millis, patient, most_ahead_millis } })
     }
 
     /// Records that a stream has made its first token, or that an unstreamed answer has come.
     pub fn first_token(&mut self, now: Duration, id: RequestId) {
         let Some(entry) = self.requests.get_mut(&id) else { return };
-        if let Some(pod) = entry.pod.and_then(|address| self.pods.get_mut(&address)) {
+        let Some(running) = entry.running else { return };
+        entry.has_first_token = true;
+        if let Some(pod) = self.pods.get_mut(&running.pod) {
             pod.served(id);
             pod.backlog.read(now, id);
             pod.cache.add(&std::mem::take(&mut entry.request.prefix));
+        }
+        let failed_elsewhere = entry.failed.filter(|failed| failed.pod != running.pod);
+        if let Some(pod) = failed_elsewhere.and_then(|failed| self.pods.get_mut(&failed.pod)) {
+            pod.accrual.confirm();
+        }
+    }
+
+    /// Records that a request's pod has failed it before its first token. Unless it is retried, it must then leave.
+    pub fn failed(&mut self, now: Duration, id: RequestId, fault: Fault) -> AfterFailure {
+        let Some(running) = self.requests.get(&id).and_then(|entry| entry.running) else { return AfterFailure::GiveUp };
+        if let Some(pod) = self.take_from_pod(now, id) {
+            pod.accrual.failed(now);
+        }
+        let slots = self.slots();
+        let Some(entry) = self.requests.get_mut(&id) else { return AfterFailure::GiveUp };
+        if entry.failed.replace(Visit { pod: running.pod, at: now }).is_some() {
+            return AfterFailure::TriedTwice;
+        }
+        let has_hope = fault == Fault::Death || has_other_pod(&self.pods, running.pod);
+        if !has_hope || !self.retries.take(now, slots) {
+            return AfterFailure::GiveUp;
+        }
+        self.waiting.insert(entry.queue_key(id));
+        AfterFailure::Retry
+    }
+
+    /// Records what a request's end says of its pod, before the request leaves.
+    pub fn ended(&mut self, now: Duration, id: RequestId, ending: Ending) {
+        let Some(entry) = self.requests.get(&id) else { return };
+        let Some(running) = entry.running else { return };
+        let Some(pod) = self.pods.get_mut(&running.pod) else { return };
+        let on_pod = now.saturating_sub(running.at);
+        match ending {
+            Ending::Served => {
+                pod.accrual = Accrual::default();
+                self.slot_seconds.add(on_pod.as_secs_f64(), 1.0, SLOT_TIME_MEMORY);
+            }
+            Ending::Cut => {
+                pod.accrual.failed(now);
+                // It cannot be tried elsewhere, but the engine had found nothing wrong with it.
+                pod.accrual.confirm();
+            }
+            // This is all that a pod which hangs ever shows.
+            Ending::Abandoned if !entry.has_first_token && on_pod > self.rules.target => pod.accrual.failed(now),
+            Ending::Abandoned => {}
         }
     }
 
@@ -191,52 +233,55 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
     }
 
     fn take_from_pod(&mut self, now: Duration, id: RequestId) -> Option<&mut Pod> {
-        let address = self.requests.get_mut(&id)?.pod.take()?;
+        let address = self.requests.get_mut(&id)?.running.take()?.pod;
         let pod = self.pods.get_mut(&address)?;
         pod.in_flight -= 1;
         pod.backlog.withdraw(now, id);
         Some(pod)
     }
 
-    /// The request to serve next. Those at the front that have become late are moved back first.
-    fn first_in_queue(&mut self, now: Duration) -> Option<RequestId> {
-        loop {
-            let key = *self.waiting.first()?;
-            let entry = self.requests.get_mut(&key.id)?;
-            if entry.is_late || now <= entry.arrived + self.rules.target.mul_f64(LATE_AFTER) {
-                return Some(key.id);
-            }
+    fn slots(&self) -> u32 {
+        self.pods.values().filter_map(|pod| pod.slots).sum()
+    }
+
+    /// Moves back the requests at the front of the queue that have become late.
+    fn move_back_the_late(&mut self, now: Duration) {
+        while let Some(&key) = self.waiting.first()
+            && let Some(entry) = self.requests.get_mut(&key.id)
+            && !entry.is_late
+            && now > entry.arrived + self.rules.target.mul_f64(LATE_AFTER)
+        {
             entry.is_late = true;
             self.waiting.remove(&key);
             self.waiting.insert(entry.queue_key(key.id));
         }
     }
 
-    /// The pod with the soonest first token, of those that are worth going to now.
-    fn choose(&self, now: Duration, request: &Request, avoids_busy_pods: bool) -> Option<Candidate<Address>> {
-        let seconds_per_byte = self.seconds_per_byte.unwrap_or(ASSUMED_SECONDS_PER_BYTE);
-        let uncached = |pod: &Pod| request.bytes.saturating_sub(pod.cache.bytes_of(&request.prefix) as u32);
-        let candidates = self.pods.iter().filter_map(|(&address, pod)| {
-            let vacancy = pod.vacancy(now)?;
-            let seconds_ahead = pod.seconds_ahead(now);
-            let uncached_bytes = uncached(pod);
-            let first_token_seconds = seconds_ahead
-                + f64::from(uncached_bytes) * seconds_per_byte
-                + f64::from(pod.in_flight) * SECONDS_PER_RUNNING;
-            Some(Candidate { address, vacancy, uncached_bytes, seconds_ahead, first_token_seconds })
-        });
-        let most_uncached = LazyCell::new(|| self.pods.values().map(uncached).max().unwrap_or(0));
-        let target = self.rules.target.as_secs_f64();
-        let is_worth_going = |candidate: &Candidate<Address>| {
-            if !avoids_busy_pods || candidate.seconds_ahead <= target * MOST_AHEAD {
-                return true;
+    /// Only the first in line is placed, unless it is a retry: the pods that a retry avoids must not stand idle.
+    fn first_placement(&self, now: Duration) -> Option<Placement<Address>> {
+        for (position, key) in self.waiting.iter().enumerate() {
+            let entry = self.requests.get(&key.id)?;
+            let is_retry = entry.failed.is_some();
+            // Waiting here keeps a request free to go to whichever pod is ready first. But it rests on an estimate.
+            let avoids_busy_pods = self.seconds_per_byte.is_some()
+                && entry.busy_refusals < MOST_BUSY_REFUSALS
+                && now < entry.arrived + LATE_HANDICAP
+                && !self.is_over_limit();
+            let choice = Choice {
+                now,
+                pods: &self.pods,
+                entry,
+                target: self.rules.target,
+                seconds_per_byte: self.seconds_per_byte.unwrap_or(ASSUMED_SECONDS_PER_BYTE),
+                avoids_busy_pods,
+                may_take_risks: position == 0 && !is_retry,
+            };
+            match choice.best() {
+                Some(pod) => return Some(Placement { id: key.id, pod, avoids_busy_pods }),
+                None if is_retry => {}
+                None => break,
             }
-            // A pod that has cached the prefix is worth as long a wait as that saves, within half the target.
-            let saved_seconds = f64::from(*most_uncached - candidate.uncached_bytes) * seconds_per_byte;
-            candidate.seconds_ahead <= saved_seconds.min(target / 2.0)
-        };
-        candidates.filter(is_worth_going).min_by(|one, other| {
-            one.vacancy.cmp(&other.vacancy).then(one.first_token_seconds.total_cmp(&other.first_token_seconds))
-        })
+        }
+        None
     }
 }

@@ -1,10 +1,14 @@
 //! One service's queue in a gateway: which request goes next, and to which pod.
 
+mod accrual;
+mod choice;
 mod dispatcher;
+mod entry;
 mod pod;
 mod prefix;
 mod request;
+mod retries;
 
 pub use dispatcher::{Dispatcher, RECHECK_PERIOD, Rules};
 pub use prefix::Prefix;
-pub use request::{Offer, Request, RequestId};
+pub use request::{AfterFailure, Arrivals, Ending, Fault, Offer, Request, RequestId};

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use weir_protocol::offer::{PATIENCE, Refusal};
 
+use super::accrual::Accrual;
 use super::prefix::PrefixCache;
 use super::request::RequestId;
 use crate::speed::backlog::Backlog;
 
-/// A pod that has failed or is unavailable gets no offer for this long, and twice as long each further time.
+/// A pod that is unavailable gets no offer for this long, and twice as long each further time.
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(4);
 /// What a refusal has told of others' share of the slots is forgotten after this.
@@ -44,6 +45,7 @@ pub struct Pod {
     pub in_flight: u32,
     pub backlog: Backlog,
     pub cache: PrefixCache,
+    pub accrual: Accrual,
     /// When the prefill that others have sent will be done.
     others_prefill_until: Duration,
     slot_share: Option<SlotShare>,
@@ -78,7 +80,8 @@ impl Pod {
 
     pub fn offered(&mut self, now: Duration, id: RequestId, vacancy: Vacancy) {
         self.in_flight += 1;
-        // A pod that has failed is tried with one request at a time.
+        self.accrual.offered(now);
+        // A pod that was unavailable is tried with one request at a time.
         self.next_offer_at = now + self.backoff;
         if vacancy == Vacancy::Contested {
             self.waiter = Some(Waiter { request: id, until: now + PATIENCE * 3 / 2 });

@@ -25,3 +25,39 @@ pub struct Offer<Address> {
     pub pod: Address,
     pub terms: Terms,
 }
+
+/// How a pod failed a request before its first token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The engine answered with an error, and would again.
+    Error,
+    /// The connection broke. The same pod may do better once it has restarted.
+    Death,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AfterFailure {
+    /// It is back in the queue.
+    Retry,
+    /// The request itself may be what breaks engines, so it gets no third.
+    TriedTwice,
+    /// There is no other pod, or the retry budget is spent.
+    GiveUp,
+}
+
+/// How a request that was on a pod has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Served,
+    /// Its stream failed after the first token.
+    Cut,
+    /// Its client has left.
+    Abandoned,
+}
+
+/// Some requests, and the size of their prompts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Arrivals {
+    pub count: u64,
+    pub bytes: u64,
+}

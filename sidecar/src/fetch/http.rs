@@ -49,12 +49,17 @@ pub struct Http<'a> {
 }
 
 impl<'a> Http<'a> {
-    pub fn new(token: Option<&'a str>, proxy: Option<&str>, progress: &'a watch::Sender<Download>) -> Result<Self, Failure> {
+    pub fn new(
+        token: Option<&'a str>,
+        proxy: Option<&str>,
+        progress: &'a watch::Sender<Download>,
+    ) -> Result<Self, Failure> {
         // reqwest's own error would quote the password.
         let malformed = |_| Failure::new(Reason::DownloadFailed, "Write the proxy as http://USER:PASSWORD@HOST:PORT.");
         let proxy = proxy.map(Proxy::all).transpose().map_err(malformed)?;
         let client = |redirects| {
-            let mut builder = Client::builder().user_agent(concat!("weir/", env!("CARGO_PKG_VERSION"))).redirect(redirects);
+            let mut builder =
+                Client::builder().user_agent(concat!("weir/", env!("CARGO_PKG_VERSION"))).redirect(redirects);
             if let Some(proxy) = &proxy {
                 builder = builder.proxy(proxy.clone().no_proxy(NoProxy::from_env()));
             }

@@ -65,11 +65,21 @@ pub struct Faults {
     pub health_delay: Duration,
     /// The process exits in the first prefill.
     pub doomed: bool,
+    /// Every request is answered with this error, while /health stays well.
+    pub error: Option<ErrorFault>,
     /// /health answers 503.
     pub unhealthy: bool,
     pub metrics_delay: Duration,
     /// The body of /metrics. Without it, that route is a 404.
     pub metrics: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct ErrorFault {
+    pub status: u16,
+    pub delay: Duration,
+    /// A stream gets a 200, and the error as its only event, as from vLLM.
+    pub as_event: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -171,6 +181,10 @@ async fn complete(State(engine): State<Arc<Engine>>, body: String) -> Result<Res
     if request.fault == Some(Fault::Fail) {
         return Err(StatusCode::INTERNAL_SERVER_ERROR);
     }
+    let error = engine.faults.lock().error;
+    if let Some(error) = error {
+        return Ok(error_answer(error, request.stream).await);
+    }
     if let Some((witness, number)) = engine.args.witness.as_ref().zip(request.user.as_ref()) {
         crate::numbered::tell(witness, number).await.map_err(|_| StatusCode::FAILED_DEPENDENCY)?;
     }
@@ -185,6 +199,15 @@ async fn complete(State(engine): State<Arc<Engine>>, body: String) -> Result<Res
     }
     let choice = json!({"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": "length"});
     Ok(Json(json!({"choices": [choice], "usage": answer.usage()})).into_response())
+}
+
+async fn error_answer(error: ErrorFault, is_streamed: bool) -> Response {
+    sleep(error.delay).await;
+    let body = json!({"error": {"message": "It broke.", "type": "FakeError", "param": null, "code": error.status}});
+    if error.as_event && is_streamed {
+        return ([(CONTENT_TYPE, "text/event-stream")], format!("data: {body}\n\ndata: [DONE]\n\n")).into_response();
+    }
+    (StatusCode::from_u16(error.status).unwrap_or_default(), Json(body)).into_response()
 }
 
 struct Answer {

@@ -71,3 +71,17 @@ tests:
               summary: "No Weir operator is leading."
               description: "Models go on serving, but are neither graded nor scaled, and the other Weir alerts cannot fire."
       - {eval_time: 9m, alertname: WeirOperatorDown}
+  - interval: 1m
+    input_series:
+      - {series: 'weir_service_failure_ratio{namespace="team",inference_service="chat",pod="a"}', values: 1 0.04 0.1x3 0}
+      - {series: 'weir_service_failure_ratio{namespace="team",inference_service="chat",pod="b"}', values: 1 0.04 0.1x3 0}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: WeirRequestsFailing}
+      - eval_time: 4m
+        alertname: WeirRequestsFailing
+        exp_alerts:
+          - exp_labels: {namespace: team, inference_service: chat, severity: warning}
+            exp_annotations:
+              summary: "Requests to team/chat are failing."
+              description: "Its status names the pods whose engines fail. Read their logs."
+      - {eval_time: 6m, alertname: WeirRequestsFailing}

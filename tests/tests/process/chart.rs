@@ -28,7 +28,7 @@ async fn each_alert_fires_and_clears() {
     let template = "template weir charts/weir --show-only templates/monitoring.yaml --set monitoring.alerts=true";
     let shipped: Value = serde_yaml::from_str(&output("helm", template).await).unwrap();
     let rules = shipped["spec"]["groups"][0]["rules"].as_array().unwrap();
-    assert_eq!(rules.len(), 5);
+    assert_eq!(rules.len(), 6);
     for rule in rules {
         assert!(include_str!("alerts.yaml").contains(&format!("alertname: {}\n", rule["alert"].as_str().unwrap())));
     }

@@ -3,6 +3,7 @@
 use weir_crds::{InferenceServiceSpec, Mode};
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Verdict;
+use weir_protocol::tally::Tally;
 use weir_protocol::text::one_line;
 use weir_scaler::Limit;
 
@@ -24,6 +25,8 @@ pub struct Findings<'a> {
     pub recommended: u32,
     pub limit: Option<Limit>,
     pub verdict: Verdict,
+    /// What callers have lately got.
+    pub outcomes: Tally,
     /// Why the children or their pods cannot be made.
     pub blocked: Option<&'a Failure>,
     pub rates: &'a Rates,

@@ -66,6 +66,7 @@ pub fn snapshot(
         service,
         pods: replicas.iter().map(pod).collect(),
         stalled_replicas: stalled.count() as u32,
+        failed_share: findings.outcomes.failed_share(),
         attainment: findings.rates.autoscaler.attainment(),
         status,
         report_age,

@@ -1,17 +1,21 @@
 //! Takes one request to the engine and its answer back.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::header::{HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::{Request, Response, Uri};
 use http_body_util::{BodyExt, Either, Limited};
 use hyper::body::Incoming;
+use tokio::time::{Instant, sleep};
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::{PACE_HEADER, REFUSAL_HEADER, Refusal, TERMS_HEADER, Terms};
 use weir_protocol::pod::MAX_TOKENIZER_BODY_BYTES;
 use weir_relay::api::answer::{self, Outcome};
-use weir_relay::api::{json, prompt};
+use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::routes::RequestType;
+use weir_relay::api::{json, prompt};
 use weir_relay::http::message::{error_response, is_stream, put_header, remove_unforwarded, take_header};
 use weir_relay::http::upstream::{UpstreamBody, UpstreamError};
 use weir_relay::http::whole::Whole;
@@ -26,6 +30,11 @@ use crate::proxy::slots::ledger::Arrival;
 
 /// An unstreamed answer is held whole to read its `usage`. 2,048 embeddings of 3,072 numbers fit.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
+/// A larger body is not kept for a second try, since that would be until the whole answer has come.
+const MAX_KEPT_BODY_BYTES: usize = 1 << 20;
+/// The pause before a request is sent again to an engine that was full. It doubles each time.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const CALLER: HeaderName = HeaderName::from_static("weir-caller");
 const EXTRA_USAGE: HeaderName = HeaderName::from_static("extra-usage");
 const REQUEST_ID: HeaderName = HeaderName::from_static("weir-request-id");
@@ -60,6 +69,7 @@ pub async fn inference(
     let series = proxy.metrics.requests.series(inspected.caller.as_deref().or(header_caller.as_deref()), kind);
     let body_bytes = prompt::bytes(&inspected.body);
     let arrival = Arrival { caller: series.caller.clone(), priority, streamed: inspected.streamed, body_bytes, offer };
+    let deadline = Instant::now() + settings.max_wait;
     let ticket = match Ticket::acquire(proxy, settings, series, arrival).await {
         Ok(ticket) => ticket,
         Err(Denial::Error(error)) => return Err(error),
@@ -69,7 +79,13 @@ pub async fn inference(
 
     let id = ticket.id;
     let usage = if wants_timings(&head.headers) { UsageForm::WithTimings } else { inspected.usage };
-    let mut response = match send(proxy, head, inspected.body).await {
+    // An offer waits at its gateway, where it may go to another pod.
+    let sent = send_until_taken(proxy, head, inspected.body, offer.is_none().then_some(deadline)).await;
+    let mut response = match sent {
+        Err(error) if error.status == 503 && offer.is_some() => {
+            ticket.fail(ErrorKind::Failed);
+            return Ok(refused(Refusal::Unavailable));
+        }
         Ok(mut response) if is_stream(&response) => {
             response.headers_mut().insert(ACCEL_BUFFERING, HeaderValue::from_static("no"));
             response.map(|events| Either::Right(MeteredStream::new(events, usage, ticket)))
@@ -110,20 +126,20 @@ async fn whole_answer(
     let (head, mut body) = match async { collect(sent?).await }.await {
         Ok(response) => response.into_parts(),
         Err(error) => {
-            ticket.fail();
+            ticket.fail(ErrorKind::Failed);
             return Err(error);
         }
     };
-    if head.status.is_success() {
+    if let Some(error) = ErrorKind::of_status(head.status.as_u16()) {
+        ticket.fail(error);
+    } else {
         let reading = answer::read(&body);
         ticket.answered(&reading);
         if let Some((_, counts)) = reading.usage.filter(|_| usage == UsageForm::WithTimings) {
             body = json::replace(&body, json::span(&body, counts), &ticket.with_timings(counts.get())).into();
         }
-    } else if head.status.is_client_error() {
-        ticket.found_invalid();
+        ticket.end(Outcome::Stop);
     }
-    ticket.end(if head.status.is_success() { Outcome::Stop } else { Outcome::Error });
     Ok(Response::from_parts(head, Either::Left(Whole::from(body))))
 }
 
@@ -152,6 +168,26 @@ pub async fn tokenizer(
     let body = upload::read(body, MAX_TOKENIZER_BODY_BYTES, |bytes| reservation.grow(bytes)).await?;
     let response = send(proxy, head, body).await?;
     Ok(collect(response).await?.map(|bytes| Either::Left(Whole::from(bytes))))
+}
+
+/// Sends the request again for as long as the engine says that it is full, until the deadline.
+async fn send_until_taken(
+    proxy: &Proxy,
+    head: Parts,
+    body: Bytes,
+    deadline: Option<Instant>,
+) -> Result<Response<UpstreamBody>, ApiError> {
+    let mut pause = FIRST_PAUSE;
+    while body.len() <= MAX_KEPT_BODY_BYTES && deadline.is_some_and(|deadline| Instant::now() + pause < deadline) {
+        let response = send(proxy, head.clone(), body.clone()).await?;
+        if ErrorKind::of_status(response.status().as_u16()) != Some(ErrorKind::Full) {
+            return Ok(response);
+        }
+        drop(response);
+        sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+    send(proxy, head, body).await
 }
 
 async fn send(proxy: &Proxy, mut head: Parts, body: Bytes) -> Result<Response<UpstreamBody>, ApiError> {

@@ -9,6 +9,7 @@ use http_body_util::Either;
 use hyper::body::{Body, Frame};
 use weir_protocol::error::ApiError;
 use weir_relay::api::answer::Outcome;
+use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::events::{Event, EventFilter};
 use weir_relay::http::upstream::UpstreamBody;
 use weir_relay::http::whole::Whole;
@@ -53,7 +54,7 @@ impl MeteredStream {
         self.engine = None;
         match self.ticket.take() {
             Some(ticket) if !(cleanly && ticket.has_outcome()) => {
-                ticket.fail();
+                ticket.fail(ErrorKind::Failed);
                 ApiError::cut_short().event().into()
             }
             _ => self.filter.rest(),

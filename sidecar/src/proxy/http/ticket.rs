@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::{PATIENCE, Refusal, Terms};
 use weir_relay::api::answer::{EngineTimings, Outcome, Reading, Usage};
+use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::routes::RequestType;
 use weir_scaler::Finish;
 
@@ -42,6 +43,8 @@ pub struct Ticket {
     usage: Option<Usage>,
     engine_timings: Option<EngineTimings>,
     outcome: Option<Outcome>,
+    /// What the engine has said of an outcome that is an error. If it has said nothing, it has failed.
+    error: Option<ErrorKind>,
 }
 
 /// When the first and the latest streamed token came.
@@ -101,7 +104,7 @@ impl Ticket {
             Admission::Refused(refusal) => return Err(Denial::Refusal(refusal)),
             Admission::QueueFull => {
                 series.turned_away(Outcome::Rejected);
-                return Err(Denial::Error(ApiError::queue_full()));
+                return Err(Denial::Error(ApiError::queue_full().with_wait(pod.expected_wait())));
             }
         };
 
@@ -120,6 +123,7 @@ impl Ticket {
             usage: None,
             engine_timings: None,
             outcome: None,
+            error: None,
         };
         let Some(grant) = grant else {
             ticket.started = Some(arrived);
@@ -132,14 +136,18 @@ impl Ticket {
                 Ok(ticket)
             }
             _ if offer.is_some() => Err(Denial::Refusal(Refusal::Full)),
-            Ok(Err(_evicted)) => {
-                ticket.fail();
+            Ok(Err(_evicted)) if pod.ledger.lock().is_stuck() => {
+                ticket.fail(ErrorKind::Failed);
                 Err(Denial::stalled())
+            }
+            Ok(Err(_shed)) => {
+                ticket.end(Outcome::Rejected);
+                Err(Denial::Error(ApiError::queue_full().with_wait(pod.expected_wait())))
             }
             Err(_timeout) => {
                 pod.ledger.lock().refuse(pod.now());
                 ticket.end(Outcome::Rejected);
-                Err(Denial::Error(ApiError::queue_timeout(max_wait)))
+                Err(Denial::Error(ApiError::queue_timeout(max_wait).with_wait(pod.expected_wait())))
             }
         }
     }
@@ -166,14 +174,6 @@ impl Ticket {
         self.note(self.pod.now(), reading);
     }
 
-    /// The engine has found fault with the request. If it runs nothing else, it has done all that it was asked.
-    pub fn found_invalid(&self) {
-        let mut ledger = self.pod.ledger.lock();
-        if ledger.in_flight() == 1 {
-            ledger.note_progress(self.pod.now());
-        }
-    }
-
     /// False while the client, not the engine, is what a stream waits for.
     pub fn set_awaiting_engine(&self, awaiting: bool) {
         self.pod.ledger.lock().set_awaiting_engine(self.id, awaiting);
@@ -198,8 +198,9 @@ impl Ticket {
     }
 
     /// Frees the slot, and counts an error whatever the engine has said.
-    pub fn fail(mut self) {
+    pub fn fail(mut self, error: ErrorKind) {
         self.outcome = Some(Outcome::Error);
+        self.error.get_or_insert(error);
     }
 
     fn first_token(&mut self, now: Duration) {
@@ -224,6 +225,7 @@ impl Ticket {
 
     fn note(&mut self, now: Duration, reading: &Reading<'_>) {
         self.outcome = reading.outcome.or(self.outcome);
+        self.error = self.error.or(reading.error);
         self.engine_timings = reading.timings.or(self.engine_timings);
         if self.answer_id.is_none() {
             self.answer_id = reading.id.filter(|id| id.len() <= MAX_ANSWER_ID_BYTES).map(Into::into);
@@ -281,11 +283,15 @@ impl Drop for Ticket {
                 let output_tokens = timings.generated_tokens;
                 ledger.measure(now, self.id, Finish { prompt_tokens, output_tokens, live: !self.was_held_back() });
             }
+            if outcome == Outcome::Error && self.started.is_some() {
+                ledger.count_error(now, self.id, self.error.unwrap_or(ErrorKind::Failed), self.is_probe);
+            }
             if let Some(next) = ledger.leave(now, self.id) {
                 // If that request has just gone, its own ticket passes the slot on.
                 let _ = next.send(());
             }
             if outcome.is_finish() {
+                ledger.count_served(now);
                 ledger.note_progress(now);
             }
         }

@@ -34,6 +34,8 @@ fn worst_finding(facts: &Facts<'_>) -> Option<Verdict> {
     let warning = |reason, message: &str| Some(Verdict::new(Level::Warning, reason, message));
     let gpus = facts.resources.map_or(&[][..], |resources| &resources.gpus);
     let memory = facts.resources.and_then(Resources::memory_utilization);
+    let outcomes = facts.load.outcomes;
+    let failing = || format!("The engine has failed {} of its last {} requests.", outcomes.failed, outcomes.total());
 
     if matches!(facts.engine, EngineState::Failing | EngineState::Down) && !facts.draining {
         critical(Reason::EngineDown, "The engine has stopped answering. See its log.")
@@ -43,10 +45,16 @@ fn worst_finding(facts: &Facts<'_>) -> Option<Verdict> {
         critical(Reason::SecretNotFound, KEYS_MISSING)
     } else if gpus.iter().any(|gpu| gpu.lost) {
         critical(Reason::GpuLost, "A GPU is lost or needs a reset.")
+    } else if outcomes.level() == Level::Critical && facts.engine != EngineState::Starting {
+        critical(Reason::EngineFailing, &failing())
     } else if facts.load.refusing {
         critical(Reason::RefusingRequests, "The queue is turning requests away.")
     } else if facts.engine == EngineState::Starting {
         warning(Reason::Starting, "The engine is starting.")
+    } else if outcomes.level() == Level::Warning {
+        warning(Reason::EngineFailing, &failing())
+    } else if facts.load.silent {
+        warning(Reason::EngineSilent, "The engine has requests, and has shown no progress for some seconds.")
     } else if gpus.iter().any(|gpu| gpu.throttled == Some(true)) {
         warning(Reason::GpuThrottled, "A GPU is slowed by heat or a hardware fault.")
     } else if memory.is_some_and(|ratio| ratio > MEMORY_WARNING_RATIO) {

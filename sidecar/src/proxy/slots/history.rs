@@ -105,6 +105,11 @@ impl History {
         Duration::try_from_secs_f64(f64::from(tokens) / self.prefill_rate.value()?).ok()
     }
 
+    /// How long a request holds its slot, as far as is known.
+    pub fn usual_slot_time(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.slot_seconds.value()?).ok()
+    }
+
     pub fn statistics(&self, load: &Load) -> Statistics {
         // With every slot taken, one frees each mean time divided by the slots.
         let answers_ahead = f64::from(load.queued + 1) / f64::from(load.slots);

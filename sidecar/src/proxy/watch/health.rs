@@ -34,6 +34,9 @@ pub async fn watch(pod: Arc<Pod>) {
             EngineState::Up if bad_answers >= BAD_ANSWERS_UNTIL_FAILING => EngineState::Failing,
             unchanged => unchanged,
         };
+        if healthy && matches!(before, EngineState::Starting | EngineState::Down) {
+            pod.ledger.lock().forget_outcomes();
+        }
         pod.engine.set_state(state);
         tokio::time::sleep(if healthy { PROBE_PERIOD } else { PROBE_PERIOD_UNTIL_UP }).await;
     }

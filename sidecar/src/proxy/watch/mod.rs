@@ -6,4 +6,5 @@ pub mod orders;
 pub mod pod;
 pub mod sample;
 pub mod scrape;
+mod silence;
 pub mod stall;

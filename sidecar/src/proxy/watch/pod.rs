@@ -61,6 +61,12 @@ impl Pod {
         *self.settings.write() = Arc::new(settings);
     }
 
+    /// How long a request that came now would wait for a slot, if that is known.
+    pub fn expected_wait(&self) -> Option<Duration> {
+        let load = self.ledger.lock().load(self.now());
+        Duration::try_from_secs_f64(self.history.lock().statistics(&load).expected_wait_seconds?).ok()
+    }
+
     /// Whether the pod should get requests. Overload never makes it unready, or it would pass its load to the others.
     pub fn is_ready(&self) -> bool {
         self.engine.state() == EngineState::Up && self.lifecycle.phase() == Phase::Serving

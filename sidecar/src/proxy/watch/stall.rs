@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::pod::Pod;
+use super::silence::Awaited;
 use crate::proxy::engine::metrics::StepCounter;
 use crate::proxy::engine::state::EngineState;
 use crate::proxy::slots::ledger::Ledger;
@@ -11,17 +12,19 @@ use crate::proxy::slots::ledger::Ledger;
 const CHECK_PERIOD: Duration = Duration::from_millis(250);
 /// The most silence that one check adds. A later check means that the proxy itself was held up, and saw nothing.
 const MAX_SILENCE_PER_CHECK: Duration = Duration::from_secs(1);
-/// Reading a prompt may show no progress, so each byte of it buys time: about 250 tokens a second.
-const PREFILL_ALLOWANCE_PER_BYTE: Duration = Duration::from_millis(1);
-/// A stream that has not begun, or a step counter that can no longer be read, is weak evidence.
-const WEAK_EVIDENCE_TIMEOUTS: u32 = 10;
 /// `launch` ends a stalled engine well within this. Where nothing does, the engine gets another chance.
 const VERDICT_LASTS: Duration = Duration::from_secs(60);
+/// A warning outlasts the requests that led to it, so that it does not come and go with each client that gives up.
+const WARNING_LASTS: Duration = Duration::from_secs(30);
 
 /// The engine's silence since its last progress. It adds up across requests, so clients that give up cannot hide a
 /// stall, and it counts only time in which progress would have shown, so a rest cannot cause one.
+#[derive(Default)]
 struct Watchdog {
     timeout: Duration,
+    usual_slot_time: Option<Duration>,
+    silence: Duration,
+    warns_until: Duration,
     checked: Duration,
     /// The share of its limit that the silence has used. The limit changes with the requests.
     spent: f64,
@@ -32,13 +35,14 @@ struct Watchdog {
 
 impl Watchdog {
     fn new(timeout: Duration) -> Self {
-        Self { timeout, checked: Duration::ZERO, spent: 0.0, failing_idle: Duration::ZERO, stalled_at: Duration::ZERO }
+        Self { timeout, ..Self::default() }
     }
 
     /// Returns the engine's next state.
     fn check<W>(&mut self, now: Duration, ledger: &Ledger<W>, state: EngineState, counter: StepCounter) -> EngineState {
         let progressed = ledger.last_progress() > self.checked;
-        let limit = self.limit(ledger, counter);
+        let awaited = Awaited::of(ledger, self.checked, counter);
+        let limit = awaited.map(|awaited| awaited.stall_limit(self.timeout));
         let elapsed = (now - self.checked).min(MAX_SILENCE_PER_CHECK);
         self.checked = now;
         self.failing_idle = match state {
@@ -47,6 +51,12 @@ impl Watchdog {
             _ => Duration::ZERO,
         };
         self.spent += limit.map_or(0.0, |limit| elapsed.div_duration_f64(limit));
+        if let Some(awaited) = awaited {
+            self.silence += elapsed;
+            if awaited.warning_limit(self.timeout, self.usual_slot_time).is_some_and(|limit| self.silence >= limit) {
+                self.warns_until = now + WARNING_LASTS;
+            }
+        }
         let next = match state {
             EngineState::Starting | EngineState::Down => state,
             EngineState::Stalled if progressed || (limit.is_none() && now > self.stalled_at + VERDICT_LASTS) => {
@@ -62,23 +72,13 @@ impl Watchdog {
             _ => return state,
         };
         self.spent = 0.0;
+        self.silence = Duration::ZERO;
+        self.warns_until = Duration::ZERO;
         next
     }
 
-    /// How long the engine may show no progress, or `None` if nothing that it has run since the last check would.
-    fn limit<W>(&self, ledger: &Ledger<W>, counter: StepCounter) -> Option<Duration> {
-        let running = || ledger.tasks().map(|(_, task)| task).filter(|task| task.started.is_some());
-        // A request that waits for its client says nothing about the engine.
-        let awaited = running().filter(|task| task.awaiting_engine && task.started <= Some(self.checked));
-        let timeouts = awaited.filter_map(|task| match counter {
-            _ if task.tokens > 0 => Some(1),
-            StepCounter::Fresh => Some(1),
-            StepCounter::Stale => Some(WEAK_EVIDENCE_TIMEOUTS),
-            StepCounter::Absent => task.arrival.streamed.then_some(WEAK_EVIDENCE_TIMEOUTS),
-        });
-        let unread = running().filter(|task| task.tokens == 0).map(|task| task.arrival.body_bytes);
-        let longest_unread = unread.fold(ledger.abandoned_bytes(), u32::max);
-        Some(self.timeout * timeouts.min()? + PREFILL_ALLOWANCE_PER_BYTE * longest_unread)
+    fn is_warning(&self) -> bool {
+        self.checked < self.warns_until
     }
 }
 
@@ -87,11 +87,13 @@ pub async fn watch(pod: Arc<Pod>) {
     loop {
         tokio::time::sleep(CHECK_PERIOD).await;
         watchdog.timeout = pod.settings().stall_timeout;
+        watchdog.usual_slot_time = pod.history.lock().usual_slot_time();
         let now = pod.now();
         let state = pod.engine.state();
         let counter = pod.engine.metrics.step_counter();
         let mut ledger = pod.ledger.lock();
         let next = watchdog.check(now, &ledger, state, counter);
+        ledger.set_silent(watchdog.is_warning());
         if next == EngineState::Stalled && state != next {
             ledger.give_up_on_engine(now);
         }
@@ -142,7 +144,6 @@ mod tests {
     #[test]
     fn with_no_signal_of_progress_there_is_no_verdict() {
         assert_eq!(verdict(EngineState::Up, Fresh, &[]), None);
-        assert_eq!(verdict(EngineState::Up, Absent, &[(1, Start(false, 0))]), None);
         assert_eq!(verdict(EngineState::Up, Fresh, &[(1, Start(true, 0)), (2, Token(1)), (2, SlowClient(1))]), None);
         assert_eq!(verdict(EngineState::Down, Fresh, &[(1, Start(true, 0))]), None);
     }
@@ -163,8 +164,38 @@ mod tests {
     }
 
     #[test]
-    fn a_stream_does_not_inherit_the_silence_of_an_unstreamed_answer() {
-        assert_verdict(Absent, &[(1, Start(false, 0)), (1000, Start(true, 0))], 1640);
+    fn one_unstreamed_request_gets_thirty_timeouts_and_several_get_ten() {
+        assert_verdict(Absent, &[(1, Start(false, 0))], 1921);
+        assert_verdict(Absent, &[(1, Start(false, 0)), (1, Start(false, 0))], 641);
+        assert_verdict(Absent, &[(1, Start(false, 0)), (1, Leave(1)), (1, Start(false, 0))], 641);
+    }
+
+    #[test]
+    fn a_stream_inherits_only_the_share_of_its_limit_that_an_unstreamed_answer_has_used() {
+        assert_verdict(Absent, &[(1, Start(false, 0)), (961, Start(true, 0))], 961 + 320);
+    }
+
+    #[test]
+    fn a_warning_comes_within_seconds_where_progress_should_have_shown() {
+        for (counter, streamed, requests, usual_seconds, expected) in [
+            (Fresh, false, 1, None, Some(5)),
+            (Absent, true, 2, None, Some(5)),
+            (Absent, true, 1, Some(1), None),
+            (Absent, false, 2, Some(3), Some(9)),
+            (Absent, false, 2, None, Some(64)),
+        ] {
+            let mut ledger = Ledger::new(9, 0);
+            for _ in 0..requests {
+                ledger.arrive(Duration::ZERO, Arrival { streamed, ..Arrival::default() }, || ());
+            }
+            let usual_slot_time = usual_seconds.map(Duration::from_secs);
+            let mut watchdog = Watchdog { usual_slot_time, ..Watchdog::new(Duration::from_secs(64)) };
+            let warned_at = (1..600).find(|&second| {
+                watchdog.check(Duration::from_secs(second), &ledger, EngineState::Up, counter);
+                watchdog.is_warning()
+            });
+            assert_eq!(warned_at, expected, "{requests} requests, streamed: {streamed}");
+        }
     }
 
     #[test]
@@ -208,6 +239,6 @@ mod tests {
     #[test]
     fn an_engine_whose_health_keeps_failing_is_stalled_unless_it_may_be_working() {
         assert_eq!(verdict(EngineState::Failing, Absent, &[]), Some(64));
-        assert_eq!(verdict(EngineState::Failing, Absent, &[(1, Start(false, 0))]), None);
+        assert!(verdict(EngineState::Failing, Absent, &[(1, Start(false, 0))]).is_some_and(|second| second > 1920));
     }
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 use weir_testkit::engine::Faults;
 
 use super::harness::{Gateway, assert_whole, service, stream};
-use crate::harness::{PATIENCE, Pod, refusal, text};
+use crate::harness::{PATIENCE, Pod, text};
 use crate::support::{eventually, metric};
 
 async fn two_pods() -> [Pod; 2] {
@@ -50,11 +50,13 @@ async fn a_stream_that_has_begun_is_never_sent_again_and_ends_with_an_error() {
 }
 
 #[tokio::test]
-async fn a_request_that_kills_its_engines_is_given_to_three() {
-    let pods = futures::future::join_all((0..4).map(|_| Pod::start("", "--slots 1"))).await;
+async fn a_request_that_kills_its_engines_is_given_to_two_and_its_client_is_told_not_to_retry() {
+    let pods = futures::future::join_all((0..3).map(|_| Pod::start("", "--slots 1"))).await;
     let gateway = Gateway::of(service(1, &pods, json!({}))).await;
-    assert_eq!(refusal(gateway.chat(json!({"fault": "exit"}))).await, (502, "engine_failed".into()));
+    let response = gateway.chat(json!({"fault": "exit"})).send().await.unwrap();
+    assert_eq!((response.status().as_u16(), response.headers()["x-should-retry"].as_bytes()), (502, &b"false"[..]));
     assert_whole(&text(gateway.chat(stream(1))).await);
+    assert_eq!(gateway.until(|_| true).await.failed, 1);
 }
 
 #[tokio::test]

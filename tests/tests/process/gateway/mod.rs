@@ -1,5 +1,6 @@
 //! The gateway, in front of real sidecars.
 
+mod errors;
 mod faults;
 pub mod harness;
 mod keys;

@@ -21,7 +21,7 @@ async fn requests_are_held_with_no_pod_and_served_by_priority_but_not_for_a_clie
     for priority in ["low", "normal", "HIGH", "high"] {
         answers.push(gateway.begin(from(priority).header("Weir-Offer", r#"{"waitedMillis": 99999999}"#)).await);
     }
-    assert_eq!(refusal(from("high")).await, (429, "queue_full".into()));
+    assert_eq!(refusal(from("low")).await, (429, "queue_full".into()));
     answers.remove(2).abort();
     let queue = gateway.until(|queue| queue.queued == 3).await;
     assert_eq!((queue.wakes, queue.arrived, queue.refused, queue.refusing), (1, 5, 1, true));
@@ -34,6 +34,24 @@ async fn requests_are_held_with_no_pod_and_served_by_priority_but_not_for_a_clie
     }
     assert_eq!(pod.seen().await.users, ["high", "normal", "low"]);
     assert_eq!(pod.report().await.totals.arrived, 0);
+}
+
+#[tokio::test]
+async fn a_full_queue_sheds_a_lower_priority_for_a_higher_one() {
+    let pod = Pod::start("", "--slots 1 --max-queue 1").await;
+    let gateway = Gateway::of(service(1, [], json!({"queue": {"maxLength": 1}}))).await;
+    let low = gateway.begin(gateway.chat(json!({})).header("Weir-Priority", "low")).await;
+    let _normal = gateway.begin(gateway.chat(json!({}))).await;
+    assert!(low.await.unwrap().contains("queue_full"));
+    assert_eq!(gateway.until(|queue| queue.queued == 1).await.refused, 1);
+
+    let running = pod.hold_endless().await;
+    let low = tokio::spawn(refusal(pod.chat(json!({})).header("Weir-Priority", "low")));
+    pod.until(|report| report.queued == 1).await;
+    let normal = tokio::spawn(text(pod.chat(stream(1))));
+    assert_eq!(low.await.unwrap(), (429, "queue_full".into()));
+    drop(running);
+    assert_whole(&normal.await.unwrap());
 }
 
 #[tokio::test]

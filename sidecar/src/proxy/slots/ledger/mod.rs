@@ -8,7 +8,9 @@ use weir_protocol::health::CALM_PERIOD;
 use weir_protocol::offer::{Refusal, Terms, millis};
 use weir_protocol::peak::RecentPeak;
 use weir_protocol::priority::Priority;
-use weir_protocol::report::Totals;
+use weir_protocol::report::{REJECTION_TIME, Totals};
+use weir_protocol::tally::{RecentTally, Tally};
+use weir_relay::api::errors::ErrorKind;
 use weir_scaler::{Finish, Meter, Run};
 
 use super::window::TokenWindow;
@@ -74,16 +76,25 @@ pub struct Ledger<Waker> {
     unproven_full_micros: u64,
     /// From a verdict of a stall to the next progress.
     stuck: bool,
+    /// The engine has been silent for suspiciously long, though not yet long enough for a stall.
+    silent: bool,
+    outcomes: RecentTally,
     /// Tokens that were counted and that the engine's `usage` then denied.
     overcounted: u64,
-    /// The longest prompt whose client has left since the last progress. The engine may still be reading it.
-    abandoned_bytes: u32,
+    abandoned: Abandoned,
     peak: RecentPeak,
     generated: TokenWindow,
     prompts: TokenWindow,
     last_progress: Duration,
     last_arrival: Duration,
     last_refusal: Option<Duration>,
+}
+
+/// The requests whose clients have left with no token since the last progress. The engine may still be reading them.
+#[derive(Clone, Copy, Default)]
+pub struct Abandoned {
+    pub requests: u32,
+    pub longest_bytes: u32,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -101,6 +112,8 @@ pub struct Load {
     pub queued: u32,
     pub peak_in_flight: u32,
     pub refusing: bool,
+    pub silent: bool,
+    pub outcomes: Tally,
     pub tokens_per_second: f64,
     pub prompt_tokens_per_second: f64,
     pub totals: Totals,
@@ -121,7 +134,9 @@ impl<Waker> Ledger<Waker> {
             unproven_full_micros: 0,
             stuck: false,
             overcounted: 0,
-            abandoned_bytes: 0,
+            silent: false,
+            outcomes: RecentTally::default(),
+            abandoned: Abandoned::default(),
             generated: TokenWindow::default(),
             prompts: TokenWindow::default(),
             last_progress: Duration::ZERO,
@@ -146,7 +161,9 @@ impl<Waker> Ledger<Waker> {
             self.totals.arrived_bytes += u64::from(arrival.body_bytes);
             if waits && self.queued() >= self.max_queue {
                 self.refuse(now);
-                return Admission::QueueFull;
+                if !self.shed_below(arrival.priority) {
+                    return Admission::QueueFull;
+                }
             }
         }
         self.count_slot_time(now);
@@ -165,7 +182,24 @@ impl<Waker> Ledger<Waker> {
         }
     }
 
+    /// Drops the newest of the lowest priority among the direct requests that wait, if that is below `priority`.
+    fn shed_below(&mut self, priority: Priority) -> bool {
+        let waiting = self.tasks().filter(|(_, task)| task.started.is_none() && task.arrival.offer.is_none());
+        let lower = waiting.filter(|(_, task)| task.arrival.priority < priority);
+        let Some((id, task)) = lower.max_by_key(|&(id, task)| (task.arrival.priority.handicap(), id)) else {
+            return false;
+        };
+        let queue_key = task.queue_key(id);
+        self.waiting.remove(&queue_key);
+        self.tasks.remove(&id);
+        true
+    }
+
     fn refusal_of(&self, now: Duration, terms: Terms) -> Option<Refusal> {
+        // A gateway then makes patient offers only when no other pod has room.
+        if self.silent && !terms.patient {
+            return Some(Refusal::Full);
+        }
         if self.is_full() {
             return (!terms.patient || self.queued() >= self.max_queue + EXTRA_QUEUE_FOR_OFFERS)
                 .then_some(Refusal::Full);
@@ -191,6 +225,44 @@ impl<Waker> Ledger<Waker> {
         }
     }
 
+    pub fn count_served(&mut self, now: Duration) {
+        self.outcomes.add(now, Tally::SERVED);
+    }
+
+    /// Records the engine's error for a running request, before it leaves.
+    pub fn count_error(&mut self, now: Duration, id: TaskId, error: ErrorKind, is_probe: bool) {
+        let is_alone = self.running() == 1;
+        let Some(task) = self.tasks.get_mut(&id) else { return };
+        if let Some(run) = task.run.take() {
+            self.meter.discard(now, run);
+        }
+        let is_direct = task.arrival.offer.is_none();
+        match error {
+            ErrorKind::Invalid => {
+                if is_direct {
+                    self.totals.arrived -= 1;
+                    self.totals.arrived_bytes -= u64::from(task.arrival.body_bytes);
+                }
+                // If the engine runs nothing else, it has done all that it was asked.
+                if is_alone {
+                    self.note_progress(now);
+                }
+            }
+            ErrorKind::Full if !is_alone => {}
+            ErrorKind::Full | ErrorKind::Failed => {
+                self.outcomes.add(now, Tally::FAILED);
+                self.totals.engine_failures += 1;
+                let reaches_caller = is_direct || task.tokens > 0;
+                self.totals.failed += u64::from(reaches_caller && !is_probe);
+            }
+        }
+    }
+
+    /// An engine that has restarted is not judged by the one before it.
+    pub fn forget_outcomes(&mut self) {
+        self.outcomes = RecentTally::default();
+    }
+
     pub fn seconds_per_byte(&self) -> Option<f64> {
         self.meter.seconds_per_byte()
     }
@@ -206,9 +278,10 @@ impl<Waker> Ledger<Waker> {
         }
         if let Some(run) = task.run {
             self.meter.end(now, &mut self.totals, run, None);
-        }
-        if task.tokens == 0 {
-            self.abandoned_bytes = self.abandoned_bytes.max(task.arrival.body_bytes);
+            if task.tokens == 0 {
+                self.abandoned.requests = self.abandoned.requests.saturating_add(1);
+                self.abandoned.longest_bytes = self.abandoned.longest_bytes.max(task.arrival.body_bytes);
+            }
         }
         let (next, waker) = self.waiting.pop_first()?;
         self.start(now, next.id);
@@ -258,11 +331,20 @@ impl<Waker> Ledger<Waker> {
         self.count_slot_time(now);
         self.last_progress = now;
         self.stuck = false;
-        self.abandoned_bytes = 0;
+        self.silent = false;
+        self.abandoned = Abandoned::default();
     }
 
-    pub fn abandoned_bytes(&self) -> u32 {
-        self.abandoned_bytes
+    pub fn abandoned(&self) -> Abandoned {
+        self.abandoned
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.stuck
+    }
+
+    pub fn set_silent(&mut self, silent: bool) {
+        self.silent = silent;
     }
 
     pub fn last_progress(&self) -> Duration {
@@ -291,10 +373,22 @@ impl<Waker> Ledger<Waker> {
             queued: self.queued(),
             peak_in_flight: self.peak.within(now, CALM_PERIOD),
             refusing: self.last_refusal.is_some_and(|refused| now < refused + CALM_PERIOD),
+            silent: self.silent,
+            outcomes: self.outcomes.get(now),
             tokens_per_second: self.generated.per_second(now),
             prompt_tokens_per_second: self.prompts.per_second(now),
-            totals: Totals { slot_micros: self.slot_micros_at(now), ..self.totals },
+            totals: self.totals_at(now),
         }
+    }
+
+    fn totals_at(&self, now: Duration) -> Totals {
+        let mut totals = Totals { slot_micros: self.slot_micros_at(now), ..self.totals };
+        let newest = self.tasks.values().rev().take_while(|task| now < task.arrived + REJECTION_TIME);
+        for unproven in newest.filter(|task| task.arrival.offer.is_none() && task.tokens == 0) {
+            totals.arrived -= 1;
+            totals.arrived_bytes -= u64::from(unproven.arrival.body_bytes);
+        }
+        totals
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = (TaskId, &Task)> {

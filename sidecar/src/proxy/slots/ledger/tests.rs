@@ -68,8 +68,8 @@ fn an_offer_is_refused_uncounted_unless_patient_and_then_keeps_its_seniority_pas
     let admissions =
         [arrive("a", None), arrive("b", None), arrive("c", Some(Terms::default())), arrive("d", Some(patient))];
     assert_eq!(admissions[2..], [Admission::Refused(Refusal::Full), Admission::Waiting(3)]);
-    let Totals { arrived, refused, .. } = ledger.load(at(9)).totals;
-    assert_eq!((ledger.leave(at(9), 1), arrived, refused), (Some("d"), 2, 0));
+    let Totals { arrived, refused, .. } = ledger.load(at(10)).totals;
+    assert_eq!((ledger.leave(at(10), 1), arrived, refused), (Some("d"), 2, 0));
 }
 
 #[test]
@@ -95,6 +95,37 @@ fn a_stall_empties_the_queue_and_does_not_lower_the_measured_capacity() {
     ledger.add_generated(at(91), 1, 49);
     let Totals { full_tokens, full_micros, .. } = ledger.load(at(91)).totals;
     assert_eq!((full_tokens, full_micros), (100, 2_000_000));
+}
+
+#[test]
+fn a_full_queue_sheds_the_newest_of_its_lowest_priority() {
+    use Priority::*;
+    let mut ledger = Ledger::new(1, 3);
+    for (id, priority) in (1..).zip([Low, Low, Normal, Low, High]) {
+        ledger.arrive(at(0), Arrival { priority, ..Arrival::default() }, || id);
+    }
+    assert_eq!(ledger.arrive(at(0), Arrival { priority: Low, ..Arrival::default() }, || 6), Admission::QueueFull);
+    assert_eq!(ledger.load(at(0)).totals.refused, 2);
+    assert_eq!(std::iter::successors(Some(1), |&id| ledger.leave(at(1), id)).collect::<Vec<_>>(), [1, 5, 3, 2]);
+}
+
+#[test]
+fn a_rejected_request_is_never_demand_and_only_a_failure_that_no_gateway_mends_counts_for_the_service() {
+    for (error, offer, expected) in [
+        (ErrorKind::Invalid, None, [0, 0, 0]),
+        (ErrorKind::Failed, None, [900, 1, 1]),
+        (ErrorKind::Failed, Some(Terms::default()), [0, 1, 0]),
+        (ErrorKind::Full, Some(Terms::default()), [0, 1, 0]),
+    ] {
+        let mut ledger = Ledger::new(1, 0);
+        ledger.arrive(at(0), Arrival { body_bytes: 900, offer, ..Arrival::default() }, || ());
+        assert_eq!(ledger.load(at(0)).totals.arrived_bytes, 0);
+        ledger.count_error(at(0), 1, error, false);
+        ledger.leave(at(0), 1);
+        let totals = ledger.load(at(1)).totals;
+        assert_eq!([totals.arrived_bytes, totals.engine_failures, totals.failed], expected, "{error:?}");
+        assert_eq!(totals.delays, Default::default());
+    }
 }
 
 #[test]
@@ -138,7 +169,12 @@ proptest! {
                             present.push(id);
                             granted.push(id);
                         }
-                        Admission::Waiting(id) => present.push(id),
+                        Admission::Waiting(id) => {
+                            let was_full = present.len() == slots as usize + 3;
+                            let shed = present.extract_if(.., |id| !ledger.tasks.contains_key(id)).count();
+                            prop_assert_eq!(shed, usize::from(was_full));
+                            present.push(id);
+                        }
                         Admission::QueueFull | Admission::Refused(_) => prop_assert_eq!(present.len(), slots as usize + 3),
                     }
                 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::commands::PATIENCE;
+use crate::harness::commands::{PATIENCE, testkit};
 use crate::harness::namespace::Namespace;
 use crate::harness::resources::{condition, fake, resource};
 use crate::support::eventually;
@@ -65,6 +65,9 @@ async fn each_fault_shows_its_reason_while_a_healthy_neighbour_serves() {
     assert_eq!(namespace.status("healthy").await["health"], "OK");
     assert_eq!(condition(&namespace.status("missing").await, "Ready")["status"], "False");
     assert_eq!(condition(&namespace.status("gpu").await, "ScalingLimited")["reason"], "NoCapacity");
+    let url = format!("{}/completions", namespace.gateway_url("missing"));
+    let refusal = testkit(&["send", &url, "{}"]).await.unwrap();
+    assert!(refusal.starts_with("503 ") && refusal.contains("ModelNotFound"), "{refusal}");
     let crashed = namespace.status("words").await.to_string();
     assert!(crashed.contains("Check engine.args") && !crashed.contains("--no-such-flag"), "{crashed}");
     assert_eq!(namespace.get("service taken").await["spec"]["ports"][0]["port"], 5432);

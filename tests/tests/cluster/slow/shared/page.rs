@@ -45,7 +45,8 @@ async fn it_shows_figures_and_decisions_keeps_text_as_text_and_follows_the_colou
     namespace.until("markup", |status| status["reason"] == "ModelNotFound").await;
 
     let port = free_port();
-    let _forward = beside_the_cluster(&format!("kubectl port-forward -n weir-system service/weir-operator {port}:8080"));
+    let _forward =
+        beside_the_cluster(&format!("kubectl port-forward -n weir-system service/weir-operator {port}:8080"));
     let url = format!("http://127.0.0.1:{port}/?find={}/", namespace.name);
     let is_listening = async || run(in_cluster("curl").args(["--fail", "--silent", &url]), "").await;
     eventually(PATIENCE, is_listening, Result::is_ok).await.unwrap();

@@ -1,0 +1,47 @@
+//! What the dispatcher remembers of one request.
+
+use std::time::Duration;
+
+use super::request::{Request, RequestId};
+
+/// A request that is already late gives way to those that come within this time after it, and to no others.
+pub const LATE_HANDICAP: Duration = Duration::from_secs(30);
+
+/// A request that waits or runs.
+pub struct Entry<Address> {
+    pub request: Request,
+    pub arrived: Duration,
+    pub is_late: bool,
+    pub busy_refusals: u8,
+    /// `None` while it waits.
+    pub running: Option<Visit<Address>>,
+    pub has_first_token: bool,
+    /// Present if it is a retry.
+    pub failed: Option<Visit<Address>>,
+}
+
+/// A pod, and when a request went there or failed there.
+#[derive(Clone, Copy)]
+pub struct Visit<Address> {
+    pub pod: Address,
+    pub at: Duration,
+}
+
+/// What the queue is sorted by. The least is served first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueKey {
+    /// The time of arrival, plus handicaps.
+    effective_arrival: Duration,
+    pub id: RequestId,
+}
+
+impl<Address> Entry<Address> {
+    pub fn new(request: Request, arrived: Duration) -> Self {
+        Self { request, arrived, is_late: false, busy_refusals: 0, running: None, has_first_token: false, failed: None }
+    }
+
+    pub fn queue_key(&self, id: RequestId) -> QueueKey {
+        let for_lateness = if self.is_late { LATE_HANDICAP } else { Duration::ZERO };
+        QueueKey { effective_arrival: self.arrived + self.request.handicap + for_lateness, id }
+    }
+}
