@@ -3340,6 +3340,7 @@ spec:
           env:
             - {name: WEIR_LISTEN, value: "0.0.0.0:8080"}
             - {name: WEIR_ADMIN_LISTEN, value: "0.0.0.0:9090"}
+            - {name: WEIR_MEMORY_LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}}
             - {name: WEIR_MAX_QUEUE_BYTES, value: "1073741824"}
             
             - {name: WEIR_LOG_FORMAT, value: "text"}

@@ -28,7 +28,7 @@ gateway:
   replicas: 2
   # Where clients reach it, for status.url. The default is its Service.
   url: ""
-  # The memory for waiting requests in each replica. Keep the limit below at twice this.
+  # The memory for waiting requests in each replica. It gets at most half of the limit below.
   queueMiB: 1024
   # How long a replica that is going may take to finish its requests.
   drainSeconds: 630

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
+use weir_relay::http::memory::Budget;
 
 use crate::discovery::writer::Writer;
 use crate::http::gateway::Gateway;
@@ -30,7 +31,13 @@ struct Args {
     /// Where to serve probes, metrics and the report
     #[arg(long, env = "WEIR_ADMIN_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:9090")]
     admin_listen: SocketAddr,
-    /// The memory for all requests that wait. One service may take half of what is free; past that, the answer is 429
+    /// The container's memory limit. Connections and requests together get three quarters of it
+    #[arg(long, env = "WEIR_MEMORY_LIMIT", value_name = "BYTES", default_value_t = 2 << 30)]
+    memory_limit: usize,
+    /// How long a client may take none of its answer before its connection is closed
+    #[arg(long, env = "WEIR_READER_TIMEOUT", value_name = "D", default_value = "60s", value_parser = humantime::parse_duration)]
+    reader_timeout: Duration,
+    /// The memory for all requests that wait, up to half of --memory-limit. One service may take half of what is free; past that, the answer is 429
     #[arg(long, env = "WEIR_MAX_QUEUE_BYTES", value_name = "N", default_value_t = 1 << 30)]
     max_queue_bytes: usize,
     /// A JSON file of services and their sidecars, to follow in place of Kubernetes
@@ -51,15 +58,18 @@ async fn main() -> ExitCode {
 async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut termination = std::pin::pin!(weir_runtime::termination()?);
     weir_runtime::raise_open_file_limit()?;
-    let gateway = Arc::new(Gateway::new(args.max_queue_bytes)?);
+    let memory = Budget::of_container(args.memory_limit);
+    let for_queues = memory.part(args.max_queue_bytes.min(args.memory_limit / 2));
+    let for_connections = memory.part(memory.limit() / 2);
+    let gateway = Arc::new(Gateway::new(for_queues)?);
     let admin = weir_runtime::listen("admin", args.admin_listen).await?;
-    tokio::spawn(axum::serve(admin, http::admin::router(gateway.clone())).into_future());
+    tokio::spawn(weir_relay::http::admin::serve(admin, http::admin::router(gateway.clone())));
     tokio::select! {
         discovered = discover(args, &gateway) => discovered?,
         () = &mut termination => return Ok(ExitCode::SUCCESS),
     }
     let inference = weir_runtime::listen("inference", args.listen).await?;
-    tokio::spawn(weir_relay::http::listener::serve(inference, gateway.clone()));
+    tokio::spawn(weir_relay::http::listener::serve(inference, gateway.clone(), for_connections, args.reader_timeout));
     gateway.mark_started();
 
     termination.await;

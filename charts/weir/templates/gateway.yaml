@@ -22,6 +22,7 @@ spec:
           env:
             - {name: WEIR_LISTEN, value: "0.0.0.0:8080"}
             - {name: WEIR_ADMIN_LISTEN, value: "0.0.0.0:9090"}
+            - {name: WEIR_MEMORY_LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}}
             - {name: WEIR_MAX_QUEUE_BYTES, value: {{ mul .Values.gateway.queueMiB 1048576 | quote }}}
             {{- include "weir.namespaces" . | nindent 12 }}
             {{- include "weir.logging" (list . "gateway") | nindent 12 }}

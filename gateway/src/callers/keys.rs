@@ -63,13 +63,15 @@ fn digest(authorization: &HeaderValue) -> [u8; 32] {
 
 #[cfg(test)]
 mod tests {
+    use weir_relay::http::memory::Budget;
+
     use super::*;
     use crate::catalog::listing::{Access, Settings};
     use crate::catalog::services::Catalog;
 
     #[test]
     fn a_key_is_remembered_only_while_the_service_keeps_its_secret() {
-        let catalog = Catalog::new(0);
+        let catalog = Catalog::new(Budget::new(0));
         let set = |secret: Option<&str>| {
             let access = secret.map_or(Access::Open, |secret| Access::Keyed { secret: Some(secret.into()) });
             catalog.set("team/chat", Settings::new(&Default::default(), &Default::default(), access, None), Vec::new());

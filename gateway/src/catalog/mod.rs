@@ -1,8 +1,7 @@
-//! What the gateway knows: services, their pods, their queues, and the memory that waiting requests share.
+//! What the gateway knows: services, their pods and their queues.
 
 pub mod error;
 pub mod listing;
-pub mod memory;
 pub mod pod;
 mod pods;
 mod probe;

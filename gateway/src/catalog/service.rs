@@ -8,10 +8,10 @@ use tokio::sync::watch;
 use weir_protocol::error::ApiError;
 use weir_protocol::health::Reason;
 use weir_protocol::queues::QueueReport;
+use weir_relay::http::memory::Budget;
 
 use super::error::unknown_service;
 use super::listing::{Endpoint, QueueSettings, Settings};
-use super::memory::{MemoryBudget, Share};
 use super::pod::{Facts, Pod};
 use super::pods::{Known, Pods};
 use super::probe::{Permits, Probe, ProbeTask, Questions};
@@ -35,9 +35,9 @@ pub struct Service {
     /// `NAMESPACE/NAME`.
     pub name: Arc<str>,
     pub queue: Arc<Queue>,
-    pub share: Arc<Share>,
+    pub share: Arc<Budget>,
     /// For requests whose key no sidecar has accepted, so that they take no memory from the others.
-    pub unverified_share: Arc<Share>,
+    pub unverified_share: Arc<Budget>,
     /// Requests that wait for a pod to check their key.
     unverified: AtomicU32,
     /// The queue is told of each change under this lock, so that it hears of them in order.
@@ -78,7 +78,7 @@ impl Service {
     pub fn new(
         name: Arc<str>,
         settings: Settings,
-        memory: &Arc<MemoryBudget>,
+        memory: &Arc<Budget>,
         gateway_permits: Arc<Permits>,
         wakes: watch::Sender<u64>,
     ) -> Self {
@@ -87,8 +87,8 @@ impl Service {
         Self {
             name,
             queue,
-            share: memory.new_share(),
-            unverified_share: memory.new_share(),
+            share: memory.fair_share(),
+            unverified_share: memory.fair_share(),
             unverified: AtomicU32::new(0),
             state: watch::Sender::new(state),
             service_permits: Permits::for_service(),

@@ -6,29 +6,31 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 use weir_protocol::queues::{GatewayReport, QueueReport};
+use weir_relay::http::memory::Budget;
 
 use super::listing::{Endpoint, Settings};
-use super::memory::{MemoryBudget, Share};
 use super::probe::Permits;
 use super::service::Service;
 
 pub struct Catalog {
-    /// The memory for bodies that have yet to name their service.
-    pub unresolved_share: Arc<Share>,
+    /// The memory for bodies that have yet to name their service. Large ones cannot take that of small ones.
+    pub small_unresolved_share: Arc<Budget>,
+    pub large_unresolved_share: Arc<Budget>,
     /// The count of all services' wakes, which the operator waits on.
     pub wakes: watch::Sender<u64>,
     /// By `NAMESPACE/NAME`.
     services: RwLock<BTreeMap<Arc<str>, Arc<Service>>>,
-    memory: Arc<MemoryBudget>,
+    memory: Arc<Budget>,
     probe_permits: Arc<Permits>,
     boot_id: String,
 }
 
 impl Catalog {
-    pub fn new(max_queue_bytes: usize) -> Self {
-        let memory = MemoryBudget::new(max_queue_bytes);
+    /// `memory` is for all the requests that wait.
+    pub fn new(memory: Arc<Budget>) -> Self {
         Self {
-            unresolved_share: memory.new_share(),
+            small_unresolved_share: memory.fair_share(),
+            large_unresolved_share: memory.fair_share(),
             wakes: watch::Sender::new(0),
             services: RwLock::default(),
             memory,

@@ -10,29 +10,30 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use weir_protocol::error::ApiError;
+use weir_relay::http::body::AnswerBody;
 use weir_relay::http::lifecycle::{Lifecycle, Phase};
 use weir_relay::http::listener::Proxy;
+use weir_relay::http::memory::Budget;
 use weir_relay::http::message::error_response;
 
 use super::routes;
 use crate::catalog::services::Catalog;
 use crate::metrics::Metrics;
 use crate::request::shared::Shared;
-use crate::request::stream::{AnswerBody, Relayed};
 
 pub struct Gateway {
     pub lifecycle: Lifecycle,
-    pub shared: Shared,
+    pub shared: Arc<Shared>,
     has_started: AtomicBool,
     last_arrival: Mutex<Instant>,
 }
 
 impl Gateway {
-    pub fn new(max_queue_bytes: usize) -> anyhow::Result<Self> {
-        let catalog = Arc::new(Catalog::new(max_queue_bytes));
+    pub fn new(queue_memory: Arc<Budget>) -> anyhow::Result<Self> {
+        let catalog = Arc::new(Catalog::new(queue_memory));
         Ok(Self {
             lifecycle: Lifecycle::default(),
-            shared: Shared { catalog, keys: Arc::default(), metrics: Metrics::new()? },
+            shared: Arc::new(Shared { catalog, keys: Arc::default(), metrics: Metrics::new()? }),
             has_started: AtomicBool::new(false),
             last_arrival: Mutex::new(Instant::now()),
         })
@@ -54,9 +55,6 @@ impl Gateway {
 }
 
 impl Proxy for Gateway {
-    type Stream = Relayed;
-    const MAX_CONNECTIONS: u32 = 32_768;
-
     fn lifecycle(&self) -> &Lifecycle {
         &self.lifecycle
     }

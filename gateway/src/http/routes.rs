@@ -6,11 +6,12 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use hyper::body::Incoming;
 use weir_protocol::error::ApiError;
+use weir_relay::api::keep_alive::keep_alive;
 use weir_relay::api::routes::{RequestType, tokenizer_route};
+use weir_relay::http::body::AnswerBody;
 
 use crate::catalog::service::Service;
 use crate::request::shared::Shared;
-use crate::request::stream::AnswerBody;
 use crate::request::{admit, forward, resolve, unqueued};
 
 /// What a request asks for.
@@ -22,14 +23,20 @@ enum Route {
     AllModels,
 }
 
-pub async fn serve(shared: &Shared, request: Request<Incoming>) -> Result<Response<AnswerBody>, ApiError> {
+pub async fn serve(shared: &Arc<Shared>, request: Request<Incoming>) -> Result<Response<AnswerBody>, ApiError> {
     let (mut head, body) = request.into_parts();
     // All that a request does not need while it waits is boxed, so that one that waits is small.
     match route(shared, &mut head)? {
         Route::Inference(service) => {
             copy_values(&mut head.headers)?;
             let admitted = Box::pin(admit::admit(shared, service, &head.headers, body)).await?;
-            forward::forward(shared, &head, admitted).await
+            let is_streamed = admitted.summary.streamed;
+            let shared = shared.clone();
+            let answer = Box::pin(async move {
+                let authorized = admit::authorize(&shared, &head.headers, admitted).await?;
+                forward::forward(&shared, &head, authorized).await
+            });
+            if is_streamed { keep_alive(answer).await } else { answer.await }
         }
         Route::Tokenizer(service) => Box::pin(unqueued::tokenizer(shared, &service, head, body)).await,
         Route::Models(service) => Box::pin(unqueued::models(shared, &service, head)).await,

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, timeout};
 use weir_protocol::error::ApiError;
 use weir_relay::api::json;
+use weir_relay::http::memory::Reservation;
 use weir_relay::http::priority;
 use weir_scaler::route;
 
@@ -15,10 +16,12 @@ use super::read::{self, Fields};
 use super::shared::Shared;
 use super::{identify, resolve};
 use crate::callers::verify::{CHECK_LIMIT, verify};
-use crate::catalog::memory::Reservation;
 use crate::catalog::service::Service;
 
-/// A request that is whole, is well formed, and has any key that it needs.
+/// Nearly every request is smaller than this.
+const SMALL_BODY_BYTES: u64 = 256 << 10;
+
+/// A request that is whole and well formed.
 pub struct Admitted {
     pub service: Arc<Service>,
     pub body: Bytes,
@@ -34,10 +37,12 @@ pub async fn admit(
     headers: &HeaderMap,
     body: Incoming,
 ) -> Result<Admitted, ApiError> {
-    let mut memory = Reservation::empty(match &service {
-        Some(service) => identify::share(shared, service, headers),
-        None => &shared.catalog.unresolved_share,
-    });
+    let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BODY_BYTES);
+    let mut memory = match &service {
+        Some(service) => identify::share(shared, service, headers).reservation(),
+        None if is_small => shared.catalog.small_unresolved_share.reservation(),
+        None => shared.catalog.large_unresolved_share.reservation(),
+    };
     let body = match (read::body(headers, body, &mut memory).await, &service) {
         (Err(error), Some(service)) if error.status == 429 => return Err(out_of_memory(shared, service, headers)),
         (body, _) => body?,
@@ -54,17 +59,20 @@ pub async fn admit(
             service
         }
     };
-    let settings = service.queue_settings();
-    let priority = priority::of_request(headers, settings.max_priority)?;
+    let priority = priority::of_request(headers, service.queue_settings().max_priority)?;
     let summary = read::summary(&body, &fields, priority)?;
-
-    if let Some(key) = identify::unverified_key(shared, &service, headers)? {
-        let limit = settings.max_wait.max(CHECK_LIMIT);
-        let verified = timeout(limit, Box::pin(verify(&shared.keys, &service, key))).await;
-        verified.map_err(|_| ApiError::queue_timeout(settings.max_wait))??;
-        memory = memory.move_to(&service.share).ok_or_else(|| out_of_memory(shared, &service, headers))?;
-    }
     Ok(Admitted { service, body, memory, arrived, summary })
+}
+
+/// Returns once the request has any key that it needs. That may take until a pod has started.
+pub async fn authorize(shared: &Shared, headers: &HeaderMap, admitted: Admitted) -> Result<Admitted, ApiError> {
+    let service = &admitted.service;
+    let Some(key) = identify::unverified_key(shared, service, headers)? else { return Ok(admitted) };
+    let max_wait = service.queue_settings().max_wait;
+    let verified = timeout(max_wait.max(CHECK_LIMIT), Box::pin(verify(&shared.keys, service, key))).await;
+    verified.map_err(|_| ApiError::queue_timeout(max_wait))??;
+    let memory = admitted.memory.move_to(&service.share).ok_or_else(|| out_of_memory(shared, service, headers))?;
+    Ok(Admitted { memory, ..admitted })
 }
 
 /// The answer to a request that does not fit. It counts as demand, unless its key is unverified.

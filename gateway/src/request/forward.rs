@@ -6,13 +6,14 @@ use http::{Response, StatusCode};
 use tokio::time::Instant;
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::{PACE_HEADER, Refusal};
+use weir_relay::http::body::AnswerBody;
 use weir_relay::http::message::{forbid_retries, take_header};
 use weir_scaler::route::{AfterFailure, Fault};
 
 use super::admit::Admitted;
 use super::attempt::{Answer, Attempt, attempt};
 use super::shared::Shared;
-use super::stream::{AnswerBody, Relayed};
+use super::stream::Relayed;
 
 pub async fn forward(shared: &Shared, head: &Parts, admitted: Admitted) -> Result<Response<AnswerBody>, ApiError> {
     // The body is kept for another attempt, and counts against the memory budget, until the answer begins.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
 use weir_protocol::error::ApiError;
+use weir_relay::http::memory::Budget;
 
 use super::shared::Shared;
-use crate::catalog::memory::Share;
 use crate::catalog::service::Service;
 
 /// Whether the service needs no key, or a sidecar has accepted the request's.
@@ -28,6 +28,6 @@ pub fn unverified_key<'a>(
 }
 
 /// The share of the memory that the request counts against.
-pub fn share<'a>(shared: &Shared, service: &'a Service, headers: &HeaderMap) -> &'a Arc<Share> {
+pub fn share<'a>(shared: &Shared, service: &'a Service, headers: &HeaderMap) -> &'a Arc<Budget> {
     if is_allowed(shared, service, headers) { &service.share } else { &service.unverified_share }
 }

@@ -10,13 +10,10 @@ use weir_protocol::pod::MAX_BODY_BYTES;
 use weir_protocol::priority::Priority;
 use weir_relay::api::json::field;
 use weir_relay::api::prompt;
+use weir_relay::http::memory::Reservation;
+use weir_relay::http::socket::CONNECTION_BYTES;
 use weir_relay::http::upload;
 use weir_scaler::route::{self, Prefix};
-
-use crate::catalog::memory::Reservation;
-
-/// What a waiting request takes beside its headers and body, mostly for its connection's buffers.
-const OVERHEAD_BYTES: usize = 24 << 10;
 
 #[derive(Deserialize)]
 pub struct Fields<'a> {
@@ -33,8 +30,8 @@ pub struct Fields<'a> {
 /// Grows the reservation as the body comes, and fails with a 429 if it cannot.
 pub async fn body(headers: &HeaderMap, body: Incoming, memory: &mut Reservation) -> Result<Bytes, ApiError> {
     let header_bytes: usize = headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-    // Reserved with the first piece.
-    let mut overhead = OVERHEAD_BYTES + header_bytes;
+    // Reserved with the first piece. The connection counts here too, so that no service can take them all.
+    let mut overhead = CONNECTION_BYTES + header_bytes;
     upload::read(body, MAX_BODY_BYTES, |bytes| memory.grow(bytes + std::mem::take(&mut overhead))).await
 }
 

@@ -5,22 +5,19 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::Response;
-use http_body_util::Either;
 use hyper::body::{Body, Frame, SizeHint};
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::PACE_HEADER;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::events::{EventFilter, find_error};
+use weir_relay::http::body::AnswerBody;
 use weir_relay::http::message::is_stream;
 use weir_relay::http::upstream::UpstreamBody;
-use weir_relay::http::whole::Whole;
+use weir_relay::http::whole::MAX_BUFFER_BYTES;
 use weir_scaler::route::Ending;
 
 use super::attempt::Answer;
 use crate::catalog::queue::Ticket;
-
-/// The body of any answer: the gateway's own, or a pod's.
-pub type AnswerBody = Either<Whole, Relayed>;
 
 /// The body of a pod's answer.
 pub struct Relayed {
@@ -39,12 +36,12 @@ impl Relayed {
     pub fn response(answer: Answer, mut ticket: Option<Ticket>) -> Response<AnswerBody> {
         let Answer { mut response, first } = answer;
         response.headers_mut().remove(PACE_HEADER);
-        let events = is_stream(&response).then(|| EventFilter::new(false));
+        let events = is_stream(&response).then(|| EventFilter::with_limit(MAX_BUFFER_BYTES));
         // An unstreamed answer has left its slot before its head is sent.
         if let Some(ticket) = ticket.take_if(|_| events.is_none()) {
             ticket.end(Ending::Served);
         }
-        response.map(|body| Either::Right(Self { pod: Some(body), first, events, ticket }))
+        response.map(|body| AnswerBody::flowing(Self { pod: Some(body), first, events, ticket }))
     }
 
     fn relay(&mut self, piece: Bytes) -> Bytes {
@@ -68,7 +65,8 @@ impl Relayed {
         match self.ticket.take() {
             Some(ticket) if is_broken => {
                 ticket.lose_pod();
-                return ApiError::cut_short().event().into();
+                // The blank line ends an event that was passed on in part.
+                return format!("\n\n{}", ApiError::cut_short().event()).into();
             }
             Some(ticket) => ticket.end(Ending::Served),
             None => {}

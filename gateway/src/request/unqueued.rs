@@ -11,15 +11,15 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use weir_protocol::error::ApiError;
 use weir_protocol::pod::MAX_TOKENIZER_BODY_BYTES;
+use weir_relay::http::body::AnswerBody;
 use weir_relay::http::message::json_response;
 use weir_relay::http::upload;
 
 use super::attempt::{Answer, send};
 use super::identify;
 use super::shared::Shared;
-use super::stream::{AnswerBody, Relayed};
+use super::stream::Relayed;
 use crate::callers::verify::verify_at;
-use crate::catalog::memory::Reservation;
 use crate::catalog::pod::Pod;
 use crate::catalog::service::Service;
 
@@ -51,7 +51,7 @@ pub async fn tokenizer(
     body: Incoming,
 ) -> Result<Response<AnswerBody>, ApiError> {
     identify::unverified_key(shared, service, &head.headers)?;
-    let mut memory = Reservation::empty(identify::share(shared, service, &head.headers));
+    let mut memory = identify::share(shared, service, &head.headers).reservation();
     let body = upload::read(body, MAX_TOKENIZER_BODY_BYTES, |bytes| memory.grow(bytes)).await?;
     let no_pod = || ApiError::new(503, "engine_unavailable", "No pod is ready, and the tokenizer wakes none.");
     let pod = pod_for(shared, service, &head.headers).await?.ok_or_else(no_pod)?;

@@ -164,6 +164,17 @@ pub fn read(text: &[u8]) -> Reading<'_> {
     }
 }
 
+/// Reads only the `usage`, from a piece of an answer that is too large to hold.
+pub fn read_piece(piece: &[u8]) -> Reading<'_> {
+    const KEY: &[u8] = br#""usage""#;
+    let usage = memchr::memmem::rfind(piece, KEY).and_then(|start| {
+        let value = piece[start + KEY.len()..].trim_ascii_start().strip_prefix(b":")?;
+        let raw = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_slice(value)).ok()?;
+        Some((serde_json::from_str(raw.get()).ok()?, raw))
+    });
+    Reading { usage, ..Reading::default() }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -23,11 +23,17 @@ pub struct EventFilter {
     /// The start of an event whose end has not come.
     pending: BytesMut,
     hide_usage: bool,
+    max_event_bytes: usize,
 }
 
 impl EventFilter {
     pub fn new(hide_usage: bool) -> Self {
-        Self { pending: BytesMut::new(), hide_usage }
+        Self { pending: BytesMut::new(), hide_usage, max_event_bytes: MAX_EVENT_BYTES }
+    }
+
+    /// For a proxy that need not read every event, and passes on longer ones in pieces.
+    pub fn with_limit(max_event_bytes: usize) -> Self {
+        Self { max_event_bytes, ..Self::new(false) }
     }
 
     /// Shows `observe` each event that `piece` completes, and returns the bytes to send on.
@@ -70,7 +76,7 @@ impl EventFilter {
         self.pending.extend_from_slice(&piece);
         match event_ends(&self.pending, searched).last() {
             Some(end) => self.pending.split_to(end).freeze(),
-            None if self.pending.len() > MAX_EVENT_BYTES => self.rest(),
+            None if self.pending.len() > self.max_event_bytes => self.rest(),
             None => Bytes::new(),
         }
     }

@@ -4,5 +4,6 @@ pub mod answer;
 pub mod errors;
 pub mod events;
 pub mod json;
+pub mod keep_alive;
 pub mod prompt;
 pub mod routes;

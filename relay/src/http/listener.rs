@@ -4,75 +4,108 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONNECTION;
 use http::{HeaderValue, Request, Response};
-use http_body_util::Either;
-use hyper::body::{Body, Incoming};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use weir_protocol::error::ApiError;
 
+use super::body::AnswerBody;
+use super::deadlines::{Activity, Connections, SWEEP_PERIOD, Stage};
 use super::lifecycle::{Lifecycle, Phase};
+use super::memory::Budget;
 use super::message::error_response;
-use super::whole::{MAX_BUFFER_BYTES, Whole};
+use super::socket::Socket;
+use super::whole::MAX_BUFFER_BYTES;
 
-/// Longer than clients and load balancers keep an idle connection, so that they close first.
-const IDLE_LIMIT: Duration = Duration::from_secs(620);
+const SWEEP_PERIOD_WHILE_CLOSING: Duration = Duration::from_millis(20);
 
 /// A program that takes inference requests.
 pub trait Proxy: Send + Sync + 'static {
-    /// The body of an answer that is passed on as it comes.
-    type Stream: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + Unpin + 'static;
-    /// Above the most requests that can be in flight. A connection past it is closed at once.
-    const MAX_CONNECTIONS: u32;
-
     fn lifecycle(&self) -> &Lifecycle;
 
     fn answer(
         self: &Arc<Self>,
         request: Request<Incoming>,
-    ) -> impl Future<Output = Result<Response<Either<Whole, Self::Stream>>, ApiError>> + Send;
+    ) -> impl Future<Output = Result<Response<AnswerBody>, ApiError>> + Send;
 }
 
-pub async fn serve<P: Proxy>(mut listener: TcpListener, proxy: Arc<P>) {
-    let connections = Arc::new(Semaphore::new(P::MAX_CONNECTIONS as usize));
+/// A connection that does not fit in `memory` is closed at once. One whose client takes no output for `reader_timeout`
+/// is closed then.
+pub async fn serve(mut listener: TcpListener, proxy: Arc<impl Proxy>, memory: Arc<Budget>, reader_timeout: Duration) {
+    let mut connections = Connections::new(reader_timeout);
+    let mut sweeps = interval(SWEEP_PERIOD);
+    sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        let (socket, _) = tokio::select! {
-            accepted = axum::serve::Listener::accept(&mut listener) => accepted,
+        tokio::select! {
+            (stream, _) = axum::serve::Listener::accept(&mut listener) => {
+                let activity = Arc::new(Activity::default());
+                if let Some(socket) = Socket::new(stream, activity.clone(), &memory) {
+                    let task = tokio::spawn(serve_connection(socket, proxy.clone(), activity.clone()));
+                    connections.add(Instant::now(), &activity, task.abort_handle());
+                }
+            }
+            _ = sweeps.tick() => connections.sweep(Instant::now(), memory.is_tight()),
             () = proxy.lifecycle().reached(Phase::Closing) => break,
-        };
-        if let Ok(permit) = connections.clone().try_acquire_owned()
-            && socket.set_nodelay(true).is_ok()
-        {
-            tokio::spawn(serve_connection(socket, proxy.clone(), permit));
         }
     }
     drop(listener);
-    let _all_closed = connections.acquire_many(P::MAX_CONNECTIONS).await;
+    while !connections.are_all_closed() {
+        sleep(SWEEP_PERIOD_WHILE_CLOSING).await;
+        connections.sweep(Instant::now(), memory.is_tight());
+    }
     proxy.lifecycle().advance(Phase::Drained);
 }
 
-async fn serve_connection(
-    socket: TcpStream,
-    proxy: Arc<impl Proxy>,
-    _permit: OwnedSemaphorePermit,
-) -> hyper::Result<()> {
+/// An answer's body, which leaves its connection idle when it is dropped.
+struct Serving {
+    body: AnswerBody,
+    activity: Arc<Activity>,
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.activity.enter(Stage::Idle);
+    }
+}
+
+impl Body for Serving {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        Pin::new(&mut self.body).poll_frame(context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+async fn serve_connection(socket: Socket, proxy: Arc<impl Proxy>, activity: Arc<Activity>) -> hyper::Result<()> {
     let service = service_fn(|request| async {
+        activity.enter(Stage::Serving);
         let mut response = proxy.answer(request).await.unwrap_or_else(|error| error_response(&error));
         if proxy.lifecycle().phase() != Phase::Serving {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        Ok::<_, Infallible>(response)
+        Ok::<_, Infallible>(response.map(|body| Serving { body, activity: activity.clone() }))
     });
     let mut http = http1::Builder::new();
     // Events are small, so copying them into one buffer costs less than a vectored write.
-    http.writev(false).max_buf_size(MAX_BUFFER_BYTES).timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
+    http.writev(false).max_buf_size(MAX_BUFFER_BYTES).header_read_timeout(None);
     let mut connection = http.serve_connection(TokioIo::new(socket), service);
 
     // Polled once, only to be woken by it. Polling it for every token would take a lock each time.

@@ -1,15 +1,13 @@
 //! The headers of requests and answers.
 
-use bytes::Bytes;
 use http::header::{self, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{Response, StatusCode};
-use http_body_util::Either;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use weir_protocol::error::ApiError;
 
-use super::whole::Whole;
+use super::body::AnswerBody;
 
 /// These describe one connection, or a body that the proxy may change.
 static UNFORWARDED: [HeaderName; 8] = [
@@ -23,13 +21,13 @@ static UNFORWARDED: [HeaderName; 8] = [
     header::ACCEPT_ENCODING,
 ];
 
-pub fn json_response<Stream>(body: &Value) -> Response<Either<Whole, Stream>> {
-    let mut response = Response::new(Either::Left(Whole::from(Bytes::from(body.to_string()))));
+pub fn json_response(body: &Value) -> Response<AnswerBody> {
+    let mut response = Response::new(AnswerBody::whole(body.to_string()));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }
 
-pub fn error_response<Stream>(error: &ApiError) -> Response<Either<Whole, Stream>> {
+pub fn error_response(error: &ApiError) -> Response<AnswerBody> {
     let mut response = json_response(&error.body());
     *response.status_mut() = StatusCode::from_u16(error.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     if response.status() == StatusCode::UNAUTHORIZED {
@@ -47,6 +45,11 @@ pub fn error_response<Stream>(error: &ApiError) -> Response<Either<Whole, Stream
 /// OpenAI's and Anthropic's clients obey this header. Without it they send a failed request twice more.
 pub fn forbid_retries(headers: &mut HeaderMap) {
     headers.insert("x-should-retry", HeaderValue::from_static("false"));
+}
+
+/// Makes an nginx in front pass each event on as it comes.
+pub fn forbid_buffering(headers: &mut HeaderMap) {
+    headers.insert(HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no"));
 }
 
 pub fn is_stream<Body>(response: &Response<Body>) -> bool {

@@ -1,9 +1,14 @@
 //! Connections, headers and bodies. Nothing here reads a request or an answer.
 
+pub mod admin;
+pub mod body;
+mod deadlines;
 pub mod lifecycle;
 pub mod listener;
+pub mod memory;
 pub mod message;
 pub mod priority;
+pub mod socket;
 pub mod upload;
 pub mod upstream;
 pub mod whole;

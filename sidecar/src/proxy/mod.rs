@@ -36,8 +36,8 @@ pub async fn run(args: ProxyArgs) -> anyhow::Result<()> {
     tokio::spawn(health::watch(pod.clone()));
     tokio::spawn(scrape::watch(pod.clone(), args.engine));
     tokio::spawn(stall::watch(pod.clone()));
-    tokio::spawn(axum::serve(admin, admin::router(proxy.clone())?).into_future());
-    tokio::spawn(listener::serve(inference, proxy));
+    tokio::spawn(weir_relay::http::admin::serve(admin, admin::router(proxy.clone())?));
+    tokio::spawn(listener::serve(inference, proxy.clone(), proxy.connections.clone(), args.reader_timeout));
 
     termination.await;
     pod.lifecycle.advance(Phase::Closing);

@@ -169,11 +169,13 @@ async fn metrics(State(engine): State<Arc<Engine>>) -> Result<String, StatusCode
     faults.metrics.ok_or(StatusCode::NOT_FOUND)
 }
 
-async fn embed(body: String) -> Json<Value> {
+async fn embed(body: String) -> Response {
     let tokens = body.split_whitespace().count();
-    Json(
-        json!({"data": [{"index": 0, "embedding": [0.5, 0.25]}], "usage": {"prompt_tokens": tokens, "total_tokens": tokens}}),
-    )
+    let request: Value = serde_json::from_str(&body).unwrap_or_default();
+    let more = ",0.25".repeat(request["dimensions"].as_u64().unwrap_or(2).saturating_sub(1) as usize);
+    let usage = json!({"prompt_tokens": tokens, "total_tokens": tokens});
+    let answer = format!(r#"{{"data":[{{"index":0,"embedding":[0.5{more}]}}],"usage":{usage}}}"#);
+    ([(CONTENT_TYPE, "application/json")], answer).into_response()
 }
 
 async fn complete(State(engine): State<Arc<Engine>>, body: String) -> Result<Response, StatusCode> {

@@ -89,6 +89,10 @@ impl Process {
         weir_testkit::usage::resident_bytes(self.child.id().unwrap()).unwrap()
     }
 
+    pub fn peak_resident_bytes(&self) -> u64 {
+        weir_testkit::usage::peak_resident_bytes(self.child.id().unwrap()).unwrap()
+    }
+
     pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id().unwrap() as i32).unwrap()
     }

@@ -10,6 +10,7 @@ mod gpu;
 mod harness;
 mod keys;
 mod launch;
+mod limits;
 mod metering;
 mod queue;
 mod replay;

@@ -9,7 +9,8 @@ use weir_protocol::pod::{ADMIN_PORT, ENGINE_PORT, MODEL_DIR, PROXY_PORT, REPORT_
 use weir_protocol::source::{ModelSource, identity};
 
 use super::parts::{
-    before_stop, command, mount, pod_name, port, probe, restricted, secret_variable, termination_log, variable,
+    before_stop, command, memory_limit, mount, pod_name, port, probe, restricted, secret_variable, termination_log,
+    variable,
 };
 use super::volumes::{MODEL_VOLUME, RUN_VOLUME, SETTINGS_FILE, TOOLS_VOLUME};
 use crate::build::engines::preset::Preset;
@@ -106,6 +107,7 @@ impl Containers<'_> {
             variable("WEIR_ENGINE", spec.engine.kind),
             variable("WEIR_SETTINGS_FILE", format!("{SETTINGS_DIR}/{SETTINGS_FILE}")),
             pod_name(),
+            memory_limit(),
         ];
         let mut mounts = vec![mount(RUN_VOLUME, RUN_DIR, false), mount(SETTINGS_VOLUME, SETTINGS_DIR, true)];
         if spec.api_key_secret.is_some() {

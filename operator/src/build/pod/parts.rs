@@ -2,8 +2,9 @@
 
 use k8s_openapi::api::core::v1::{
     Capabilities, ContainerPort, EnvVar, EnvVarSource, ExecAction, HTTPGetAction, Lifecycle, LifecycleHandler,
-    ObjectFieldSelector, Probe, SecretKeySelector, SecurityContext, VolumeMount,
+    ObjectFieldSelector, Probe, ResourceFieldSelector, SecretKeySelector, SecurityContext, VolumeMount,
 };
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use weir_protocol::pod::ADMIN_PORT;
 
@@ -29,6 +30,14 @@ pub fn pod_name() -> EnvVar {
     let field = ObjectFieldSelector { field_path: "metadata.name".into(), api_version: Some("v1".into()) };
     let source = EnvVarSource { field_ref: Some(field), ..EnvVarSource::default() };
     EnvVar { name: "WEIR_POD_NAME".into(), value: None, value_from: Some(source) }
+}
+
+/// The container's own limit in bytes, or the node's memory if it has none.
+pub fn memory_limit() -> EnvVar {
+    let divisor = Some(Quantity("1".into()));
+    let field = ResourceFieldSelector { resource: "limits.memory".into(), divisor, container_name: None };
+    let source = EnvVarSource { resource_field_ref: Some(field), ..EnvVarSource::default() };
+    EnvVar { name: "WEIR_MEMORY_LIMIT".into(), value: None, value_from: Some(source) }
 }
 
 pub fn termination_log() -> EnvVar {

@@ -68,10 +68,17 @@ pub struct ProxyArgs {
     /// How long a request may wait for a slot. Past it, the answer is 503
     #[arg(long, env = "WEIR_MAX_WAIT", value_name = "D", default_value = "5m", value_parser = humantime::parse_duration)]
     pub max_wait: Duration,
-    /// The largest request body. Past it, the answer is 413
+    /// The container's memory limit. Connections, bodies and answers together get three quarters of it
+    #[arg(long, env = "WEIR_MEMORY_LIMIT", value_name = "BYTES", default_value_t = 512 << 20)]
+    pub memory_limit: usize,
+    /// How long a client may take none of its answer before its connection is closed
+    #[arg(long, env = "WEIR_READER_TIMEOUT", value_name = "D", default_value = "60s", value_parser = humantime::parse_duration)]
+    pub reader_timeout: Duration,
+    /// The largest request body, up to an eighth of --memory-limit. Past it, the answer is 413
     #[arg(long, env = "WEIR_MAX_BODY_BYTES", value_name = "N", default_value_t = weir_protocol::pod::MAX_BODY_BYTES)]
     pub max_body_bytes: usize,
-    /// The most bytes in all the bodies that have not yet gone to the engine. Past it, the answer is 429
+    /// The most bytes in all the bodies that have not yet gone to the engine, up to a quarter of --memory-limit.
+    /// Past it, the answer is 429
     #[arg(long, env = "WEIR_MAX_QUEUE_BYTES", value_name = "N", default_value_t = 128 << 20)]
     pub max_queue_bytes: usize,
     /// Warning above this many requests in flight per 100 slots

@@ -1,35 +1,38 @@
 //! Takes one request to the engine and its answer back.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::{Request, Response, Uri};
-use http_body_util::{BodyExt, Either, Limited};
 use hyper::body::Incoming;
 use tokio::time::{Instant, sleep};
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::{PACE_HEADER, REFUSAL_HEADER, Refusal, TERMS_HEADER, Terms};
 use weir_protocol::pod::MAX_TOKENIZER_BODY_BYTES;
-use weir_relay::api::answer::{self, Outcome};
+use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
+use weir_relay::api::keep_alive::keep_alive;
+use weir_relay::api::prompt;
 use weir_relay::api::routes::RequestType;
-use weir_relay::api::{json, prompt};
-use weir_relay::http::message::{error_response, is_stream, put_header, remove_unforwarded, take_header};
+use weir_relay::http::body::AnswerBody;
+use weir_relay::http::message::{
+    error_response, forbid_buffering, is_stream, put_header, remove_unforwarded, take_header,
+};
 use weir_relay::http::upstream::{UpstreamBody, UpstreamError};
-use weir_relay::http::whole::Whole;
 use weir_relay::http::{priority, upload};
 
 use super::request::{self, UsageForm};
 use super::state::Proxy;
-use super::stream::{AnswerBody, MeteredStream};
+use super::stream::MeteredStream;
 use super::ticket::{Denial, Ticket};
+use super::unstreamed;
 use crate::proxy::config::live::LiveSettings;
+use crate::proxy::report::metrics::requests::RequestSeries;
 use crate::proxy::slots::ledger::Arrival;
 
-/// An unstreamed answer is held whole to read its `usage`. 2,048 embeddings of 3,072 numbers fit.
-const MAX_ANSWER_BYTES: usize = 256 << 20;
 /// A larger body is not kept for a second try, since that would be until the whole answer has come.
 const MAX_KEPT_BODY_BYTES: usize = 1 << 20;
 /// The pause before a request is sent again to an engine that was full. It doubles each time.
@@ -38,12 +41,19 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const CALLER: HeaderName = HeaderName::from_static("weir-caller");
 const EXTRA_USAGE: HeaderName = HeaderName::from_static("extra-usage");
 const REQUEST_ID: HeaderName = HeaderName::from_static("weir-request-id");
-const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 
-/// Waits for a slot, and passes on the engine's answer.
+/// A request that is whole and well formed.
+struct Accepted {
+    head: Parts,
+    body: Bytes,
+    usage: UsageForm,
+    series: Arc<RequestSeries>,
+    arrival: Arrival,
+}
+
 pub async fn inference(
-    proxy: &Proxy,
-    settings: &LiveSettings,
+    proxy: &Arc<Proxy>,
+    settings: Arc<LiveSettings>,
     kind: RequestType,
     request: Request<Incoming>,
 ) -> Result<Response<AnswerBody>, ApiError> {
@@ -69,28 +79,41 @@ pub async fn inference(
     let series = proxy.metrics.requests.series(inspected.caller.as_deref().or(header_caller.as_deref()), kind);
     let body_bytes = prompt::bytes(&inspected.body);
     let arrival = Arrival { caller: series.caller.clone(), priority, streamed: inspected.streamed, body_bytes, offer };
-    let deadline = Instant::now() + settings.max_wait;
-    let ticket = match Ticket::acquire(proxy, settings, series, arrival).await {
+    let usage = if wants_timings(&head.headers) { UsageForm::WithTimings } else { inspected.usage };
+    let accepted = Accepted { head, body: reservation.attach_to(inspected.body), usage, series, arrival };
+    let answer = Box::pin(answer(proxy.clone(), settings, accepted));
+    // A gateway keeps its own clients' connections alive, and needs to see a late error's status.
+    if inspected.streamed && offer.is_none() { keep_alive(answer).await } else { answer.await }
+}
+
+/// Waits for a slot, and passes on the engine's answer.
+async fn answer(
+    proxy: Arc<Proxy>,
+    settings: Arc<LiveSettings>,
+    accepted: Accepted,
+) -> Result<Response<AnswerBody>, ApiError> {
+    let Accepted { head, body, usage, series, arrival } = accepted;
+    let offer = arrival.offer;
+    // An offer that the engine has no room for waits at its gateway, where it may go to another pod.
+    let deadline = offer.is_none().then(|| Instant::now() + settings.max_wait);
+    let ticket = match Ticket::acquire(&proxy, &settings, series, arrival).await {
         Ok(ticket) => ticket,
         Err(Denial::Error(error)) => return Err(error),
         Err(Denial::Refusal(refusal)) => return Ok(refused(refusal)),
     };
-    drop(reservation);
 
     let id = ticket.id;
-    let usage = if wants_timings(&head.headers) { UsageForm::WithTimings } else { inspected.usage };
-    // An offer waits at its gateway, where it may go to another pod.
-    let sent = send_until_taken(proxy, head, inspected.body, offer.is_none().then_some(deadline)).await;
-    let mut response = match sent {
-        Err(error) if error.status == 503 && offer.is_some() => {
-            ticket.fail(ErrorKind::Failed);
-            return Ok(refused(Refusal::Unavailable));
-        }
+    let mut response = match send_until_taken(&proxy, head, body, deadline).await {
         Ok(mut response) if is_stream(&response) => {
-            response.headers_mut().insert(ACCEL_BUFFERING, HeaderValue::from_static("no"));
-            response.map(|events| Either::Right(MeteredStream::new(events, usage, ticket)))
+            forbid_buffering(response.headers_mut());
+            response.map(|events| AnswerBody::flowing(MeteredStream::new(events, usage, ticket)))
         }
-        sent => whole_answer(sent, usage, ticket).await?,
+        Ok(response) => unstreamed::meter(response, usage, ticket, proxy.held_answers.reservation()).await?,
+        Err(error) => {
+            ticket.fail(ErrorKind::Failed);
+            let is_unseen = error.status == 503;
+            return if is_unseen && offer.is_some() { Ok(refused(Refusal::Unavailable)) } else { Err(error) };
+        }
     };
     response.headers_mut().insert(REQUEST_ID, id.into());
     if offer.is_some()
@@ -118,31 +141,6 @@ fn refused(refusal: Refusal) -> Response<AnswerBody> {
     response
 }
 
-async fn whole_answer(
-    sent: Result<Response<UpstreamBody>, ApiError>,
-    usage: UsageForm,
-    mut ticket: Ticket,
-) -> Result<Response<AnswerBody>, ApiError> {
-    let (head, mut body) = match async { collect(sent?).await }.await {
-        Ok(response) => response.into_parts(),
-        Err(error) => {
-            ticket.fail(ErrorKind::Failed);
-            return Err(error);
-        }
-    };
-    if let Some(error) = ErrorKind::of_status(head.status.as_u16()) {
-        ticket.fail(error);
-    } else {
-        let reading = answer::read(&body);
-        ticket.answered(&reading);
-        if let Some((_, counts)) = reading.usage.filter(|_| usage == UsageForm::WithTimings) {
-            body = json::replace(&body, json::span(&body, counts), &ticket.with_timings(counts.get())).into();
-        }
-        ticket.end(Outcome::Stop);
-    }
-    Ok(Response::from_parts(head, Either::Left(Whole::from(body))))
-}
-
 fn wants_timings(headers: &HeaderMap) -> bool {
     let is_off = |value: &HeaderValue| {
         ["", "false", "0"].iter().any(|off| value.as_bytes().eq_ignore_ascii_case(off.as_bytes()))
@@ -152,8 +150,7 @@ fn wants_timings(headers: &HeaderMap) -> bool {
 
 /// Passes on a request that has no body and takes no slot.
 pub async fn unmetered(proxy: &Proxy, request: Request<Incoming>) -> Result<Response<AnswerBody>, ApiError> {
-    let response = send(proxy, request.into_parts().0, Bytes::new()).await?;
-    Ok(collect(response).await?.map(|bytes| Either::Left(Whole::from(bytes))))
+    Ok(send(proxy, request.into_parts().0, Bytes::new()).await?.map(AnswerBody::flowing))
 }
 
 /// Passes on a request to the tokenizer. It takes no slot, so only the budget for bodies bounds it.
@@ -166,8 +163,7 @@ pub async fn tokenizer(
     head.uri = Uri::from_static(route);
     let mut reservation = proxy.direct_bodies.reservation();
     let body = upload::read(body, MAX_TOKENIZER_BODY_BYTES, |bytes| reservation.grow(bytes)).await?;
-    let response = send(proxy, head, body).await?;
-    Ok(collect(response).await?.map(|bytes| Either::Left(Whole::from(bytes))))
+    Ok(send(proxy, head, body).await?.map(AnswerBody::flowing))
 }
 
 /// Sends the request again for as long as the engine says that it is full, until the deadline.
@@ -208,12 +204,4 @@ async fn send(proxy: &Proxy, mut head: Parts, body: Bytes) -> Result<Response<Up
     remove_unforwarded(response.headers_mut());
     *response.version_mut() = http::Version::HTTP_11;
     Ok(response)
-}
-
-async fn collect(response: Response<UpstreamBody>) -> Result<Response<Bytes>, ApiError> {
-    let (head, body) = response.into_parts();
-    let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
-    let body = body
-        .map_err(|error| ApiError::new(502, "engine_failed", format!("Cannot read the engine's answer: {error}.")))?;
-    Ok(Response::from_parts(head, body.to_bytes()))
 }

@@ -8,3 +8,4 @@ mod routes;
 pub mod state;
 mod stream;
 mod ticket;
+mod unstreamed;

@@ -9,20 +9,17 @@ use serde_json::json;
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::KEY_ROUTE;
 use weir_relay::api::routes::{RequestType, tokenizer_route};
+use weir_relay::http::body::AnswerBody;
 use weir_relay::http::lifecycle::Lifecycle;
 use weir_relay::http::listener;
 use weir_relay::http::message::json_response;
 
 use super::forward;
 use super::state::Proxy;
-use super::stream::{AnswerBody, MeteredStream};
 use crate::proxy::config::live::LiveSettings;
 use crate::proxy::report::views;
 
 impl listener::Proxy for Proxy {
-    type Stream = MeteredStream;
-    const MAX_CONNECTIONS: u32 = 16_384;
-
     fn lifecycle(&self) -> &Lifecycle {
         &self.pod.lifecycle
     }
@@ -35,12 +32,12 @@ impl listener::Proxy for Proxy {
     }
 }
 
-async fn route(proxy: &Proxy, mut request: Request<Incoming>) -> Result<Response<AnswerBody>, ApiError> {
+async fn route(proxy: &Arc<Proxy>, mut request: Request<Incoming>) -> Result<Response<AnswerBody>, ApiError> {
     let path = request.uri().path();
     if let Some(kind) = RequestType::of_route(path) {
         require_method(&request, Method::POST)?;
         let settings = authorize(proxy, &mut request)?;
-        return forward::inference(proxy, &settings, kind, request).await;
+        return forward::inference(proxy, settings, kind, request).await;
     }
     if let Some(route) = tokenizer_route(path) {
         require_method(&request, Method::POST)?;

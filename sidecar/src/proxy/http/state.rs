@@ -2,31 +2,40 @@
 
 use std::sync::Arc;
 
+use weir_relay::http::memory::Budget;
+
 use crate::proxy::config::args::ProxyArgs;
 use crate::proxy::config::live::LiveSettings;
 use crate::proxy::report::metrics::Metrics;
-use crate::proxy::slots::body_budget::BodyBudget;
 use crate::proxy::watch::pod::Pod;
 
 pub struct Proxy {
     pub pod: Arc<Pod>,
     pub metrics: Metrics,
     pub max_body_bytes: usize,
-    pub direct_bodies: BodyBudget,
+    /// These four are parts of one budget.
+    pub connections: Arc<Budget>,
+    pub held_answers: Arc<Budget>,
+    pub direct_bodies: Arc<Budget>,
     /// As much again for gateways' offers, so that direct requests cannot crowd them out.
-    pub offered_bodies: BodyBudget,
+    pub offered_bodies: Arc<Budget>,
 }
 
 impl Proxy {
     pub fn new(args: &ProxyArgs, settings: LiveSettings) -> anyhow::Result<Self> {
         log(&settings);
-        let budget_bytes = args.max_queue_bytes.max(args.max_body_bytes);
+        let memory = Budget::of_container(args.memory_limit);
+        // A body is in memory twice while it is edited.
+        let max_body_bytes = args.max_body_bytes.min(args.memory_limit / 8);
+        let for_bodies = args.max_queue_bytes.max(max_body_bytes).min(args.memory_limit / 4);
         Ok(Self {
             metrics: Metrics::new(&settings.probe_callers)?,
             pod: Arc::new(Pod::new(args, settings)?),
-            max_body_bytes: args.max_body_bytes,
-            direct_bodies: BodyBudget::new(budget_bytes),
-            offered_bodies: BodyBudget::new(budget_bytes),
+            max_body_bytes,
+            connections: memory.part(memory.limit() / 2),
+            held_answers: memory.part(memory.limit() / 4),
+            direct_bodies: memory.part(for_bodies),
+            offered_bodies: memory.part(for_bodies),
         })
     }
 

@@ -1,24 +1,18 @@
 //! A streamed answer on its way to the client. Dropping it closes the engine's connection and frees the slot.
 
-use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http_body_util::Either;
 use hyper::body::{Body, Frame};
 use weir_protocol::error::ApiError;
 use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::events::{Event, EventFilter};
 use weir_relay::http::upstream::UpstreamBody;
-use weir_relay::http::whole::Whole;
 
 use super::request::UsageForm;
 use super::ticket::Ticket;
-
-/// The body of any answer on the inference port.
-pub type AnswerBody = Either<Whole, MeteredStream>;
 
 pub struct MeteredStream {
     /// `None` once the engine's answer has ended.
@@ -64,12 +58,9 @@ impl MeteredStream {
 
 impl Body for MeteredStream {
     type Data = Bytes;
-    type Error = Infallible;
+    type Error = hyper::Error;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         while let Some(engine) = &mut self.engine {
             let polled = Pin::new(engine).poll_frame(context);
             if let Some(ticket) = &self.ticket {
