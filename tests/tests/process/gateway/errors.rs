@@ -52,7 +52,7 @@ async fn with_no_pod_to_turn_to_the_caller_gets_the_engine_error_and_each_failur
     let report = pod.report().await;
     assert_eq!((report.verdict.reason, report.totals.failed), (Reason::EngineFailing, 3));
     assert_eq!(gateway.until(|_| true).await.failed, 3);
-    assert_eq!(metric(&pod.metrics().await, "weir_engine_failures_total", ""), Some(6.0));
+    assert_eq!(metric(&pod.metrics().await, "weir_failed_requests_total", ""), Some(6.0));
 }
 
 #[tokio::test]

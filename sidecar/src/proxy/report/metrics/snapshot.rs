@@ -23,7 +23,7 @@ pub fn families(report: &LoadReport, engine_stale: Option<bool>) -> prometheus::
             "How long a new request would wait for a slot.",
             report.statistics.expected_wait_seconds,
         ),
-        ("weir_engine_failures_total", "Requests that the engine failed.", Some(report.totals.engine_failures as f64)),
+        ("weir_failed_requests_total", "Requests that the engine failed.", Some(report.totals.engine_failures as f64)),
         ("weir_engine_metrics_stale", "1 while the engine's own metrics cannot be read.", engine_stale.map(f64::from)),
         ("weir_cpu_seconds_total", "CPU time used by the engine's container.", resources.cpu_seconds),
         (
