@@ -67,6 +67,10 @@ pub struct RecentTally {
 impl RecentTally {
     pub fn add(&mut self, now: Duration, tally: Tally) {
         if tally.failed > 0 {
+            if self.has_forgiven(now) {
+                self.buckets.iter_mut().for_each(|bucket| bucket.tally.failed = 0);
+                self.buckets.retain(|bucket| bucket.tally.served > 0);
+            }
             self.last_failure = now;
         }
         match self.buckets.back_mut() {
@@ -94,10 +98,14 @@ impl RecentTally {
             }
             sum = sum.plus(bucket.tally);
         }
-        if now > self.last_failure + FORGIVEN_AFTER {
+        if self.has_forgiven(now) {
             sum.failed = 0;
         }
         sum
+    }
+
+    fn has_forgiven(&self, now: Duration) -> bool {
+        now > self.last_failure + FORGIVEN_AFTER
     }
 }
 
@@ -135,6 +143,7 @@ mod tests {
     #[test]
     fn failures_are_forgotten_after_enough_answers_or_a_quiet_minute() {
         assert_eq!([60, 61].map(|later| level([(0, 0, 100)], later)), [Level::Critical, Level::Ok]);
+        assert_eq!(level([(0, 0, 100), (61, 0, 1)], 0), Level::Ok);
         assert_eq!([19, 20].map(|served| level([(0, 0, 100), (6, served, 0)], 0)), [Level::Critical, Level::Ok]);
     }
 }

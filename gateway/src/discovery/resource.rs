@@ -23,6 +23,7 @@ struct PartialStatus {
     reason: Value,
     observed_generation: Value,
     revisions: Value,
+    pods: Value,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -62,6 +63,10 @@ impl PartialService {
         let status = self.status.as_ref()?;
         // An edit may have mended it.
         if status.observed_generation.as_i64() != self.metadata.generation {
+            return None;
+        }
+        // The fault may be that of one pod or its node.
+        if status.pods.as_array().is_some_and(|pods| pods.iter().any(|pod| pod["reason"] == "Starting")) {
             return None;
         }
         let reason = Reason::deserialize(&status.reason).ok()?;
@@ -122,6 +127,9 @@ mod tests {
             let status = json!({"reason": reason, "observedGeneration": generation, "revisions": revisions});
             assert_eq!(settings(json!({}), status).unwrap().final_fault, expected, "{reason}");
         }
+        let pods = json!([{"reason": "GpuUnavailable"}, {"reason": "Starting"}]);
+        let status = json!({"reason": "GpuUnavailable", "observedGeneration": 2, "pods": pods});
+        assert_eq!(settings(json!({}), status).unwrap().final_fault, None);
     }
 
     #[test]

@@ -49,7 +49,8 @@ impl Relayed {
         let whole = events.whole_events(piece);
         let ending = match find_error(&whole) {
             Some(ErrorKind::Invalid) => Ending::Served,
-            Some(ErrorKind::Full | ErrorKind::Failed) => Ending::Cut,
+            Some(_) if whole.ends_with(ApiError::cut_short().event().as_bytes()) => Ending::Cut,
+            Some(ErrorKind::Full | ErrorKind::Failed) => Ending::Erred,
             None if whole.trim_ascii_end().ends_with(b"[DONE]") => Ending::Served,
             None => return whole,
         };

@@ -200,6 +200,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
                 pod.accrual = Accrual::default();
                 self.slot_seconds.add(on_pod.as_secs_f64(), 1.0, SLOT_TIME_MEMORY);
             }
+            Ending::Erred => pod.accrual.failed(now),
             Ending::Cut => {
                 pod.accrual.failed(now);
                 // It cannot be tried elsewhere, but the engine had found nothing wrong with it.

@@ -49,7 +49,9 @@ pub enum AfterFailure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Served,
-    /// Its stream failed after the first token.
+    /// The engine sent an error after the first token. The request may have caused that.
+    Erred,
+    /// Its stream broke off after the first token.
     Cut,
     /// Its client has left.
     Abandoned,

@@ -103,7 +103,7 @@ async fn answer(
     };
 
     let id = ticket.id;
-    let mut response = match send_until_taken(&proxy, head, body, deadline).await {
+    let mut response = match send_until_taken(&proxy, &ticket, head, body, deadline).await {
         Ok(mut response) if is_stream(&response) => {
             forbid_buffering(response.headers_mut());
             response.map(|events| AnswerBody::flowing(MeteredStream::new(events, usage, ticket)))
@@ -169,6 +169,7 @@ pub async fn tokenizer(
 /// Sends the request again for as long as the engine says that it is full, until the deadline.
 async fn send_until_taken(
     proxy: &Proxy,
+    ticket: &Ticket,
     head: Parts,
     body: Bytes,
     deadline: Option<Instant>,
@@ -180,7 +181,9 @@ async fn send_until_taken(
             return Ok(response);
         }
         drop(response);
+        ticket.set_awaiting_engine(false);
         sleep(pause).await;
+        ticket.set_awaiting_engine(true);
         pause = (pause * 2).min(LONGEST_PAUSE);
     }
     send(proxy, head, body).await

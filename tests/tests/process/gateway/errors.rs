@@ -81,7 +81,8 @@ async fn a_request_waits_while_the_engine_says_that_it_is_full() {
         let direct = tokio::spawn(text(pod.chat(stream(1))));
         let through_gateway = gateway.begin(gateway.chat(stream(1))).await;
         let refused = async || metric(&text(gateway.admin("/metrics")).await, "weir_gateway_refused_offers_total", "");
-        eventually(PATIENCE, refused, |offers| *offers >= Some(4.0)).await;
+        eventually(PATIENCE, refused, |offers| *offers >= Some(10.0)).await;
+        assert_eq!(pod.report().await.verdict.level, Level::Ok, "two requests are a handful");
         pod.set_faults(Faults::default()).await;
         assert_whole(&direct.await.unwrap());
         assert_whole(&through_gateway.await.unwrap());

@@ -248,10 +248,14 @@ impl<Waker> Ledger<Waker> {
                     self.note_progress(now);
                 }
             }
-            ErrorKind::Full if !is_alone => {}
             ErrorKind::Full | ErrorKind::Failed => {
-                self.outcomes.add(now, Tally::FAILED);
-                self.totals.engine_failures += 1;
+                // An engine that is full with nothing in it has failed. A request that goes on trying comes back as a
+                // patient offer, and must not count each time.
+                let is_first_try = task.arrival.offer.is_none_or(|terms| !terms.patient);
+                if error == ErrorKind::Failed || (is_alone && is_first_try) {
+                    self.outcomes.add(now, Tally::FAILED);
+                    self.totals.engine_failures += 1;
+                }
                 let reaches_caller = is_direct || task.tokens > 0;
                 self.totals.failed += u64::from(reaches_caller && !is_probe);
             }

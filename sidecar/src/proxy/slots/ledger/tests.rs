@@ -116,6 +116,7 @@ fn a_rejected_request_is_never_demand_and_only_a_failure_that_no_gateway_mends_c
         (ErrorKind::Failed, None, [900, 1, 1]),
         (ErrorKind::Failed, Some(Terms::default()), [0, 1, 0]),
         (ErrorKind::Full, Some(Terms::default()), [0, 1, 0]),
+        (ErrorKind::Full, Some(Terms { patient: true, ..Terms::default() }), [0, 0, 0]),
     ] {
         let mut ledger = Ledger::new(1, 0);
         ledger.arrive(at(0), Arrival { body_bytes: 900, offer, ..Arrival::default() }, || ());
