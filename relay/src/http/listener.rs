@@ -108,18 +108,18 @@ async fn serve_connection(socket: Socket, proxy: Arc<impl Proxy>, activity: Arc<
     http.writev(false).max_buf_size(MAX_BUFFER_BYTES).header_read_timeout(None);
     let mut connection = http.serve_connection(TokioIo::new(socket), service);
 
-    // Polled once, only to be woken by it. Polling it for every token would take a lock each time.
+    // Polled once in each phase, only to be woken by the next. Polling it for every token would take a lock each time.
     let mut closing = pin!(proxy.lifecycle().reached(Phase::Closing));
-    let mut registered = false;
-    let mut told = false;
+    let mut polled_in = None;
+    let mut is_closing = false;
     poll_fn(|context| {
-        if !registered {
-            registered = true;
-            let _ = closing.as_mut().poll(context);
-        }
-        if !told && proxy.lifecycle().phase() >= Phase::Closing {
-            told = true;
-            Pin::new(&mut connection).graceful_shutdown();
+        let phase = Some(proxy.lifecycle().phase());
+        if !is_closing && phase != polled_in {
+            polled_in = phase;
+            is_closing = closing.as_mut().poll(context).is_ready();
+            if is_closing {
+                Pin::new(&mut connection).graceful_shutdown();
+            }
         }
         Pin::new(&mut connection).poll(context)
     })

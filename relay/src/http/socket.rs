@@ -4,9 +4,12 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::time::{Sleep, sleep};
 
 use super::deadlines::Activity;
 use super::memory::{Budget, Reservation};
@@ -15,12 +18,14 @@ use super::whole::MAX_BUFFER_BYTES;
 /// What a connection takes before its buffers grow.
 pub const CONNECTION_BYTES: usize = 24 << 10;
 const FIRST_BUFFER_BYTES: usize = 8 << 10;
+const RETRY_PERIOD: Duration = Duration::from_millis(500);
 
 pub struct Socket {
     stream: TcpStream,
     activity: Arc<Activity>,
     memory: Reservation,
     is_unread: bool,
+    next_try: Option<Pin<Box<Sleep>>>,
     read_since_write: usize,
     /// The sizes that hyper's buffers have reached. They never shrink.
     read_buffer: usize,
@@ -40,6 +45,7 @@ impl Socket {
             activity,
             memory,
             is_unread: false,
+            next_try: None,
             read_since_write: 0,
             read_buffer: FIRST_BUFFER_BYTES,
             write_buffer: FIRST_BUFFER_BYTES,
@@ -56,6 +62,19 @@ impl Socket {
             self.read_buffer = self.read_since_write;
         }
         Ok(())
+    }
+
+    /// Linux calls a full socket writable only once a third of it is free, which can be a megabyte. So that a slow
+    /// reader is not taken for a stopped one, the write is tried now and then regardless.
+    fn poll_write_regardless(&mut self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        loop {
+            ready!(self.next_try.get_or_insert_with(|| Box::pin(sleep(RETRY_PERIOD))).as_mut().poll(context));
+            self.next_try = None;
+            match SockRef::from(&self.stream).send(bytes) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                sent => return Poll::Ready(sent),
+            }
+        }
     }
 
     fn note_write(&mut self, buffered: usize, is_unread: bool) {
@@ -87,7 +106,10 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
+        let mut written = Pin::new(&mut self.stream).poll_write(context, bytes);
+        if written.is_pending() {
+            written = self.poll_write_regardless(context, bytes);
+        }
         self.note_write(bytes.len(), written.is_pending());
         written
     }

@@ -110,6 +110,20 @@ async fn a_head_that_never_ends_and_a_reader_that_stops_lose_their_connections()
 }
 
 #[tokio::test]
+async fn a_reader_that_is_slow_but_steady_gets_its_whole_answer() {
+    let pod = Pod::start("", "--slots 1 --reader-timeout 3s").await;
+    let body = json!({"dimensions": 2 * MIB}).to_string();
+    let mut socket = send_raw(&pod.sidecar, "inference", &post("/v1/embeddings", body.len(), &body)).await;
+    // At this pace, a third of the sidecar's socket takes longer than the timeout.
+    let mut piece = vec![0; 16 << 10];
+    for _ in 0..60 {
+        socket.read_exact(&mut piece).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    socket.read_exact(&mut vec![0; 10 * MIB - 60 * piece.len()]).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_stream_is_kept_alive_in_a_queue_and_in_its_prefill_and_a_late_refusal_is_an_event() {
     let pod = Pod::start("", "--slots 1").await;
     pod.set_faults(Faults { frozen: true, ..Faults::default() }).await;

@@ -79,6 +79,9 @@ async fn on_sigterm_it_turns_unready_and_finishes_what_runs_and_what_waits() {
     let mut gateway = Gateway::of(service(1, [&pod], json!({}))).await;
     let mut answers =
         vec![gateway.begin(gateway.chat(stream(500))).await, gateway.begin(gateway.chat(stream(5))).await];
+    // A connection that is idle must not keep it running.
+    let pool = weir_testkit::client::http(true).unwrap();
+    text(pool.get(format!("{}/v1/models", gateway.process.url("inference")))).await;
     gateway.process.terminate();
     eventually(PATIENCE, async || gateway.admin("/readyz").send().await.unwrap().status(), |status| status == &503)
         .await;
