@@ -8,7 +8,7 @@ source "$(dirname "$0")/common.sh"
 traces=${1:+$(realpath "$1")}
 cd "$ROOT"
 
-readonly ALL=(sidecar server metrics-api waiting reaction operator chaos soak routing scaling reality)
+readonly ALL=(sidecar server metrics-api waiting hardship reaction operator chaos soak routing scaling reality)
 names=("${@:2}")
 ((${#names[@]})) || names=("${ALL[@]}")
 for name in "${names[@]}"; do
@@ -55,7 +55,7 @@ runner=()
 trap 'tests/cluster/cluster.sh bench down' EXIT
 for name in "${names[@]}"; do
   case $name in
-    sidecar | metrics-api | waiting) bench "$name" ;;
+    sidecar | metrics-api | waiting | hardship) bench "$name" ;;
     server)
       peer=$(tests/peer/build.sh)
       bench server "$WEIR_TEST_MODEL" "$peer"

@@ -45,7 +45,11 @@ impl Server {
 
     /// One of Weir's programs. It is told where to listen.
     pub async fn ours(program: &str, flags: &str, files: TempDir) -> anyhow::Result<Self> {
-        let (mut command, address) = (Command::new(std::env::current_exe()?.with_file_name(program)), free_address()?);
+        Self::ours_at(free_address()?, program, flags, files).await
+    }
+
+    pub async fn ours_at(address: SocketAddr, program: &str, flags: &str, files: TempDir) -> anyhow::Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?.with_file_name(program));
         command.args(flags.split(' ')).args(["--listen", &address.to_string()]).env("WEIR_ADMIN_LISTEN", "127.0.0.1:0");
         Self::start(command, address, files).await.with_context(|| format!("cannot start {program}"))
     }
@@ -126,6 +130,10 @@ impl Server {
             tokio::time::sleep(Duration::from_millis(25)).await;
         }
         anyhow::bail!("it never listened")
+    }
+
+    pub async fn kill(&mut self) -> std::io::Result<()> {
+        self.child.kill().await
     }
 
     pub fn cpu_time(&self) -> anyhow::Result<Duration> {

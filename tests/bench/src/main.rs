@@ -4,6 +4,7 @@ mod bare_proxy;
 mod cluster;
 mod contenders;
 mod figures;
+mod hardship;
 mod load;
 mod metrics_api;
 mod replay;
@@ -33,6 +34,11 @@ enum Command {
     MetricsApi,
     /// The gateway's memory with 10,000 requests waiting, beside HAProxy's
     Waiting,
+    /// Numbered requests through gateways and sidecars, beside bad clients and failing engines
+    Hardship {
+        #[arg(long, default_value_t = 1_000_000)]
+        requests: u64,
+    },
     /// The gateway's routing beside HAProxy's, on slices of two traces in this folder
     Routing { traces: PathBuf },
     /// Weir's policy beside its peers', simulated on the five traces in this folder
@@ -41,7 +47,7 @@ enum Command {
     Reaction,
     /// On the cluster of the current kubeconfig: a slice of a trace in this folder, beside its simulation
     Reality { traces: PathBuf },
-    /// On the cluster of the current kubeconfig, with Weir's CRD and no controllers: the operator with 1,000 services
+    /// On the cluster of the current kubeconfig, with Weir's CRD and no controllers: the operator with 5,000 services
     Operator,
     /// On the cluster of the current kubeconfig: every program's memory and open files under mixed load
     Soak {
@@ -60,6 +66,7 @@ async fn main() -> anyhow::Result<()> {
         Command::Server(args) => server::run(&args).await,
         Command::MetricsApi => metrics_api::run().await,
         Command::Waiting => waiting::run().await,
+        Command::Hardship { requests } => hardship::run(requests).await,
         Command::Routing { traces } => routing::run(&traces).await,
         Command::Scaling { traces } => scaling::run(&traces),
         Command::Reaction => cluster::reaction::run().await,
