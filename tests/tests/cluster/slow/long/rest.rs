@@ -51,6 +51,12 @@ async fn a_hundred_services_at_rest_cause_no_write_and_steady_load_one_in_ten_se
     namespace.apply(&json!({"apiVersion": "v1", "kind": "List", "items": idle})).await;
     let at_rest = async || namespace.kubectl("get infer").await.matches("ScaledToZero").count();
     eventually(PATIENCE, at_rest, |&count| count == 99).await;
+    // A new Deployment starts one pod before its count is written, and status lists that pod until it has gone.
+    let pods_and_counts = async || {
+        let counts = namespace.kubectl("get deployments -o jsonpath={.items[*].status.replicas}").await;
+        (namespace.list("pods").await.len(), counts.trim().to_owned())
+    };
+    eventually(PATIENCE, pods_and_counts, |(pods, counts)| *pods == 1 && counts == "1").await;
     sleep(Duration::from_secs(12)).await;
     let before = writes().await;
     assert!(testkit(&["send", &format!("{}/health", namespace.url("chat"))]).await.unwrap().starts_with("200 "));
