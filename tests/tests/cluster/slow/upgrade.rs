@@ -22,7 +22,7 @@ async fn install_release(namespace: &Namespace) {
     run(&mut cluster_script(&["load", &format!("{folder}/weir.tar")]), "").await.unwrap();
 
     // Only tests that have ended can have left any.
-    namespace.kubectl("delete infer --all --all-namespaces").await;
+    run(in_cluster("kubectl").args(["delete", "infer", "--all", "--all-namespaces"]), "").await.unwrap();
     run(in_cluster("helm").args(["uninstall", "weir", "-n", "weir-system", "--wait"]), "").await.unwrap();
     namespace.kubectl("delete crd inferenceservices.serving.weir.dev").await;
 
