@@ -75,7 +75,8 @@ impl PartialService {
             Reason::RolloutFailed => false,
             // The pods of an earlier spec can still start.
             Reason::InvalidSpec | Reason::NameTaken => status.revisions[0].is_null(),
-            reason => reason.is_final(),
+            // So can those of the revision before, which stays listed until this one has served.
+            reason => reason.is_final() && status.revisions[1].is_null(),
         };
         is_hopeless.then_some(reason)
     }
@@ -117,6 +118,7 @@ mod tests {
     fn only_a_final_fault_of_the_latest_spec_means_that_no_pod_can_come() {
         for (reason, generation, revisions, expected) in [
             (json!("ChecksumMismatch"), 2, json!([{}]), Some(Reason::ChecksumMismatch)),
+            (json!("ChecksumMismatch"), 2, json!([{}, {}]), None),
             (json!("ChecksumMismatch"), 1, json!([{}]), None),
             (json!("InvalidSpec"), 2, Value::Null, Some(Reason::InvalidSpec)),
             (json!("InvalidSpec"), 2, json!([{}]), None),

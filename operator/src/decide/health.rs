@@ -113,7 +113,10 @@ fn fault(situation: &Situation<'_>) -> Option<Verdict> {
     }
     // With nothing serving, the fault that an edit has just mended must not hide how the new pods fare.
     let has_serving = replicas.iter().any(Replica::is_serving);
-    let mut telling = replicas.iter().filter(|replica| has_serving || !replica.is_outdated);
+    // And a fault of the spec must never be blamed on a spec that has been corrected.
+    let is_of_old_spec = |replica: &Replica<'_>| replica.fault().is_some_and(|fault| fault.reason.is_final());
+    let mut telling =
+        replicas.iter().filter(|replica| !replica.is_outdated || (has_serving && !is_of_old_spec(replica)));
     let locked = replicas.iter().find(|replica| replica.lock().is_some());
     match locked.or_else(|| telling.find(|replica| replica.fault().is_some_and(is_news))) {
         Some(replica) => Some(attributed(replica)),
@@ -275,6 +278,8 @@ mod tests {
         assert_eq!(graded(&[broken()]), (Level::Critical, Reason::OutOfMemory));
         let replaced = [Replica { is_outdated: true, ..broken() }, replica(ReplicaState::Starting, None)];
         assert_eq!(graded(&replaced), (Level::Warning, Reason::Starting));
+        let mistaken = replica(ReplicaState::Faulty(Failure::new(Reason::ModelNotFound, "")), None);
+        assert_eq!(graded(&[Replica { is_outdated: true, ..mistaken }, serving(&report(0))]).0, Level::Ok);
         assert_eq!(graded(&[broken(), serving(&report(0))]), (Level::Warning, Reason::OutOfMemory));
         assert_eq!(graded(&[broken(), serving(&report(7))]), (Level::Critical, Reason::Overloaded));
     }

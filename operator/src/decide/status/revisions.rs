@@ -24,9 +24,12 @@ pub fn list(
     let current = deployment.and_then(Deployment::revision);
     let phase = deployment.and_then(|deployment| deployment.record.as_ref()).map(|record| &record.phase);
     let mut revisions: Vec<&Revision> = current.iter().collect();
-    for replica in replicas {
-        if revisions.len() < MAX_REVISIONS - 1 && !revisions.iter().any(|known| known.is_same(&replica.pod.revision)) {
-            revisions.push(&replica.pod.revision);
+    // Listed even with no pod, since it may yet come back.
+    let fallback = deployment.and_then(|deployment| deployment.record.as_ref()?.fallback());
+    let of_pods = replicas.iter().map(|replica| &replica.pod.revision);
+    for revision in of_pods.chain(fallback.map(|template| &template.revision)) {
+        if revisions.len() < MAX_REVISIONS - 1 && !revisions.iter().any(|known| known.is_same(revision)) {
+            revisions.push(revision);
         }
     }
 

@@ -37,7 +37,8 @@ fn with_no_spare_gpu_a_rollout_finishes_while_all_pods_but_one_serve_whoever_lea
 fn a_failed_rollout_goes_back_to_the_last_pods_that_served_until_the_next_edit() {
     let mut world = on_gpus(1, 1);
     world.edit(image("broken"));
-    world.run(5);
+    world.run(15);
+    assert_eq!(world.revisions(), ["Starting 0", "Retiring 0"], "the one to go back to has no pod, and is listed");
     world.edit(image("broken again"));
     world.run(60);
     assert_eq!((images(&world), world.shown()), (vec!["first"], "Warning RolloutFailed".into()));
