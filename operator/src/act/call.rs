@@ -34,14 +34,15 @@ impl Setback {
     }
 }
 
-pub async fn write<T>(
+/// The future of the `calls` is made only once it has a permit. It takes tens of kilobytes, and thousands may wait.
+pub async fn write<T, F: Future<Output = Result<T, Setback>>>(
     server: &ApiServer,
     lane: Lane,
     doing: &str,
-    calls: impl Future<Output = Result<T, Setback>>,
+    calls: impl FnOnce() -> F,
 ) -> Outcome<T> {
     let Some(_permit) = server.permit(lane).await else { return Outcome::Deferred };
-    let failure = match timeout(WRITE_LIMIT, calls).await {
+    let failure = match timeout(WRITE_LIMIT, Box::pin(calls())).await {
         Ok(Ok(result)) => return Outcome::Done(result),
         Ok(Err(Setback::Stale)) => return Outcome::Deferred,
         Ok(Err(Setback::Failed(failure))) => failure,

@@ -16,7 +16,7 @@ const WRITING: &str = "write the status";
 
 pub async fn report(server: &ApiServer, resource: &Resource, write: StatusWrite) -> Outcome<WrittenStatus> {
     let StatusWrite { status, is_urgent, new_level } = write;
-    let calls = async {
+    let calls = || async move {
         // The uid keeps this status off a new resource of the same name. The whole is replaced, whoever wrote its fields.
         let operations = json!([
             {"op": "test", "path": "/metadata/uid", "value": resource.uid},

@@ -25,21 +25,22 @@ pub async fn act(
     let mut outcomes = Outcomes::default();
     let mut deployment = writes.deployment.clone();
     if let Some(replicas) = writes.hand_over {
-        outcomes.hand_over =
-            Some(call::write(server, Lane::Urgent, count::HANDING_OVER, hand_over(server, resource, replicas)).await);
+        outcomes.hand_over = Some(
+            call::write(server, Lane::Urgent, count::HANDING_OVER, || hand_over(server, resource, replicas)).await,
+        );
     }
     if !writes.pods.is_empty() {
-        let calls = pods::deliver(server, &resource.namespace, &writes.pods);
+        let calls = || pods::deliver(server, &resource.namespace, &writes.pods);
         outcomes.pods = Some(call::write(server, Lane::Urgent, pods::DELIVERING, calls).await);
     }
     if let (Some(write), Ok(spec)) = (writes.children, &resource.spec) {
         let applier = Applier { server, resource, spec, options, objects };
         let lane = if write.is_urgent { Lane::Urgent } else { Lane::Routine };
-        let calls = applier.apply(write.children, &mut deployment);
+        let calls = || applier.apply(write.children, &mut deployment);
         outcomes.children = Some(call::write(server, lane, "apply the children", calls).await);
     }
     if let Some(change) = writes.count {
-        let calls = change_count(server, resource, change, &mut deployment);
+        let calls = || change_count(server, resource, change, &mut deployment);
         outcomes.count = Some(call::write(server, Lane::Urgent, count::SCALING, calls).await);
     }
     outcomes.deployment = deployment.filter(|latest| writes.deployment.as_ref() != Some(latest));

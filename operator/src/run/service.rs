@@ -134,7 +134,7 @@ impl Reconciler {
             self.writing.start(writes.in_current_span());
         }
         if let Some(status) = plan.status {
-            let write = Box::pin(report(&context.sources.server, &resource, status));
+            let write = report(&context.sources.server, &resource, status);
             self.writing.note_status(while_leading(context, write).await);
         }
     }

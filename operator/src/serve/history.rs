@@ -10,12 +10,13 @@ pub const STEP_SECONDS: i64 = 10;
 const MAX_SAMPLES: usize = (SPAN_SECONDS / STEP_SECONDS) as usize;
 const MAX_DECISIONS: usize = 64;
 
+/// It is kept small: 5,000 services have nearly a million.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sample {
     /// When its step began, in seconds since 1970.
-    pub second: i64,
+    pub second: u32,
     /// The longest within the step. The others are the latest.
-    pub queue: Option<f32>,
+    pub queue: Option<u16>,
     pub tokens_per_second: Option<f32>,
     pub ready: u16,
     pub desired: u16,
@@ -30,7 +31,7 @@ pub struct History {
 
 impl History {
     pub fn record(&mut self, status: &InferenceServiceStatus, now: Timestamp) {
-        let second = now.as_second() / STEP_SECONDS * STEP_SECONDS;
+        let second = (now.as_second() / STEP_SECONDS * STEP_SECONDS) as u32;
         let earlier = self.samples.pop_back_if(|last| last.second == second).and_then(|last| last.queue);
         let (load, count) = (status.load.as_ref(), |count: Option<i32>| count.unwrap_or(0) as u16);
         if self.samples.len() == MAX_SAMPLES {
@@ -39,7 +40,7 @@ impl History {
         self.samples.reserve_exact(MAX_SAMPLES - self.samples.len());
         self.samples.push_back(Sample {
             second,
-            queue: load.map(|load| load.queue_depth as f32).into_iter().chain(earlier).reduce(f32::max),
+            queue: load.map(|load| load.queue_depth.try_into().unwrap_or(u16::MAX)).max(earlier),
             tokens_per_second: load.map(|load| load.tokens_per_second as f32),
             ready: count(status.ready_replicas),
             desired: count(status.desired_replicas),
@@ -77,7 +78,7 @@ mod tests {
             history.record(&status, now);
         }
         assert_eq!((history.samples.len(), history.samples[0].second), (180, 1800));
-        assert_eq!([178, 179].map(|index| history.samples[index].queue), [Some(1.0), Some(9.0)]);
+        assert_eq!([178, 179].map(|index| history.samples[index].queue), [Some(1), Some(9)]);
         assert_eq!(history.decisions.len(), 18);
     }
 }

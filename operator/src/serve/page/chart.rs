@@ -21,15 +21,16 @@ pub struct Chart {
 
 pub fn charts(history: &History, now: i64) -> [Chart; 3] {
     let chart = |title, figures: &[Figure]| {
-        let samples = || history.samples.iter().filter(|sample| place(sample.second, now) >= 0);
+        let samples = || history.samples.iter().filter(|sample| place(sample.second.into(), now) >= 0);
         let top =
             samples().flat_map(|sample| figures.iter().filter_map(|figure| figure(sample))).fold(1.0, f32::max).ceil();
-        let line = |figure: &Figure| path(samples().filter_map(|it| Some((place(it.second, now), figure(it)? / top))));
+        let line =
+            |figure: &Figure| path(samples().filter_map(|it| Some((place(it.second.into(), now), figure(it)? / top))));
         Chart { title, top: top as u64, lines: figures.iter().map(line).collect() }
     };
     [
         chart("Replicas online, and wanted", &[|it| Some(it.ready.into()), |it| Some(it.desired.into())]),
-        chart("Queue", &[|it| it.queue]),
+        chart("Queue", &[|it| it.queue.map(f32::from)]),
         chart("Tokens/s", &[|it| it.tokens_per_second]),
     ]
 }
@@ -55,7 +56,7 @@ mod tests {
 
     #[test]
     fn a_line_ends_at_the_right_edge_and_has_a_gap_where_nothing_was_known() {
-        let queues = [(0, Some(99.0)), (1960, Some(0.0)), (1970, Some(2.0)), (1980, None), (1990, Some(4.0))];
+        let queues = [(0, Some(99)), (1960, Some(0)), (1970, Some(2)), (1980, None), (1990, Some(4))];
         let samples =
             queues.map(|(second, queue)| Sample { second, queue, tokens_per_second: None, ready: 0, desired: 0 });
         let [_, queue, _] = charts(&History { samples: samples.into(), ..History::default() }, 1999);

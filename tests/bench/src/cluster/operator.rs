@@ -1,6 +1,7 @@
 //! What the operator costs with 100, 1,000 and 5,000 services of two pods each, on a real API server.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -39,7 +40,7 @@ pub async fn run() -> Result<()> {
     );
     println!("|---|---|---|---|---|---|---|");
     for (from, to) in [(0, 100), (100, 1000), (1000, 5000)] {
-        stream::iter(from..to).map(|number| bench.add(number)).buffer_unordered(8).try_collect::<()>().await?;
+        bench.add(from..to).await?;
         bench.until_ready(to as usize).await?;
         for (pods, is_busy, hostile) in [("idle", false, 0), ("busy", true, 0), ("a tenth hostile", false, to / 5)] {
             {
@@ -76,18 +77,23 @@ impl Bench {
         timeout(PATIENCE, made).await?
     }
 
-    async fn add(&self, number: u32) -> Result<()> {
-        let deployment = self.create(&format!("service-{number}"), Duration::from_millis(200)).await?;
+    /// The pods come last, since polling them leaves the API server little of a small machine.
+    async fn add(&self, numbers: Range<u32>) -> Result<()> {
+        let create = async |number| self.create(&format!("service-{number}"), Duration::from_millis(200)).await;
+        let deployments: Vec<_> = stream::iter(numbers.clone()).map(create).buffered(32).try_collect().await?;
         let pods = Api::namespaced(self.client.clone(), NAMESPACE);
-        synthetic::create(&pods, &deployment, 2 * number).await?;
-        synthetic::create(&pods, &deployment, 2 * number + 1).await
+        let add_pods = async |(number, deployment): (u32, Deployment)| {
+            synthetic::create(&pods, &deployment, 2 * number).await?;
+            synthetic::create(&pods, &deployment, 2 * number + 1).await
+        };
+        stream::iter(numbers.zip(deployments)).map(add_pods).buffer_unordered(32).try_collect().await
     }
 
     async fn until_ready(&self, count: usize) -> Result<()> {
         let (began, is_ready) =
             (Instant::now(), |it: &&InferenceService| it.status.as_ref().and_then(|it| it.ready_replicas) == Some(2));
         while self.resources().list(&ListParams::default()).await?.iter().filter(is_ready).count() < count {
-            ensure!(began.elapsed() < PATIENCE, "not every service became ready");
+            ensure!(began.elapsed() < PATIENCE * 3, "not every service became ready");
             sleep(Duration::from_secs(3)).await;
         }
         Ok(())
