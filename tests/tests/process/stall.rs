@@ -7,7 +7,8 @@ use weir_protocol::health::{Level, Reason};
 use weir_testkit::client::events;
 use weir_testkit::engine::Faults;
 
-use crate::harness::{Pod, refusal, text};
+use crate::harness::{PATIENCE, Pod, refusal, text};
+use crate::support::eventually;
 
 const SIDECAR: &str = "--slots 1 --stall-timeout 2s";
 
@@ -89,9 +90,14 @@ async fn a_client_that_stops_reading_is_not_the_engine_fault() {
     let pod = Pod::start("--tokens-per-second 1e9 --tokens-per-event 1000", SIDECAR).await;
     pod.set_faults(steps(1)).await;
     let _unread = pod.chat(json!({"stream": true, "max_tokens": 1_000_000_000})).send().await.unwrap();
-    tokio::time::sleep(Duration::from_secs(2)).await;
-    let before = pod.report().await.totals.generated_tokens;
-    tokio::time::sleep(Duration::from_secs(3)).await;
-    assert_eq!(pod.report().await.totals.generated_tokens, before, "the stream is held back, not buffered");
+    // The sockets fill in a few steps. From then on the stream is held back, for longer than the stall timeout.
+    let tokens_in_three_seconds = async || {
+        let before = pod.report().await.totals.generated_tokens;
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        pod.report().await.totals.generated_tokens - before
+    };
+    pod.until(|report| report.totals.generated_tokens > 0).await;
+    eventually(PATIENCE, tokens_in_three_seconds, |&tokens| tokens == 0).await;
+    assert_eq!(pod.report().await.running, 1);
     assert_never_stalled(&pod);
 }
