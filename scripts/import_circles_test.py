@@ -79,10 +79,10 @@ class ImportCircles(unittest.TestCase):
 
     def test_three_modules_of_an_integration_test_with_a_path_in_a_serde_attribute(self) -> None:
         files = {
-            "tests/suite/main.rs": 'mod a; mod b; #[path = "../shared/mod.rs"] mod c;',
+            "tests/suite/main.rs": 'mod a; mod b; #[path = "../support/mod.rs"] mod c;',
             "tests/suite/a.rs": 'pub struct A { #[serde(default = "crate::b::zero")] count: u8 }',
             "tests/suite/b.rs": "#[cfg(test)] use std::{fs, io}; use crate::c; pub fn zero() { 0..c::MOST }",
-            "tests/shared/mod.rs": "pub const MOST: u8 = 1; #[test] fn works() { crate::a::A::new(); }",
+            "tests/support/mod.rs": "pub const MOST: u8 = 1; #[test] fn works() { crate::a::A::new(); }",
         }
         self.assert_circles(files, ["a -> b -> c -> a"])
 
