@@ -32,6 +32,15 @@ impl Evidence {
         }))
     }
 
+    /// Row by row.
+    pub fn from_sums(sums: [f64; 12]) -> Self {
+        Self(std::array::from_fn(|row| std::array::from_fn(|column| sums[row * 4 + column])))
+    }
+
+    pub fn sums(&self) -> [f64; 12] {
+        std::array::from_fn(|index| self.0[index / 4][index % 4])
+    }
+
     pub fn is_possible(&self) -> bool {
         self.0.as_flattened().iter().all(|sum| (0.0..1e40).contains(sum))
     }

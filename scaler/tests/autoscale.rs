@@ -172,6 +172,72 @@ fn a_learner_prices_a_token_by_its_own_slots_and_outgrows_the_costs_that_it_bega
     assert_eq!([decode_rate(8, 2), decode_rate(8, 60), decode_rate(2, 60)], [100.0, 200.0, 50.0]);
 }
 
+/// Two replicas' work: four answers a second, each of 2,000 bytes and 100 tokens.
+fn steady() -> Observation {
+    let prefill = Evidence::of(Stretch { prompt_bytes: 2000.0, steps: 1.0, tokens: 1.0, seconds: 0.112 });
+    let decode = Evidence::of(Stretch { prompt_bytes: 0.0, steps: 100.0, tokens: 400.0, seconds: 1.6 });
+    let flow = Totals {
+        arrived: 4,
+        arrived_bytes: 8000,
+        generated_tokens: 400,
+        slot_micros: 7_000_000,
+        measured: 4,
+        measured_bytes: 8000,
+        measured_prompt_tokens: 2000,
+        measured_output_tokens: 400,
+        evidence: prefill.combine(decode, |prefill, decode| 4.0 * (prefill + decode)),
+        ..Totals::default()
+    };
+    Observation { running: 7, flow, ..idle(3) }
+}
+
+#[test]
+fn no_single_request_or_report_bends_what_is_learned() {
+    const HUGE: u64 = 1 << 40;
+    let answer = |prompt_bytes, seconds| Totals {
+        measured: 1,
+        evidence: Evidence::of(Stretch { prompt_bytes, steps: 1.0, tokens: 1.0, seconds }),
+        ..Totals::default()
+    };
+    let none = Totals::default();
+    let outliers = [
+        ("padding", Totals { arrived: 1, arrived_bytes: 15 << 20, measured_bytes: 15 << 20, ..answer(15e6, 0.02) }, 0),
+        ("a pause", answer(2000.0, 3600.0), 0),
+        (
+            "wrong usage",
+            Totals {
+                generated_tokens: HUGE,
+                measured_output_tokens: HUGE,
+                measured_prompt_tokens: HUGE,
+                ..answer(2000.0, 0.112)
+            },
+            0,
+        ),
+        ("empty answers", Totals { measured: HUGE, ..none }, 0),
+        ("arrivals", Totals { arrived: HUGE, arrived_bytes: HUGE, slot_micros: HUGE, ..none }, 0),
+        ("refusals", Totals { refused: HUGE, ..none }, 0),
+        ("a queue", none, 1 << 20),
+    ];
+    let figures_after = |second: Observation| {
+        let mut script = Script::new(3);
+        script.run(900, steady());
+        script.run(1, second);
+        script.run(60, steady());
+        let learned = script.autoscaler.learned();
+        let costs = learned.costs.unwrap();
+        let rates = [costs.prefill_tokens_per_second().unwrap(), costs.decode_tokens_per_second().unwrap()];
+        let others = [costs.prompt_bytes, costs.output_tokens, learned.mean_work];
+        let count = script.run(300, steady()).replicas;
+        ([&rates[..], &others, &[1.0 + learned.burstiness / 2.0, 1.0 + learned.headroom_trim]].concat(), count)
+    };
+    let (expected, expected_count) = figures_after(steady());
+    for (name, flow, queued) in outliers {
+        let (figures, count) = figures_after(Observation { flow: steady().flow.plus(flow), queued, ..steady() });
+        let is_near = figures.iter().zip(&expected).all(|(figure, expected)| (figure / expected - 1.0).abs() < 0.12);
+        assert!(is_near && count == expected_count, "{name}: {figures:?} and {count}, not {expected:?}");
+    }
+}
+
 #[test]
 fn a_rise_that_another_made_is_held_too() {
     let mut script = Script::new(1);

@@ -66,7 +66,7 @@ impl Attainment {
         if self.recent.is_empty() {
             self.recent.shrink_to_fit();
         }
-        self.requests_per_second.add(requests, seconds, RATE_MEMORY);
+        self.requests_per_second.add_events(requests, seconds, RATE_MEMORY);
         if requests == 0.0 {
             return;
         }

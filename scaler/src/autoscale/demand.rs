@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::history::History;
 use super::observation::Observation;
+use super::spikes::{SpikeFilter, Work};
 use crate::speed::costs::Costs;
 use crate::speed::fading::Fading;
 
@@ -13,6 +14,12 @@ pub const REQUESTS_SPAN: Duration = Duration::from_secs(5);
 const LONGEST_PROMPT_IN_MEANS: f64 = 32.0;
 /// No figure from any report counts for more replicas than a service can have.
 const MOST_WORK: f64 = 1e5;
+/// One observation is no surprise up to this many times the mean work, plus as many deviations and mean requests.
+const USUAL_MEANS: f64 = 3.0;
+const USUAL_DEVIATIONS: f64 = 6.0;
+const USUAL_REQUESTS: f64 = 8.0;
+/// An unstreamed answer's tokens are all counted at its end. A report may hold this many seconds of each replica's.
+const LONGEST_LUMP_SECONDS: f64 = 60.0;
 /// Over these times, in seconds, the past fades by a factor of e.
 const TOKENS_MEMORY: f64 = 3.0;
 const MEAN_MEMORY: f64 = 100.0;
@@ -41,6 +48,9 @@ pub struct Demand {
     requests: History<Requests>,
     /// The replica-seconds that arrived in each observation.
     work: History<f64>,
+    spikes: SpikeFilter,
+    /// The same, as far as they are believed. All that is learned rests on these.
+    believed_work: History<f64>,
     past_means: History<f64>,
     mean: Fading,
     long_mean: Fading,
@@ -58,8 +68,10 @@ impl Demand {
     pub fn observe(&mut self, observation: &Observation, costs: Option<Costs>, cold_start: Duration) {
         let Observation { at, ref flow, running, queued, .. } = *observation;
         let seconds = at.saturating_sub(self.work.latest_at().unwrap_or(at)).as_secs_f64();
-        // An unstreamed answer's tokens are all counted at its end, and are no burst.
-        self.tokens_per_second.add(flow.generated_tokens as f64, seconds, TOKENS_MEMORY);
+        let replicas = f64::from(observation.serving.max(1));
+        let decode_rate = costs.and_then(|costs| costs.decode_tokens_per_second()).unwrap_or(f64::MAX);
+        let tokens = (flow.generated_tokens as f64).min(decode_rate * replicas * LONGEST_LUMP_SECONDS);
+        self.tokens_per_second.add(tokens, seconds, TOKENS_MEMORY);
         let reported = match costs {
             Some(costs) => self.price(observation, costs, seconds),
             None => flow.slot_micros as f64 / 1e6 / observation.slots(),
@@ -67,12 +79,18 @@ impl Demand {
         // What a missing report would have told is not nothing.
         let least = if observation.complete { -MOST_WORK } else { self.mean() };
         let work = reported.min(MOST_WORK * seconds).max(least * seconds);
-        self.arrivals_per_second.add(flow.arrived as f64, seconds, MEAN_MEMORY);
-        self.mean.add(work, seconds, MEAN_MEMORY);
+        self.arrivals_per_second.add_events(flow.arrived as f64, seconds, MEAN_MEMORY);
+        let request = costs.map_or(0.0, |costs| costs.seconds_per_request());
+        let usual_rate = replicas.max(self.mean() * USUAL_MEANS + self.deviation() * USUAL_DEVIATIONS);
+        let usual = usual_rate * seconds + request * USUAL_REQUESTS;
+        let in_flight = request * (f64::from(running) + f64::from(queued));
+        let believed = self.spikes.believe(Work { reported: work, usual, in_flight });
+        self.mean.add(believed, seconds, MEAN_MEMORY);
 
         let requests = Requests { arrived: flow.arrived, refused: flow.refused, running, queued };
         self.requests.push(at, requests, REQUESTS_SPAN);
         self.work.push(at, work, LEVEL_SPAN);
+        self.believed_work.push(at, believed, BURST_SPAN);
         self.past_means.push(at, self.mean(), cold_start.max(LEVEL_SPAN) + BURST_SPAN * 2);
         // What has been learned of the traffic outlasts a night at zero replicas.
         if observation.is_load_known() {
@@ -128,7 +146,7 @@ impl Demand {
 
     /// The work of the last few seconds.
     pub fn burst(&self) -> f64 {
-        self.work_over(BURST_SPAN)
+        self.believed_work.per_second(BURST_SPAN, |work| work)
     }
 
     /// The mean work of the last `span`, which is at most a minute.

@@ -11,4 +11,5 @@ mod history;
 mod need;
 pub mod observation;
 pub mod policy;
+mod spikes;
 mod stabilizer;

@@ -2,6 +2,7 @@
 
 pub mod run;
 
+use std::ops::Add;
 use std::time::Duration;
 
 use weir_protocol::delays::PREFILL_ALLOWANCE;
@@ -10,10 +11,13 @@ use weir_protocol::report::Totals;
 
 use crate::speed::backlog::{ASSUMED_SECONDS_PER_BYTE, Backlog, Prompt};
 use crate::speed::pace::Pace;
+use crate::speed::sums::Sums;
 use run::{Counters, Finish, Run, Stage};
 
-/// The share of the evidence that outlasts each new sample, so the replica's own fit follows about the last 500.
-const EVIDENCE_KEPT: f64 = 0.998;
+/// The replica's own fit follows about this many answers.
+const MEMORY_ANSWERS: f64 = 300.0;
+/// A lone answer counts as at most this many times as slow as expected. Its client may have been slow to read.
+const MOST_SLOWDOWN: f64 = 3.0;
 const REFIT_PERIOD: Duration = Duration::from_secs(1);
 
 /// The measurements of one replica.
@@ -27,9 +31,10 @@ pub struct Meter {
     /// The streams that are past their first token.
     decoding: u32,
     last_first_token: Counters,
-    evidence: Evidence,
+    evidence: Sums<12>,
     pace: Option<Pace>,
     refit_at: Duration,
+    last_answer_was_slow: bool,
 }
 
 impl Meter {
@@ -119,26 +124,40 @@ impl Meter {
         totals.measured_output_tokens += u64::from(finish.output_tokens);
         let began = run.began;
         let ended = self.counters(now, totals);
-        match run.stage {
+        let stretches: &[Stretch] = match run.stage {
             Stage::Decode { prefill } if finish.live => {
                 let steps = f64::from(finish.output_tokens.saturating_sub(1));
                 let tokens = (ended.tokens.saturating_sub(began.tokens) as f64).max(steps);
-                self.record_evidence(totals, prefill);
-                self.record_evidence(totals, began.until(ended, steps, tokens));
+                &[prefill, began.until(ended, steps, tokens)]
             }
             // Unstreamed tokens are counted in lumps. The mean number of requests beside this one is steadier.
             Stage::Unstreamed { .. } => {
                 let steps = f64::from(finish.output_tokens);
                 let micros = now.saturating_sub(began.at).as_micros().max(1) as f64;
                 let mean_running = (ended.slot_micros.saturating_sub(began.slot_micros) as f64 / micros).max(1.0);
-                self.record_evidence(totals, began.until(ended, steps, steps * mean_running));
+                &[began.until(ended, steps, steps * mean_running)]
             }
             Stage::Decode { .. } | Stage::Prefill { .. } => return,
-        }
+        };
+        let evidence = self.evidence_of(stretches);
+        totals.evidence = totals.evidence.combine(evidence, f64::add);
+        self.evidence.add(evidence.sums(), 1.0, MEMORY_ANSWERS);
         if now >= self.refit_at {
-            self.pace = Pace::fit(&self.evidence);
+            self.pace = Pace::fit(&Evidence::from_sums(self.evidence.get()));
             self.refit_at = now + REFIT_PERIOD;
         }
+    }
+
+    fn evidence_of(&mut self, stretches: &[Stretch]) -> Evidence {
+        let is_borne_out = std::mem::take(&mut self.last_answer_was_slow);
+        let mut evidence = Evidence::default();
+        for &stretch in stretches {
+            let longest = self.pace.map_or(f64::MAX, |pace| pace.expected_seconds(stretch) * MOST_SLOWDOWN);
+            self.last_answer_was_slow |= stretch.seconds > longest;
+            let seconds = if is_borne_out { stretch.seconds } else { stretch.seconds.min(longest) };
+            evidence = evidence.combine(Evidence::of(Stretch { seconds, ..stretch }), f64::add);
+        }
+        evidence
     }
 
     fn counters(&self, at: Duration, totals: &Totals) -> Counters {
@@ -150,10 +169,28 @@ impl Meter {
         let own_prefill = f64::from(bytes) * self.seconds_per_byte().unwrap_or(ASSUMED_SECONDS_PER_BYTE);
         totals.delays.add(first_token.as_secs_f64() - PREFILL_ALLOWANCE * own_prefill);
     }
+}
 
-    fn record_evidence(&mut self, totals: &mut Totals, sample: Stretch) {
-        let evidence = Evidence::of(sample);
-        totals.evidence = totals.evidence.combine(evidence, |sum, new| sum + new);
-        self.evidence = self.evidence.combine(evidence, |sum, new| sum * EVIDENCE_KEPT + new);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The seconds that are recorded for unstreamed answers of 100 tokens which take so long, one after another.
+    fn recorded(seconds: [u64; 7]) -> [f64; 7] {
+        let mut meter = Meter::default();
+        let mut now = Duration::ZERO;
+        seconds.map(|seconds| {
+            let mut totals = Totals::default();
+            let run = meter.start(now, &totals, 1, 0, false, Duration::ZERO);
+            now += Duration::from_secs(seconds);
+            meter.end(now, &mut totals, run, Some(Finish { prompt_tokens: 0, output_tokens: 100, live: true }));
+            totals.evidence.0[1][3].round()
+        })
+    }
+
+    #[test]
+    fn one_very_slow_answer_is_not_believed_and_the_next_is() {
+        assert_eq!(recorded([2, 2, 2, 3600, 2, 2, 2]), [2.0, 2.0, 2.0, 6.0, 2.0, 2.0, 2.0]);
+        assert_eq!(recorded([2, 2, 2, 2, 60, 60, 60]), [2.0, 2.0, 2.0, 2.0, 6.0, 60.0, 60.0]);
     }
 }

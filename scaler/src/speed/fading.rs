@@ -1,5 +1,8 @@
 //! A mean in which the past counts less and less.
 
+/// One count of events stands for at most this many seconds of the usual rate.
+const MOST_SECONDS_OF_EVENTS: f64 = 100.0;
+
 /// An exponentially weighted mean of an `amount` for each unit of `per`, such as work for each second.
 ///
 /// It has no starting value to forget: at first it is the plain mean of all so far.
@@ -21,16 +24,16 @@ impl Fading {
         *self = Self { amount: self.amount * kept + amount, per: self.per * kept + per };
     }
 
+    /// For a rate of events, which one wild count must not bend.
+    pub fn add_events(&mut self, events: f64, seconds: f64, memory: f64) {
+        self.add(events.min(self.or_zero().max(1.0) * MOST_SECONDS_OF_EVENTS), seconds, memory);
+    }
+
     pub fn value(self) -> Option<f64> {
         (self.per > 0.0).then(|| self.amount / self.per)
     }
 
     pub fn or_zero(self) -> f64 {
         self.value().unwrap_or(0.0)
-    }
-
-    /// How much of `per` is remembered.
-    pub fn weight(self) -> f64 {
-        self.per
     }
 }

@@ -5,3 +5,4 @@ pub mod costs;
 pub mod fading;
 pub mod learner;
 pub mod pace;
+pub mod sums;

@@ -1,6 +1,6 @@
 //! A replica's speed, fitted to what it has been seen to do. It need never have been full.
 
-use weir_protocol::evidence::Evidence;
+use weir_protocol::evidence::{Evidence, Stretch};
 
 /// Requests that are all alike cannot tell one cost from another. These small penalties then put the time on the
 /// step, which is the hopeful choice: replicas are filled further, and so the truth comes out.
@@ -25,6 +25,11 @@ impl Pace {
         let [seconds_per_byte, seconds_per_step, seconds_per_token] =
             possible.max_by(|one, other| explained(one).total_cmp(&explained(other)))?;
         Some(Self { seconds_per_byte, seconds_per_step, seconds_per_token })
+    }
+
+    pub fn expected_seconds(self, stretch: Stretch) -> f64 {
+        let reading = stretch.prompt_bytes * self.seconds_per_byte;
+        reading + stretch.steps * self.seconds_per_step + stretch.tokens * self.seconds_per_token
     }
 
     /// The share of a replica's time that one token takes when every slot is generating.
@@ -53,8 +58,6 @@ fn solve(evidence: &Evidence, used: u8) -> [f64; 3] {
 
 #[cfg(test)]
 mod tests {
-    use weir_protocol::evidence::Stretch;
-
     use super::*;
 
     fn fitted(samples: &[[f64; 3]]) -> Option<Pace> {
