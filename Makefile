@@ -1,6 +1,6 @@
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: build images demo demo-down test test-full test-up test-on-cluster test-down bench lint crds demo-images
+.PHONY: build images demo demo-down test test-full test-up test-on-cluster test-down bench fuzz lint crds demo-images
 
 build:
 	scripts/setup.sh build
@@ -35,6 +35,9 @@ test-down:
 bench: setup-bench demo-images
 	images/build.sh weir-next
 	scripts/bench.sh "$(TRACES)" $(ONLY)
+
+fuzz: setup-build
+	scripts/fuzz.sh 600 $(ONLY)
 
 lint: setup-test build
 	scripts/lint.sh

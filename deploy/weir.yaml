@@ -47,6 +47,14 @@ metadata:
   name: weir-operator
   namespace: weir-system
 ---
+# Source: weir/templates/gateway.yaml
+# The key by which gateways prove themselves to sidecars. The operator or a gateway fills it.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: weir-gateway-key
+  namespace: weir-system
+---
 # Source: weir/templates/crd.yaml
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -3230,6 +3238,15 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: weir-ope
 subjects:
   - {kind: ServiceAccount, name: weir-operator, namespace: weir-system}
 ---
+# Source: weir/templates/gateway.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: weir-gateway-key
+  namespace: weir-system
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [weir-gateway-key], verbs: [get, patch]}
+---
 # Source: weir/templates/operator-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -3242,6 +3259,17 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [weir-operator], verbs: [get, patch]}
   # To find the gateways.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+---
+# Source: weir/templates/gateway.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: weir-gateway-key
+  namespace: weir-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: weir-gateway-key}
+subjects:
+  - {kind: ServiceAccount, name: weir-gateway, namespace: weir-system}
+  - {kind: ServiceAccount, name: weir-operator, namespace: weir-system}
 ---
 # Source: weir/templates/operator-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

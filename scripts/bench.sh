@@ -8,7 +8,7 @@ source "$(dirname "$0")/common.sh"
 traces=${1:+$(realpath "$1")}
 cd "$ROOT"
 
-readonly ALL=(sidecar server metrics-api waiting hardship reaction operator chaos soak routing scaling reality)
+readonly ALL=(sidecar server metrics-api waiting hardship verdict reaction operator chaos soak routing scaling reality)
 names=("${@:2}")
 ((${#names[@]})) || names=("${ALL[@]}")
 for name in "${names[@]}"; do
@@ -60,7 +60,7 @@ for name in "${names[@]}"; do
       peer=$(tests/peer/build.sh)
       bench server "$WEIR_TEST_MODEL" "$peer"
       ;;
-    reaction | soak) bench_on_cluster "$name" ;;
+    verdict | reaction | soak) bench_on_cluster "$name" ;;
     operator) bench_operator ;;
     chaos) chaos ;;
     routing | scaling)

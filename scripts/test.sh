@@ -20,7 +20,7 @@ USAGE
 }
 
 # Optimising these crates takes far longer than their unit tests run. No program is built with this setting.
-readonly UNOPTIMISED=(weir-{bench,cli,crds,gateway,operator,relay,server,sidecar,testkit,watch})
+readonly UNOPTIMISED=(weir-{bench,cli,crds,fuzz,gateway,operator,relay,server,sidecar,testkit,watch})
 # Cluster tests mostly wait, so more run at once than there are cores.
 readonly SIDE_BY_SIDE=4
 
@@ -34,7 +34,7 @@ target_flags() { # KIND CONDITION
 # shellcheck disable=SC2086 # one flag a word
 build_programs() {
   local programs
-  programs=$(target_flags bin '.name != "weir-bench" and .name != "weir-crdgen"')
+  programs=$(target_flags bin '(.name | IN("weir-bench", "weir-crdgen", "weir-fuzz") | not)')
   scripts/build.sh $programs
 }
 

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use weir_crds::InferenceServiceSpec;
 use weir_protocol::health::Thresholds;
 use weir_protocol::report::{LoadReport, Totals, VERSION};
+use weir_protocol::token::GatewayKey;
 
 use crate::model::installation::{Installation, PodOptions};
 use crate::model::pod::Pod;
@@ -30,6 +31,7 @@ pub fn installation() -> Installation {
         download_proxy_secret: None,
         download_no_proxy: String::new(),
         network_policy: None,
+        gateway_key: Some(GatewayKey("key".into())),
     };
     Installation { pods, gateway_url: Some("http://gateway.test".into()), serves_custom_metrics: true }
 }

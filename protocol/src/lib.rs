@@ -17,3 +17,4 @@ pub mod settings;
 pub mod source;
 pub mod tally;
 pub mod text;
+pub mod token;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// On a request: its [`Terms`], as JSON.
-pub const TERMS_HEADER: &str = "weir-offer";
+/// On a request: the [`Offer`], as JSON.
+pub const OFFER_HEADER: &str = "weir-offer";
 /// On an answer that the engine has had no part in: the [`Refusal`], as JSON.
 pub const REFUSAL_HEADER: &str = "weir-refusal";
 /// On the answer to an offer: the seconds that the pod takes for each byte of a prompt, once it knows.
@@ -15,6 +15,17 @@ pub const PACE_HEADER: &str = "weir-pace";
 pub const KEY_ROUTE: &str = "/weir/key";
 /// The longest that an offer waits in a sidecar's queue.
 pub const PATIENCE: Duration = Duration::from_millis(250);
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Offer {
+    #[serde(flatten)]
+    pub terms: Terms,
+    /// The uid of the service that it is meant for. A pod's address can pass to another service's pod.
+    pub service_uid: Option<String>,
+    /// The gateway's [token](crate::token) for this service.
+    pub token: Option<String>,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -40,7 +51,7 @@ pub enum Refusal {
     Full,
     /// There are this many milliseconds of prefill ahead, which is more than the terms allow.
     Busy(u32),
-    /// The pod is starting, draining or stalled.
+    /// The pod is starting, draining or stalled, or is of another service.
     Unavailable,
 }
 

@@ -20,6 +20,12 @@ pub struct Settings {
     pub stall_timeout_millis: u64,
     pub probe_callers: Vec<String>,
     pub keys: Keys,
+    /// Offers for any other service are refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_uid: Option<String>,
+    /// The [digest](crate::token::token_digest) of the gateways' token. Without it, no request counts as an offer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway_token_digest: Option<String>,
 }
 
 /// Which API keys a sidecar accepts.

@@ -1,5 +1,7 @@
 //! Follows Kubernetes objects through broken connections and fresh lists, and tells whose each one is.
 
+pub mod gateway_key;
+
 use std::collections::{HashMap, HashSet};
 use std::fmt::Debug;
 use std::time::Duration;

@@ -50,5 +50,30 @@ kind: ServiceAccount
 metadata:
   name: weir-gateway
   namespace: {{ .Release.Namespace }}
+---
+# The key by which gateways prove themselves to sidecars. The operator or a gateway fills it.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: weir-gateway-key
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: weir-gateway-key
+  namespace: {{ .Release.Namespace }}
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [weir-gateway-key], verbs: [get, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: weir-gateway-key
+  namespace: {{ .Release.Namespace }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: weir-gateway-key}
+subjects:
+  - {kind: ServiceAccount, name: weir-gateway, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: weir-operator, namespace: {{ .Release.Namespace }}}
 {{ include "weir.rights" (list . "gateway" (.Files.Get "files/gateway-rules.yaml")) }}
 {{- end }}

@@ -13,7 +13,9 @@ use weir_protocol::health::{CALM_PERIOD, Reason};
 use weir_protocol::offer::Refusal;
 use weir_protocol::peak::RecentPeak;
 use weir_protocol::queues::QueueReport;
-use weir_scaler::route::{AfterFailure, Dispatcher, Ending, Fault, Offer, RECHECK_PERIOD, Request, RequestId, Rules};
+use weir_scaler::route::{
+    AfterFailure, Assignment, Dispatcher, Ending, Fault, RECHECK_PERIOD, Request, RequestId, Rules,
+};
 
 use super::error::unknown_service;
 
@@ -22,7 +24,7 @@ use super::error::unknown_service;
 const EXTRA_LENGTH_WHILE_PROBING: u32 = 256;
 
 /// What ends a wait.
-type Turn = Result<Offer<SocketAddr>, ApiError>;
+type Turn = Result<Assignment<SocketAddr>, ApiError>;
 type OfferReceiver = oneshot::Receiver<Turn>;
 
 pub struct Queue {
@@ -150,7 +152,7 @@ impl Queue {
         });
     }
 
-    /// A request that may not wait learns that from [`Ticket::next_offer`], at once.
+    /// A request that may not wait learns that from [`Ticket::next_assignment`], at once.
     pub fn enter(self: &Arc<Self>, arrived: Instant, request: Request) -> Ticket {
         let mut is_wake = false;
         let bytes = request.bytes;
@@ -230,7 +232,7 @@ impl Queue {
 
 impl Ticket {
     /// Waits until there is a pod to offer the request to.
-    pub async fn next_offer(&mut self, arrived: Instant, max_wait: Duration) -> Turn {
+    pub async fn next_assignment(&mut self, arrived: Instant, max_wait: Duration) -> Turn {
         match timeout_at(arrived + max_wait, &mut self.offer).await {
             Ok(turn) => turn.map_err(|_| unknown_service())?,
             Err(_) => Err(self.time_out(max_wait)),
@@ -327,7 +329,7 @@ mod tests {
     }
 
     async fn turn(ticket: &mut Ticket) -> Turn {
-        ticket.next_offer(Instant::now(), Duration::from_secs(1)).await
+        ticket.next_assignment(Instant::now(), Duration::from_secs(1)).await
     }
 
     #[tokio::test(start_paused = true)]

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use tokio::sync::watch;
 use weir_protocol::error::ApiError;
 use weir_protocol::health::Reason;
+use weir_protocol::offer::{Offer, Terms};
 use weir_protocol::queues::QueueReport;
 use weir_relay::http::memory::Budget;
 
@@ -122,6 +123,11 @@ impl Service {
 
     pub fn queue_settings(&self) -> QueueSettings {
         self.state.borrow().settings.queue
+    }
+
+    pub fn offer(&self, terms: Terms) -> Offer {
+        let settings = &self.state.borrow().settings;
+        Offer { terms, service_uid: settings.uid.clone(), token: settings.token.clone() }
     }
 
     /// `None` if it needs no key.

@@ -10,7 +10,8 @@ use kube::core::DeserializeGuard;
 use kube::{Client, ResourceExt};
 use weir_crds::SERVICE_LABEL;
 use weir_protocol::pod::PROXY_PORT;
-use weir_watch::{Change, Key, Scope};
+use weir_protocol::token::GatewayKey;
+use weir_watch::{Change, Key, Scope, gateway_key};
 
 use super::resource::PartialService;
 use super::writer::Writer;
@@ -23,10 +24,12 @@ type ResourceChange = Change<DeserializeGuard<PartialService>>;
 /// Returns once both lists are whole, and follows them from then on.
 pub async fn follow(scope: &Scope, writer: Writer) -> anyhow::Result<()> {
     let client = Client::try_default().await?;
+    let key = gateway_key::read(&client).await;
     let mut watches = Watches {
+        new_keys: gateway_key::changes(client.clone(), key.clone()),
         resources: scope.follow(&client, None, None),
         slices: scope.follow(&client, Some(SERVICE_LABEL), Some(OWNER_LABEL)),
-        cache: Cache::default(),
+        cache: Cache { key, ..Cache::default() },
         writer,
     };
     while !(watches.cache.has_all_resources && watches.cache.has_all_slices) {
@@ -43,6 +46,7 @@ pub async fn follow(scope: &Scope, writer: Writer) -> anyhow::Result<()> {
 struct Watches {
     resources: BoxStream<'static, ResourceChange>,
     slices: BoxStream<'static, Change<EndpointSlice>>,
+    new_keys: BoxStream<'static, GatewayKey>,
     cache: Cache,
     writer: Writer,
 }
@@ -52,12 +56,21 @@ impl Watches {
         let changed = tokio::select! {
             Some(change) = self.resources.next() => self.cache.apply_resource(change),
             Some(change) = self.slices.next() => self.cache.apply_slice(change),
+            Some(key) = self.new_keys.next() => {
+                self.cache.key = Some(key);
+                return self.cache.settings.keys().for_each(|service| self.publish(service));
+            }
         };
-        let Some(service) = changed else { return };
-        let (namespace, name) = &service;
+        if let Some(service) = changed {
+            self.publish(&service);
+        }
+    }
+
+    fn publish(&self, service: &Key) {
+        let (namespace, name) = service;
         let name = format!("{namespace}/{name}");
-        match self.cache.settings.get(&service) {
-            Some(settings) => self.writer.catalog.set(&name, settings.clone(), self.cache.endpoints_of(&service)),
+        match self.cache.settings_of(service) {
+            Some(settings) => self.writer.catalog.set(&name, settings, self.cache.endpoints_of(service)),
             None => self.writer.remove(&name),
         }
     }
@@ -68,6 +81,7 @@ impl Watches {
 struct Cache {
     /// Of the services that use the gateway.
     settings: HashMap<Key, Settings>,
+    key: Option<GatewayKey>,
     /// By service, and then by the name of the slice.
     endpoints: HashMap<Key, BTreeMap<String, Vec<Endpoint>>>,
     has_all_resources: bool,
@@ -120,6 +134,12 @@ impl Cache {
                 None
             }
         }
+    }
+
+    fn settings_of(&self, service: &Key) -> Option<Settings> {
+        let settings = self.settings.get(service)?;
+        let token = self.key.as_ref().zip(settings.uid.as_ref()).map(|(key, uid)| key.token(uid));
+        Some(Settings { token, ..settings.clone() })
     }
 
     fn endpoints_of(&self, service: &Key) -> Vec<Endpoint> {

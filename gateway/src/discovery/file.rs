@@ -29,6 +29,8 @@ struct Entry {
     target: Target,
     #[serde(default)]
     needs_key: bool,
+    /// The sidecars' `--gateway-token`.
+    token: Option<String>,
 }
 
 /// Fails if the file is not right now. A later mistake is logged, and changes nothing.
@@ -65,7 +67,7 @@ fn apply(text: &str, writer: &Writer) -> anyhow::Result<()> {
         let access = if entry.needs_key { Access::Keyed { secret: None } } else { Access::Open };
         let settings = Settings::new(&entry.queue, &entry.target, access, entry.slots.map(NonZeroU32::get));
         let endpoints = entry.pods.into_iter().map(|address| Endpoint { address, uid: None });
-        writer.catalog.set(&name, settings, endpoints.collect());
+        writer.catalog.set(&name, Settings { token: entry.token, ..settings }, endpoints.collect());
     }
     Ok(())
 }

@@ -56,7 +56,7 @@ impl PartialService {
         let scaling = spec.scaling.clone().unwrap_or_default();
         // The spec's slots are those of the next pod to start. The ones that run may have others.
         let settings = Settings::new(&spec.queue, &scaling.target, access, None);
-        Some(Settings { final_fault: self.final_fault(), ..settings })
+        Some(Settings { final_fault: self.final_fault(), uid: self.metadata.uid.clone(), ..settings })
     }
 
     fn final_fault(&self) -> Option<Reason> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use http::header::AUTHORIZATION;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use hyper::body::Incoming;
@@ -29,7 +30,12 @@ pub async fn serve(shared: &Arc<Shared>, request: Request<Incoming>) -> Result<R
     match route(shared, &mut head)? {
         Route::Inference(service) => {
             copy_values(&mut head.headers)?;
+            let is_named_by_body = service.is_none();
             let admitted = Box::pin(admit::admit(shared, service, &head.headers, body)).await?;
+            // Such a client sends one key to every model, and no team's engine may learn the key to another's.
+            if is_named_by_body && admitted.service.key_epoch().is_none() {
+                head.headers.remove(AUTHORIZATION);
+            }
             let is_streamed = admitted.summary.streamed;
             let shared = shared.clone();
             let answer = Box::pin(async move {

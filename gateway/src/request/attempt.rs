@@ -5,7 +5,7 @@ use http::request::Parts;
 use http::{Request, Response, StatusCode, Version};
 use http_body_util::BodyExt;
 use weir_protocol::error::ApiError;
-use weir_protocol::offer::{REFUSAL_HEADER, Refusal, TERMS_HEADER, Terms};
+use weir_protocol::offer::{OFFER_HEADER, Offer, REFUSAL_HEADER, Refusal};
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::events::{Event, EventFilter};
 use weir_relay::http::message::{is_stream, put_header, remove_unforwarded, take_header};
@@ -41,8 +41,8 @@ struct Beginning {
     error: Option<ErrorKind>,
 }
 
-pub async fn attempt(pod: &Pod, head: &Parts, body: &Bytes, terms: Terms) -> Attempt {
-    let mut response = match send(pod, head.clone(), body.clone(), Some(terms)).await {
+pub async fn attempt(pod: &Pod, head: &Parts, body: &Bytes, offer: Offer) -> Attempt {
+    let mut response = match send(pod, head.clone(), body.clone(), Some(offer)).await {
         Ok(response) => Box::new(response),
         Err(UpstreamError::Unreachable) => return Attempt::Refused(Refusal::Unavailable),
         Err(UpstreamError::NoAnswer) => return Attempt::Died,
@@ -90,19 +90,19 @@ async fn read_beginning(stream: &mut UpstreamBody) -> Option<Beginning> {
     (!is_cut).then_some(beginning)
 }
 
-/// Without `terms`, for a route that takes no slot.
+/// Without an `offer`, for a route that takes no slot.
 pub async fn send(
     pod: &Pod,
     mut head: Parts,
     body: Bytes,
-    terms: Option<Terms>,
+    offer: Option<Offer>,
 ) -> Result<Response<UpstreamBody>, UpstreamError> {
     remove_unforwarded(&mut head.headers);
     head.version = Version::HTTP_11;
     // No client sets its own seniority.
-    head.headers.remove(TERMS_HEADER);
-    if let Some(terms) = &terms {
-        put_header(&mut head.headers, TERMS_HEADER, terms);
+    head.headers.remove(OFFER_HEADER);
+    if let Some(offer) = &offer {
+        put_header(&mut head.headers, OFFER_HEADER, offer);
     }
     let mut response = pod.upstream.send(Request::from_parts(head, body.into())).await?;
     remove_unforwarded(response.headers_mut());

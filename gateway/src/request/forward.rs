@@ -21,12 +21,12 @@ pub async fn forward(shared: &Shared, head: &Parts, admitted: Admitted) -> Resul
     let mut ticket = service.queue.enter(arrived, summary);
     let mut max_wait = service.queue_settings().max_wait;
     loop {
-        let offer = ticket.next_offer(arrived, max_wait).await?;
+        let assignment = ticket.next_assignment(arrived, max_wait).await?;
         let offered = Instant::now();
-        // Since the offer was made, the pod may have gone or the service may have come to need a key.
-        let attempt = match service.use_pod(offer.pod) {
+        // Since it was assigned, the pod may have gone or the service may have come to need a key.
+        let attempt = match service.use_pod(assignment.pod) {
             // Boxed, so that a request that waits is small.
-            Some(pod) => Box::pin(attempt(&pod, head, &body, offer.terms)).await,
+            Some(pod) => Box::pin(attempt(&pod, head, &body, service.offer(assignment.terms))).await,
             None => Attempt::Refused(Refusal::Unavailable),
         };
         let (fault, answer) = match attempt {

@@ -34,7 +34,7 @@ impl Setback {
     }
 }
 
-/// The future of the `calls` is made only once it has a permit. It takes tens of kilobytes, and thousands may wait.
+/// The future of the `calls` is made only once it has a permit. It takes tens of kilobytes.
 pub async fn write<T, F: Future<Output = Result<T, Setback>>>(
     server: &ApiServer,
     lane: Lane,

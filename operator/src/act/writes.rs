@@ -31,7 +31,7 @@ pub async fn act(
     }
     if !writes.pods.is_empty() {
         let calls = || pods::deliver(server, &resource.namespace, &writes.pods);
-        outcomes.pods = Some(call::write(server, Lane::Urgent, pods::DELIVERING, calls).await);
+        outcomes.pods = Some(call::write(server, Lane::Pods, pods::DELIVERING, calls).await);
     }
     if let (Some(write), Ok(spec)) = (writes.children, &resource.spec) {
         let applier = Applier { server, resource, spec, options, objects };

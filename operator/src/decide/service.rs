@@ -224,7 +224,8 @@ impl Decided<'_> {
         let status = compose::status(&findings, revisions, previous, &log.unwritten_decisions);
         let serving = running.replicas.iter().filter(|replica| replica.is_serving());
         let report_age = serving.filter_map(|replica| reports.age(&replica.pod.name, observed.now)).max();
-        snapshot::snapshot(&findings, Arc::new(status), report_age)
+        let status = if status == **previous { previous.clone() } else { Arc::new(status) };
+        snapshot::snapshot(&findings, status, report_age)
     }
 
     /// Why the pods are not as the spec says.

@@ -55,7 +55,7 @@ pub fn deliver(
 ) -> Delivery {
     let secret = spec.api_key_secret.as_deref();
     let text_with = |keys| {
-        let text = settings_text(spec, keys);
+        let text = settings_text(observed.resource, spec, &observed.installation.pods, keys);
         SettingsText { id: settings::id(&text), text: text.into() }
     };
     let for_mounting_pods = LazyCell::new(|| text_with(Keys::Mounted));

@@ -93,6 +93,10 @@ impl WriteLog {
         if has_caught_up && resource.version != self.status.version {
             self.status = cached_status(resource);
         }
+        // One copy of a status is enough: thousands of services each have one.
+        if !Arc::ptr_eq(&self.status.status, &resource.status) && self.status.status == resource.status {
+            self.status.status = resource.status.clone();
+        }
         self.unwritten_decisions.retain(|decision| !self.status.status.decisions.contains(decision));
     }
 

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 
 use clap::error::ErrorKind;
 use k8s_openapi::api::networking::v1::NetworkPolicySpec;
+use weir_protocol::token::GatewayKey;
 
 #[derive(Clone, Debug)]
 pub struct Installation {
@@ -40,6 +41,8 @@ pub struct PodOptions {
     /// A NetworkPolicy's spec, as JSON, to give each service's pods [default: none]
     #[arg(long, env = "WEIR_NETWORK_POLICY", value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<NetworkPolicySpec>(text))]
     pub network_policy: Option<NetworkPolicySpec>,
+    #[arg(skip)]
+    pub gateway_key: Option<GatewayKey>,
 }
 
 /// Parses a URL that every model pod will show. A plain function would have its value quoted in the error.

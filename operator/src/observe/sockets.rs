@@ -36,7 +36,8 @@ impl Sockets {
         let mut kept = std::mem::take(&mut self.0);
         let polls = stream::iter(pods).map(|(pod, ip)| {
             let asked = timeout(POLL_TIMEOUT, read(kept.remove(&ip), SocketAddr::new(ip, ADMIN_PORT), route, parse));
-            async move { (pod, ip, asked.await.map_err(anyhow::Error::from).flatten()) }
+            // Boxed, since a kept socket's waker holds on to the place of this future until the next poll.
+            Box::pin(async move { (pod, ip, asked.await.map_err(anyhow::Error::from).flatten()) })
         });
         let mut polls = polls.buffer_unordered(POLLS_AT_ONCE);
         let mut answers = BTreeMap::new();

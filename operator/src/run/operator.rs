@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
-use tokio::sync::watch;
+use futures::StreamExt;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use weir_watch::gateway_key;
 
 use super::election::Election;
 use super::service::{self, Context};
@@ -68,27 +70,33 @@ async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
     let (ready, readiness) = watch::channel(false);
     let listener = weir_runtime::listen("http", args.listen).await?;
     let viewers = Viewers::new(config, &args.scope.namespaces)?;
-    let served = routes::Sources { snapshots: snapshots.clone(), metrics: metrics.clone(), viewers, ready: readiness };
+    let served = routes::Served { snapshots: snapshots.clone(), metrics: metrics.clone(), viewers, ready: readiness };
     let router = routes::router(served, !args.no_status_page);
     tokio::spawn(axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).into_future());
     let mut has_certificate = custom_metrics::start(&args.custom_metrics, &client, &snapshots).await?;
     let gateways = args.gateway_url.as_ref().map(|_| Gateways::watch(&client)).transpose()?;
-    tokio::select! {
-        () = cache.synced() => {}
+    let first_reads = async {
+        cache.synced().await;
+        if gateways.is_some() { gateway_key::read(&client).await } else { None }
+    };
+    let key = tokio::select! {
+        key = first_reads => key,
         () = &mut termination => return Ok(ExitCode::SUCCESS),
-    }
+    };
+    let mut new_keys = gateway_key::changes(client.clone(), key.clone());
 
     let identity = args.identity.clone().unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
     let mut election = Election::new(client.clone(), identity);
     let (leads, leading) = watch::channel(false);
     let mut leadership = leading.clone();
     let installation = Installation {
-        pods: args.pods.clone(),
+        pods: PodOptions { gateway_key: key, ..args.pods.clone() },
         gateway_url: args.gateway_url.as_ref().map(|url| url.as_str().trim_end_matches('/').into()),
         serves_custom_metrics: args.custom_metrics.is_enabled(),
     };
     let sources = Sources { server: ApiServer::new(client), cache, gateways };
-    let context = Arc::new(Context { sources, installation, leading, snapshots, metrics });
+    let passes = Semaphore::new(service::PASSES_AT_ONCE);
+    let context = Arc::new(Context { sources, installation, leading, snapshots, metrics, passes });
     tokio::spawn(async move {
         // So that the first requests find a snapshot of every service.
         sleep(service::PERIOD).await;
@@ -102,6 +110,11 @@ async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
                 Some(objects) = new_services.recv() => drop(services.spawn(service::run(context.clone(), objects))),
                 Ok(()) = leadership.changed() => context.metrics.leader.set((*leadership.borrow()).into()),
                 Some(_) = services.join_next() => {}
+                // The key is part of the installation, which no running task expects to change.
+                Some(_) = new_keys.next(), if args.gateway_url.is_some() => {
+                    tracing::info!("the gateways' key has changed, so this operator restarts");
+                    return Ok(ExitCode::SUCCESS);
+                }
                 _ = watches.join_next() => anyhow::bail!("a watch has ended, so changes would go unseen"),
                 () = &mut termination => return Ok(ExitCode::SUCCESS),
             }

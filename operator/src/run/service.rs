@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use k8s_openapi::jiff::Timestamp;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
@@ -30,6 +30,8 @@ const QUEUEING_PERIOD: Duration = Duration::from_millis(500);
 const SHORTEST_PERIOD: Duration = Duration::from_millis(200);
 /// Passes start on a grid of this many milliseconds: waking a thread costs more than a pass does.
 const GRID_MILLISECONDS: u128 = 50;
+/// A pass holds about 15 KiB while it waits for its pods, and an operator that is short of CPU would start them all.
+pub const PASSES_AT_ONCE: usize = 1024;
 
 /// What all services' tasks share.
 pub struct Context {
@@ -38,6 +40,7 @@ pub struct Context {
     pub leading: watch::Receiver<bool>,
     pub snapshots: Arc<Snapshots>,
     pub metrics: Arc<Metrics>,
+    pub passes: Semaphore,
 }
 
 /// What the task keeps while one resource exists.
@@ -59,6 +62,7 @@ pub async fn run(context: Arc<Context>, mut changes: watch::Receiver<Arc<Objects
     // Services that are all seen at once must not all poll and write at once, ever after.
     let mut head_start = PERIOD.mul_f64(fastrand::f64());
     loop {
+        let permit = context.passes.acquire().await;
         let began = Instant::now();
         let objects = changes.borrow_and_update().clone();
         let resource = objects.resource.clone().filter(|resource| !resource.is_deleted);
@@ -67,7 +71,7 @@ pub async fn run(context: Arc<Context>, mut changes: watch::Receiver<Arc<Objects
             context.snapshots.remove(&gone.resource.namespace, &gone.resource.name);
         }
         let Some(resource) = resource else {
-            drop(objects);
+            drop((objects, permit));
             match changes.changed().await {
                 Ok(()) => continue,
                 Err(_) => return,
@@ -83,6 +87,7 @@ pub async fn run(context: Arc<Context>, mut changes: watch::Receiver<Arc<Objects
             context.metrics.count_panic();
             *reconciler = Reconciler::new(reconciler.resource.clone());
         }
+        drop(permit);
         reconciler.rest(&context, &mut changes, began, std::mem::take(&mut head_start)).await;
     }
 }

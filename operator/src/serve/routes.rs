@@ -24,7 +24,7 @@ use crate::serve::snapshots::Snapshots;
 use crate::serve::viewers::{Denial, Viewers};
 
 /// What the routes read.
-pub struct Sources {
+pub struct Served {
     pub snapshots: Arc<Snapshots>,
     pub metrics: Arc<Metrics>,
     pub viewers: Viewers,
@@ -32,7 +32,7 @@ pub struct Sources {
     pub ready: watch::Receiver<bool>,
 }
 
-type Shared = State<Arc<Sources>>;
+type Shared = State<Arc<Served>>;
 
 #[derive(Serialize)]
 struct Stats<'a> {
@@ -43,9 +43,9 @@ struct Stats<'a> {
     status: &'a InferenceServiceStatus,
 }
 
-pub fn router(sources: Sources, has_page: bool) -> Router {
-    let sources = Arc::new(sources);
-    let for_viewers = from_fn_with_state(sources.clone(), admit_viewer);
+pub fn router(served: Served, has_page: bool) -> Router {
+    let served = Arc::new(served);
+    let for_viewers = from_fn_with_state(served.clone(), admit_viewer);
     let page = if has_page {
         get(status_page).layer(for_viewers.clone())
     } else {
@@ -58,17 +58,17 @@ pub fn router(sources: Sources, has_page: bool) -> Router {
         .route("/livez", get("ok"))
         .route("/readyz", get(ready))
         .route("/metrics", get(exposition))
-        .with_state(sources)
+        .with_state(served)
 }
 
 async fn admit_viewer(
-    State(sources): Shared,
+    State(served): Shared,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     request: Request,
     next: Next,
 ) -> Response {
     let authorization = request.headers().get(AUTHORIZATION).cloned();
-    match sources.viewers.admit(peer.ip(), authorization.as_ref()).await {
+    match served.viewers.admit(peer.ip(), authorization.as_ref()).await {
         Ok(()) => next.run(request).await,
         Err(Denial::Unauthenticated) => {
             let message = "Use `kubectl port-forward`, or send a Kubernetes token as `Authorization: Bearer TOKEN`.";
@@ -81,35 +81,35 @@ async fn admit_viewer(
     }
 }
 
-async fn ready(State(sources): Shared) -> StatusCode {
-    if *sources.ready.borrow() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+async fn ready(State(served): Shared) -> StatusCode {
+    if *served.ready.borrow() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
 }
 
-async fn exposition(State(sources): Shared) -> Response {
-    match sources.metrics.render(&sources.snapshots) {
+async fn exposition(State(served): Shared) -> Response {
+    match served.metrics.render(&served.snapshots) {
         Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
         Err(failure) => error(StatusCode::INTERNAL_SERVER_ERROR, &failure.to_string()),
     }
 }
 
-async fn all_stats(State(sources): Shared) -> Response {
-    let posted = sources.snapshots.all();
+async fn all_stats(State(served): Shared) -> Response {
+    let posted = served.snapshots.all();
     let fresh = posted.iter().filter(|posted| posted.is_fresh());
     let services: Vec<_> = fresh.map(|posted| stats(&posted.snapshot)).collect();
     Json(BTreeMap::from([("services", services)])).into_response()
 }
 
-async fn one_service(State(sources): Shared, Path((namespace, name)): Path<(String, String)>) -> Response {
-    match sources.snapshots.get(&namespace, &name) {
+async fn one_service(State(served): Shared, Path((namespace, name)): Path<(String, String)>) -> Response {
+    match served.snapshots.get(&namespace, &name) {
         Some(posted) if posted.is_fresh() => Json(figures(&posted.snapshot)).into_response(),
         Some(_) => error(StatusCode::SERVICE_UNAVAILABLE, "The figures of this service are stale."),
         None => error(StatusCode::NOT_FOUND, "No such InferenceService."),
     }
 }
 
-async fn status_page(State(sources): Shared, Query(view): Query<page::View>) -> Response {
+async fn status_page(State(served): Shared, Query(view): Query<page::View>) -> Response {
     let headers = [(CONTENT_SECURITY_POLICY, page::CONTENT_SECURITY_POLICY), (CACHE_CONTROL, "no-store")];
-    match page::render(&sources.snapshots, &view, Timestamp::now()) {
+    match page::render(&served.snapshots, &view, Timestamp::now()) {
         Ok(html) => (headers, Html(html)).into_response(),
         Err(failure) => error(StatusCode::INTERNAL_SERVER_ERROR, &failure.to_string()),
     }

@@ -84,6 +84,7 @@ impl EngineTimings {
 
 #[derive(Debug, Default)]
 pub struct Reading<'a> {
+    /// A stream's later events may leave it out.
     pub id: Option<&'a str>,
     pub choices: usize,
     /// Choices whose `text` or `delta` holds output. Each is at least one token.
@@ -94,6 +95,8 @@ pub struct Reading<'a> {
     /// The counts, and their text.
     pub usage: Option<(Usage, &'a RawValue)>,
     pub timings: Option<EngineTimings>,
+    /// The string that holds the output, if an event says nothing else.
+    pub lone_text: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -132,13 +135,13 @@ struct Delta<'a> {
     tool_calls: Option<&'a RawValue>,
 }
 
-impl Choice<'_> {
-    fn has_output(&self) -> bool {
+impl<'a> Choice<'a> {
+    fn outputs(&self) -> impl Iterator<Item = &'a RawValue> {
         let delta = self
             .delta
             .iter()
             .flat_map(|delta| [delta.content, delta.reasoning_content, delta.reasoning, delta.tool_calls]);
-        delta.chain([self.text]).flatten().any(|value| !matches!(value.get(), r#""""# | "[]"))
+        delta.chain([self.text]).flatten().filter(|value| !matches!(value.get(), r#""""# | "[]"))
     }
 
     fn outcome(&self) -> Option<Outcome> {
@@ -149,13 +152,18 @@ impl Choice<'_> {
 
 /// Text that is not in OpenAI's form reads as empty: the client still gets it.
 pub fn read(text: &[u8]) -> Reading<'_> {
-    let Ok(answer) = serde_json::from_slice::<Answer<'_>>(text) else { return Reading::default() };
+    // As text, so that each field is not checked for UTF-8 again.
+    let Ok(text) = str::from_utf8(text) else { return Reading::default() };
+    let Ok(answer) = serde_json::from_str::<Answer<'_>>(text) else { return Reading::default() };
     let choices = answer.choices.unwrap_or_default();
     let outcome = answer.error.map(|_| Outcome::Error).or_else(|| choices.iter().find_map(Choice::outcome));
     let error_kind = || answer.error.map_or(ErrorKind::Failed, ErrorKind::of_event);
+    let says_no_more = choices.len() == 1 && outcome.is_none() && answer.usage.is_none() && answer.timings.is_none();
+    let first_output = choices.first().and_then(|choice| choice.outputs().next());
     Reading {
+        lone_text: first_output.filter(|output| says_no_more && output.get().starts_with('"')),
         choices: choices.len(),
-        outputs: choices.iter().map(|choice| u32::from(choice.has_output())).sum(),
+        outputs: choices.iter().map(|choice| u32::from(choice.outputs().next().is_some())).sum(),
         outcome,
         error: (outcome == Some(Outcome::Error)).then(error_kind),
         usage: answer.usage.and_then(|raw| Some((serde_json::from_str(raw.get()).ok()?, raw))),

@@ -9,6 +9,7 @@ use memchr::memmem::Finder;
 use super::answer::{self, Reading};
 use super::errors::ErrorKind;
 use super::json;
+use super::token_event::TokenEvent;
 
 /// An event longer than this is passed on unread.
 const MAX_EVENT_BYTES: usize = 4 << 20;
@@ -24,11 +25,12 @@ pub struct EventFilter {
     pending: BytesMut,
     hide_usage: bool,
     max_event_bytes: usize,
+    usual: TokenEvent,
 }
 
 impl EventFilter {
     pub fn new(hide_usage: bool) -> Self {
-        Self { pending: BytesMut::new(), hide_usage, max_event_bytes: MAX_EVENT_BYTES }
+        Self { pending: BytesMut::new(), hide_usage, max_event_bytes: MAX_EVENT_BYTES, usual: TokenEvent::default() }
     }
 
     /// For a proxy that need not read every event, and passes on longer ones in pieces.
@@ -45,11 +47,17 @@ impl EventFilter {
         for end in event_ends(&whole, 0) {
             let event = std::mem::replace(&mut start, end)..end;
             let Some(data) = data_span(&whole, event.clone()) else { continue };
-            if &whole[data.clone()] == b"[DONE]" {
+            let data = &whole[data];
+            if data == b"[DONE]" {
                 observe(Event::Done);
                 continue;
             }
-            let reading = answer::read(&whole[data]);
+            if self.usual.matches(data) {
+                observe(Event::Data(&Reading { choices: 1, outputs: 1, ..Reading::default() }));
+                continue;
+            }
+            let reading = answer::read(data);
+            self.usual.learn(data, &reading);
             let new_usage = observe(Event::Data(&reading));
             match reading.usage {
                 Some(_) if self.hide_usage && reading.choices == 0 => edits.push((event, String::new())),

@@ -6,4 +6,6 @@ pub mod events;
 pub mod json;
 pub mod keep_alive;
 pub mod prompt;
+pub mod request;
 pub mod routes;
+mod token_event;

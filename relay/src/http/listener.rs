@@ -20,6 +20,7 @@ use weir_protocol::error::ApiError;
 
 use super::body::AnswerBody;
 use super::deadlines::{Activity, Connections, SWEEP_PERIOD, Stage};
+use super::heap::Heap;
 use super::lifecycle::{Lifecycle, Phase};
 use super::memory::Budget;
 use super::message::error_response;
@@ -42,6 +43,7 @@ pub trait Proxy: Send + Sync + 'static {
 /// is closed then.
 pub async fn serve(mut listener: TcpListener, proxy: Arc<impl Proxy>, memory: Arc<Budget>, reader_timeout: Duration) {
     let mut connections = Connections::new(reader_timeout);
+    let mut heap = Heap::tune();
     let mut sweeps = interval(SWEEP_PERIOD);
     sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -53,7 +55,10 @@ pub async fn serve(mut listener: TcpListener, proxy: Arc<impl Proxy>, memory: Ar
                     connections.add(Instant::now(), &activity, task.abort_handle());
                 }
             }
-            _ = sweeps.tick() => connections.sweep(Instant::now(), memory.is_tight()),
+            _ = sweeps.tick() => {
+                connections.sweep(Instant::now(), memory.is_tight());
+                heap.trim_after_fall(memory.used_of_whole());
+            }
             () = proxy.lifecycle().reached(Phase::Closing) => break,
         }
     }

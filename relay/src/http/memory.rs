@@ -62,6 +62,11 @@ impl Budget {
         self.and_parents().any(|budget| budget.free() < budget.limit() / 4)
     }
 
+    /// What is in use of the budget that this one is a part of.
+    pub fn used_of_whole(&self) -> usize {
+        self.and_parents().last().map_or(0, |whole| whole.used.load(Relaxed))
+    }
+
     fn free(&self) -> usize {
         self.limit().saturating_sub(self.used.load(Relaxed))
     }

@@ -67,8 +67,8 @@ pub fn remove_unforwarded(headers: &mut HeaderMap) {
 
 /// Sets one of the headers, written in JSON, that a gateway and a sidecar tell each other.
 pub fn put_header(headers: &mut HeaderMap, name: &'static str, value: &impl Serialize) {
-    if let Ok(text) = serde_json::to_string(value)
-        && let Ok(value) = HeaderValue::try_from(text)
+    if let Ok(text) = serde_json::to_vec(value)
+        && let Ok(value) = HeaderValue::from_bytes(&text)
     {
         headers.insert(HeaderName::from_static(name), value);
     }

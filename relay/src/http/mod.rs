@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod body;
 mod deadlines;
+mod heap;
 pub mod lifecycle;
 pub mod listener;
 pub mod memory;

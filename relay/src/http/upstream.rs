@@ -77,19 +77,35 @@ impl Upstream {
     }
 
     pub async fn send(&self, mut request: Request<Whole>) -> Result<Response<UpstreamBody>, UpstreamError> {
+        // Keeping a large body for a second try would cost more than a new connection does.
+        if request.body().size_hint().lower() <= MAX_BUFFER_BYTES as u64 {
+            return self.send_copy(&mut request).await;
+        }
+        request.headers_mut().insert(HOST, self.host.clone());
+        Box::pin(self.connect_and_exchange(request, UpstreamError::Unreachable)).await
+    }
+
+    /// Leaves the request with the caller, to be sent again.
+    pub async fn send_copy(&self, request: &mut Request<Whole>) -> Result<Response<UpstreamBody>, UpstreamError> {
         request.headers_mut().insert(HOST, self.host.clone());
         let mut unconnected = UpstreamError::Unreachable;
         let now = Instant::now();
-        // Keeping a large body for a second try would cost more than a new connection does.
-        let small = request.body().size_hint().lower() <= MAX_BUFFER_BYTES as u64;
-        if let Some(link) = small.then(|| self.reuse(now)).flatten() {
+        if let Some(link) = self.reuse(now) {
             match self.exchange(link, request.clone()).await {
                 Err(error) if now.elapsed() < CLOSING_RACE => unconnected = error,
                 result => return result,
             }
         }
         // Boxed, or its size would be copied with every request's future.
-        Box::pin(async { self.exchange(self.connect().await.map_err(|_| unconnected)?, request).await }).await
+        Box::pin(self.connect_and_exchange(request.clone(), unconnected)).await
+    }
+
+    async fn connect_and_exchange(
+        &self,
+        request: Request<Whole>,
+        unconnected: UpstreamError,
+    ) -> Result<Response<UpstreamBody>, UpstreamError> {
+        self.exchange(self.connect().await.map_err(|_| unconnected)?, request).await
     }
 
     async fn exchange(&self, mut link: Link, request: Request<Whole>) -> Result<Response<UpstreamBody>, UpstreamError> {

@@ -1,6 +1,6 @@
 //! The queue itself, and what becomes of each request in it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use weir_protocol::offer::{Refusal, Terms, millis};
@@ -8,10 +8,11 @@ use weir_protocol::report::REJECTION_TIME;
 
 use super::accrual::Accrual;
 use super::choice::{Candidate, Choice, has_other_pod};
-use super::entry::{Entry, LATE_HANDICAP, QueueKey, Visit};
+use super::entry::{Entry, LATE_HANDICAP, Visit};
 use super::pod::{Pod, Vacancy};
-use super::request::{AfterFailure, Arrivals, Ending, Fault, Offer, Request, RequestId};
+use super::request::{AfterFailure, Arrivals, Assignment, Ending, Fault, Request, RequestId};
 use super::retries::RetryBudget;
+use super::waiting::Waiting;
 use crate::speed::backlog::{ASSUMED_SECONDS_PER_BYTE, Prompt};
 use crate::speed::fading::Fading;
 
@@ -46,7 +47,7 @@ pub struct Dispatcher<Address> {
     pub rules: Rules,
     pods: BTreeMap<Address, Pod>,
     requests: BTreeMap<RequestId, Entry<Address>>,
-    waiting: BTreeSet<QueueKey>,
+    waiting: Waiting,
     /// The prefill speed, as a pod last told it.
     seconds_per_byte: Option<f64>,
     slot_seconds: Fading,
@@ -60,7 +61,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
             rules,
             pods: BTreeMap::new(),
             requests: BTreeMap::new(),
-            waiting: BTreeSet::new(),
+            waiting: Waiting::default(),
             seconds_per_byte: None,
             slot_seconds: Fading::default(),
             retries: RetryBudget::default(),
@@ -86,7 +87,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
     }
 
     pub fn queued(&self) -> u32 {
-        self.waiting.len() as u32
+        self.waiting.count()
     }
 
     /// The requests that wait or run. Those on pods that are no longer listed are left out, as those pods' slots are.
@@ -101,8 +102,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
 
     /// The request to turn away when too many wait: the newest of the lowest priority.
     pub fn first_to_shed(&self) -> Option<RequestId> {
-        let waiting = self.requests.iter().filter(|(_, entry)| entry.running.is_none());
-        waiting.max_by_key(|(id, entry)| (entry.request.handicap, **id)).map(|(&id, _)| id)
+        self.waiting.first_to_shed()
     }
 
     /// How long a request that came now would wait. Without answers to go by, as long as the first in line has.
@@ -110,7 +110,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         let answers_ahead = f64::from(self.queued() + 1) / f64::from(self.slots());
         let by_answers =
             self.slot_seconds.value().and_then(|mean| Duration::try_from_secs_f64(mean * answers_ahead).ok());
-        by_answers.or_else(|| Some(now.saturating_sub(self.requests.get(&self.waiting.first()?.id)?.arrived)))
+        by_answers.or_else(|| Some(now.saturating_sub(self.requests.get(&self.waiting.first()?)?.arrived)))
     }
 
     /// The requests that are so new that an engine may yet reject them.
@@ -128,20 +128,20 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         self.last_id += 1;
         let id = self.last_id;
         let entry = Entry::new(request, arrived);
-        self.waiting.insert(entry.queue_key(id));
+        self.waiting.insert(id, &entry);
         self.requests.insert(id, entry);
         self.retries.note_request();
         id
     }
 
-    /// The next offer to make, if one is worth making now.
-    pub fn next(&mut self, now: Duration) -> Option<Offer<Address>> {
+    /// The next request to offer to a pod, if an offer is worth making now.
+    pub fn next(&mut self, now: Duration) -> Option<Assignment<Address>> {
         self.move_back_the_late(now);
         let Placement { id, pod: chosen, avoids_busy_pods } = self.first_placement(now)?;
         let seconds_per_byte = self.seconds_per_byte.unwrap_or(ASSUMED_SECONDS_PER_BYTE);
         let entry = self.requests.get_mut(&id)?;
         let pod = self.pods.get_mut(&chosen.address)?;
-        self.waiting.remove(&entry.queue_key(id));
+        self.waiting.remove(id, entry);
         entry.running = Some(Visit { pod: chosen.address, at: now });
         pod.offered(now, id, chosen.vacancy);
         let prompt = Prompt { id, streamed: entry.request.streamed, bytes: chosen.uncached_bytes, seconds_per_byte };
@@ -151,7 +151,11 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         let tolerance = self.rules.target.as_secs_f64() * AHEAD_TOLERANCE;
         let most_ahead_millis = (avoids_busy_pods && !patient).then(|| millis(chosen.seconds_ahead + tolerance));
         let waited_millis = millis(now.saturating_sub(entry.arrived).as_secs_f64());
-        Some(Offer { request: id, pod: chosen.address, terms: Terms { waited_millis, patient, most_ahead_millis } })
+        Some(Assignment {
+            request: id,
+            pod: chosen.address,
+            terms: Terms { waited_millis, patient, most_ahead_millis },
+        })
     }
 
     /// Records that a stream has made its first token, or that an unstreamed answer has come.
@@ -185,7 +189,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         if !has_hope || !self.retries.take(now, slots) {
             return AfterFailure::GiveUp;
         }
-        self.waiting.insert(entry.queue_key(id));
+        self.waiting.insert(id, entry);
         AfterFailure::Retry
     }
 
@@ -222,14 +226,14 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         if matches!(refusal, Refusal::Busy(_)) {
             entry.busy_refusals = entry.busy_refusals.saturating_add(1);
         }
-        self.waiting.insert(entry.queue_key(id));
+        self.waiting.insert(id, entry);
     }
 
     /// Removes a request, whether it waits or runs. Returns whether it was still waiting, and past the target.
     pub fn leave(&mut self, now: Duration, id: RequestId) -> bool {
         self.take_from_pod(now, id);
         let Some(entry) = self.requests.remove(&id) else { return false };
-        let was_waiting = self.waiting.remove(&entry.queue_key(id));
+        let was_waiting = self.waiting.remove(id, &entry);
         was_waiting && now > entry.arrived + self.rules.target
     }
 
@@ -247,21 +251,21 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
 
     /// Moves back the requests at the front of the queue that have become late.
     fn move_back_the_late(&mut self, now: Duration) {
-        while let Some(&key) = self.waiting.first()
-            && let Some(entry) = self.requests.get_mut(&key.id)
+        while let Some(id) = self.waiting.first()
+            && let Some(entry) = self.requests.get_mut(&id)
             && !entry.is_late
             && now > entry.arrived + self.rules.target.mul_f64(LATE_AFTER)
         {
+            self.waiting.remove(id, entry);
             entry.is_late = true;
-            self.waiting.remove(&key);
-            self.waiting.insert(entry.queue_key(key.id));
+            self.waiting.insert(id, entry);
         }
     }
 
     /// Only the first in line is placed, unless it is a retry: the pods that a retry avoids must not stand idle.
     fn first_placement(&self, now: Duration) -> Option<Placement<Address>> {
-        for (position, key) in self.waiting.iter().enumerate() {
-            let entry = self.requests.get(&key.id)?;
+        for (position, id) in self.waiting.in_order().enumerate() {
+            let entry = self.requests.get(&id)?;
             let is_retry = entry.failed.is_some();
             // Waiting here keeps a request free to go to whichever pod is ready first. But it rests on an estimate.
             let avoids_busy_pods = self.seconds_per_byte.is_some()
@@ -278,7 +282,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
                 may_take_risks: position == 0 && !is_retry,
             };
             match choice.best() {
-                Some(pod) => return Some(Placement { id: key.id, pod, avoids_busy_pods }),
+                Some(pod) => return Some(Placement { id, pod, avoids_busy_pods }),
                 None if is_retry => {}
                 None => break,
             }

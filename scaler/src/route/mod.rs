@@ -8,7 +8,8 @@ mod pod;
 mod prefix;
 mod request;
 mod retries;
+mod waiting;
 
 pub use dispatcher::{Dispatcher, RECHECK_PERIOD, Rules};
 pub use prefix::Prefix;
-pub use request::{AfterFailure, Arrivals, Ending, Fault, Offer, Request, RequestId};
+pub use request::{AfterFailure, Arrivals, Assignment, Ending, Fault, Request, RequestId};

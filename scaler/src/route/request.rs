@@ -20,7 +20,7 @@ pub struct Request {
 
 /// A request to send to a pod now. The pod may refuse it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Offer<Address> {
+pub struct Assignment<Address> {
     pub request: RequestId,
     pub pod: Address,
     pub terms: Terms,

@@ -3,7 +3,7 @@
 //! Each folder imports only those after it: `http`, `report`, `watch`, then `slots` and `engine`, then `config`.
 
 pub mod config;
-mod engine;
+pub mod engine;
 mod http;
 mod report;
 mod slots;

@@ -38,9 +38,13 @@ pub fn divide_cores() -> anyhow::Result<usize> {
 
 impl Server {
     pub async fn engine(tokens_per_second: f64) -> anyhow::Result<Self> {
+        Self::engine_at(free_address()?, tokens_per_second).await
+    }
+
+    pub async fn engine_at(address: SocketAddr, tokens_per_second: f64) -> anyhow::Result<Self> {
         let flags =
             format!("engine --slots 9999 --tokens-per-second {tokens_per_second} --prefill-tokens-per-second 1e12");
-        Self::ours("weir-testkit", &flags, tempfile::tempdir()?).await
+        Self::ours_at(address, "weir-testkit", &flags, tempfile::tempdir()?).await
     }
 
     /// One of Weir's programs. It is told where to listen.
@@ -48,7 +52,7 @@ impl Server {
         Self::ours_at(free_address()?, program, flags, files).await
     }
 
-    pub async fn ours_at(address: SocketAddr, program: &str, flags: &str, files: TempDir) -> anyhow::Result<Self> {
+    async fn ours_at(address: SocketAddr, program: &str, flags: &str, files: TempDir) -> anyhow::Result<Self> {
         let mut command = Command::new(std::env::current_exe()?.with_file_name(program));
         command.args(flags.split(' ')).args(["--listen", &address.to_string()]).env("WEIR_ADMIN_LISTEN", "127.0.0.1:0");
         Self::start(command, address, files).await.with_context(|| format!("cannot start {program}"))

@@ -45,6 +45,8 @@ enum Command {
     Scaling { traces: PathBuf },
     /// On the cluster of the current kubeconfig: waking from zero, and a burst beside the real HPA
     Reaction,
+    /// On the cluster of the current kubeconfig: what callers get from failing pods, and how soon status says so
+    Verdict,
     /// On the cluster of the current kubeconfig: a slice of a trace in this folder, beside its simulation
     Reality { traces: PathBuf },
     /// On the cluster of the current kubeconfig, with Weir's CRD and no controllers: the operator with 5,000 services
@@ -70,6 +72,7 @@ async fn main() -> anyhow::Result<()> {
         Command::Routing { traces } => routing::run(&traces).await,
         Command::Scaling { traces } => scaling::run(&traces),
         Command::Reaction => cluster::reaction::run().await,
+        Command::Verdict => cluster::verdict::run().await,
         Command::Reality { traces } => cluster::reality::run(&traces).await,
         Command::Operator => cluster::operator::run().await,
         Command::Soak { minutes } => cluster::soak::run(minutes).await,

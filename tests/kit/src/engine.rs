@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use axum::serve::ListenerExt;
@@ -89,6 +89,8 @@ pub struct Seen {
     pub most_in_flight: u32,
     /// The `user` field of each request that had one, in order of arrival.
     pub users: Vec<String>,
+    /// The latest `Authorization` header.
+    pub authorization: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -178,7 +180,10 @@ async fn embed(body: String) -> Response {
     ([(CONTENT_TYPE, "application/json")], answer).into_response()
 }
 
-async fn complete(State(engine): State<Arc<Engine>>, body: String) -> Result<Response, StatusCode> {
+async fn complete(State(engine): State<Arc<Engine>>, headers: HeaderMap, body: String) -> Result<Response, StatusCode> {
+    if let Some(value) = headers.get(AUTHORIZATION) {
+        engine.seen.lock().authorization = value.to_str().ok().map(Into::into);
+    }
     let request: Request = serde_json::from_str(&body).map_err(|_| StatusCode::BAD_REQUEST)?;
     if request.fault == Some(Fault::Fail) {
         return Err(StatusCode::INTERNAL_SERVER_ERROR);

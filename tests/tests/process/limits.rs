@@ -37,6 +37,20 @@ fn post(path: &str, length: usize, body: &str) -> Vec<u8> {
 }
 
 #[tokio::test]
+async fn what_a_flood_of_connections_took_is_given_back_when_it_ends() {
+    let pod = Pod::start("", "--slots 1").await;
+    let head = format!("POST /v1/completions HTTP/1.1\r\nx: {}", "a".repeat(60_000));
+    let mut sockets = join_all((0..600).map(|_| send_raw(&pod.sidecar, "inference", head.as_bytes()))).await;
+    let resident = async || pod.sidecar.resident_bytes() as usize / MIB;
+    eventually(PATIENCE, resident, |&mebibytes| mebibytes > 40).await;
+    // A later connection stays, so that the free memory is not at the heap's end.
+    let _stream = pod.hold_endless().await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    sockets.clear();
+    eventually(PATIENCE, resident, |&mebibytes| mebibytes < 25).await;
+}
+
+#[tokio::test]
 async fn a_body_costs_a_small_multiple_of_its_size_whatever_its_shape() {
     let pod = Pod::start("", "--slots 1").await;
     // The fake engine refuses this `max_tokens` before it reaches the options.

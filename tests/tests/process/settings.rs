@@ -10,6 +10,7 @@ use weir_protocol::health::{Level, Reason, Verdict};
 use weir_protocol::offer::KEY_ROUTE;
 use weir_protocol::priority::Priority;
 use weir_protocol::settings::{self, Keys, Settings, key_digest};
+use weir_protocol::token::token_digest;
 use weir_testkit::engine::Faults;
 
 use crate::harness::{PATIENCE, Pod, command, refusal, text};
@@ -25,6 +26,8 @@ fn defaults() -> Settings {
         stall_timeout_millis: 600_000,
         probe_callers: Vec::new(),
         keys: Keys::Open,
+        service_uid: Some("own".into()),
+        gateway_token_digest: None,
     }
 }
 
@@ -103,6 +106,36 @@ async fn limits_thresholds_and_the_stall_timeout_change_under_a_running_stream()
     pod.set_faults(Faults { frozen: true, ..Faults::default() }).await;
     volume.change(&pod, Settings { stall_timeout_millis: 500, ..defaults() }).await;
     pod.until(|report| report.verdict.reason == Reason::EngineStalled).await;
+}
+
+#[tokio::test]
+async fn an_offer_without_the_gateways_token_waits_its_turn_as_any_request_does() {
+    let (pod, volume) = start("--slots 1").await;
+    let blocker = pod.hold_endless().await;
+    let offer = |user: &str, token: &str| {
+        let offer = json!({"waitedMillis": 9_000_000, "token": token});
+        pod.chat(json!({"user": user, "max_tokens": 1})).header("Weir-Offer", offer.to_string())
+    };
+    // An offer that is not patient is refused by a full pod. Any other request waits its turn.
+    let _first = pod.hold(pod.chat(json!({"user": "first", "max_tokens": 1}))).await;
+    let _early = pod.hold(offer("early", "right")).await;
+    volume.change(&pod, Settings { gateway_token_digest: Some(token_digest("right")), ..defaults() }).await;
+    let _digest = pod.hold(offer("digest", &token_digest("right"))).await;
+    assert!(offer("gateway", "right").send().await.unwrap().headers().contains_key("weir-refusal"));
+    drop(blocker);
+    pod.until(|report| report.in_flight() == 0).await;
+    assert_eq!(pod.seen().await.users, ["first", "early", "digest"]);
+}
+
+#[tokio::test]
+async fn an_offer_that_was_meant_for_another_service_reaches_no_engine() {
+    let (pod, _volume) = start("--slots 1").await;
+    for (uid, refusal) in [("other", Some(r#""unavailable""#)), ("own", None)] {
+        let offer = pod.chat(json!({"user": uid})).header("Weir-Offer", json!({"serviceUid": uid}).to_string());
+        let response = offer.send().await.unwrap();
+        assert_eq!(response.headers().get("weir-refusal").map(|value| value.to_str().unwrap()), refusal);
+    }
+    assert_eq!(pod.seen().await.users, ["own"]);
 }
 
 #[tokio::test]

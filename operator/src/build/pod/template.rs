@@ -40,7 +40,7 @@ pub fn pod_template(
     let mut template = without_settings(resource, spec, &source, options);
     let annotations = template.metadata.get_or_insert_default().annotations.get_or_insert_default();
     annotations.insert(REVISION_ANNOTATION.into(), hash);
-    annotations.insert(SETTINGS_ANNOTATION.into(), settings_text(spec, keys));
+    annotations.insert(SETTINGS_ANNOTATION.into(), settings_text(resource, spec, options, keys));
     check_size(&template, spec)?;
     Ok(template)
 }

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use weir_protocol::settings::Keys;
+use weir_protocol::token::{GatewayKey, token_digest};
 
 use super::world::{Call, World};
 
@@ -99,4 +100,17 @@ fn pods_that_cannot_be_given_a_key_get_no_request_whatever_they_had_before() {
         world.run(10);
         assert_eq!((checked_secrets(&world), world.shown()), (json!(["keys"]), "OK Serving".into()));
     }
+}
+
+#[test]
+fn a_pod_is_born_with_its_tokens_digest_and_a_new_gateway_key_reaches_it_with_no_restart() {
+    let mut world = World::serving(json!({}));
+    assert!(!world.calls.contains(&Call::Pods));
+    for key in ["key", "new"].map(|key| GatewayKey(key.into())) {
+        let token = key.token(&world.resource().uid);
+        world.installation.pods.gateway_key = Some(key);
+        world.run(3);
+        assert_eq!(world.pods.all[0].settings().unwrap().gateway_token_digest, Some(token_digest(&token)));
+    }
+    assert_eq!((world.pods.created, world.shown()), (1, "OK Serving".into()));
 }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
 use http::uri::{Authority, Uri};
 use weir_protocol::health::Thresholds;
@@ -44,7 +45,7 @@ pub struct ProxyArgs {
     #[arg(long, env = "WEIR_ENGINE", value_name = "KIND", default_value = "custom")]
     pub engine: EngineKind,
     /// A JSON file that is followed while the proxy runs. It replaces --max-queue, --max-wait, --max-priority, the
-    /// load percents, --stall-timeout and --probe-callers, and says which API keys count
+    /// load percents, --stall-timeout, --probe-callers and --gateway-token, and says which API keys count
     #[arg(long, env = "WEIR_SETTINGS_FILE", value_name = "FILE")]
     pub settings_file: Option<PathBuf>,
     /// How long the engine may make no progress before it counts as stalled
@@ -59,6 +60,10 @@ pub struct ProxyArgs {
     /// A folder with one API key in each file. Without it or a settings file, no key is needed
     #[arg(long, env = "WEIR_API_KEYS_DIR", value_name = "DIR")]
     pub api_keys_dir: Option<PathBuf>,
+    /// The `token` in a gateway's services file. Without it, gateways count as ordinary clients, unless --listen is on
+    /// loopback and there is no --settings-file
+    #[arg(long, env = "WEIR_GATEWAY_TOKEN", value_name = "TOKEN", hide_env_values = true, value_parser = NonEmptyStringValueParser::new())]
+    pub gateway_token: Option<String>,
     /// The name in Extra-Usage [default: the host's]
     #[arg(long, env = "WEIR_POD_NAME", value_name = "NAME")]
     pub pod_name: Option<String>,

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use weir_protocol::health::Thresholds;
+use weir_protocol::offer::Offer;
 use weir_protocol::priority::Priority;
 use weir_protocol::settings::{self, Settings};
 
 use super::args::{LONGEST_QUEUE, ProxyArgs};
+use super::gateways::Gateways;
 use super::keys::{AcceptedKeys, KeyFolder};
 
 /// One version of the settings.
@@ -21,6 +23,8 @@ pub struct LiveSettings {
     pub stall_timeout: Duration,
     pub probe_callers: Vec<String>,
     pub keys: AcceptedKeys,
+    pub gateways: Gateways,
+    service_uid: Option<String>,
 }
 
 impl LiveSettings {
@@ -37,6 +41,8 @@ impl LiveSettings {
             stall_timeout: args.stall_timeout,
             probe_callers: args.probe_callers.clone(),
             keys: if args.api_keys_dir.is_some() { AcceptedKeys::Mounted(key_folder) } else { AcceptedKeys::Open },
+            gateways: Gateways::from_flags(args),
+            service_uid: None,
         }
     }
 
@@ -57,7 +63,13 @@ impl LiveSettings {
             stall_timeout: Duration::from_millis(parsed.stall_timeout_millis),
             probe_callers: parsed.probe_callers,
             keys: AcceptedKeys::new(parsed.keys, key_folder)?,
+            gateways: Gateways::from_digest(parsed.gateway_token_digest)?,
+            service_uid: parsed.service_uid,
         })
+    }
+
+    pub fn is_for_another_service(&self, offer: &Offer) -> bool {
+        self.service_uid.as_ref().zip(offer.service_uid.as_ref()).is_some_and(|(own, meant)| own != meant)
     }
 
     pub fn is_probe(&self, caller: &str) -> bool {

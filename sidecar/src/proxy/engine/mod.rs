@@ -4,4 +4,4 @@ mod exposition;
 pub mod metrics;
 mod names;
 pub mod state;
-mod translate;
+pub mod translate;

@@ -7,34 +7,34 @@ use bytes::Bytes;
 use http::header::{HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::{Request, Response, Uri};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, sleep};
 use weir_protocol::error::ApiError;
-use weir_protocol::offer::{PACE_HEADER, REFUSAL_HEADER, Refusal, TERMS_HEADER, Terms};
+use weir_protocol::offer::{PACE_HEADER, REFUSAL_HEADER, Refusal};
 use weir_protocol::pod::MAX_TOKENIZER_BODY_BYTES;
 use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::keep_alive::keep_alive;
 use weir_relay::api::prompt;
+use weir_relay::api::request::{self, UsageForm};
 use weir_relay::api::routes::RequestType;
 use weir_relay::http::body::AnswerBody;
-use weir_relay::http::message::{
-    error_response, forbid_buffering, is_stream, put_header, remove_unforwarded, take_header,
-};
+use weir_relay::http::message::{error_response, forbid_buffering, is_stream, put_header, remove_unforwarded};
 use weir_relay::http::upstream::{UpstreamBody, UpstreamError};
+use weir_relay::http::whole::Whole;
 use weir_relay::http::{priority, upload};
 
-use super::request::{self, UsageForm};
 use super::state::Proxy;
 use super::stream::MeteredStream;
 use super::ticket::{Denial, Ticket};
 use super::unstreamed;
+use crate::proxy::config::gateways::Sender;
 use crate::proxy::config::live::LiveSettings;
 use crate::proxy::report::metrics::requests::RequestSeries;
 use crate::proxy::slots::ledger::Arrival;
 
 /// A larger body is not kept for a second try, since that would be until the whole answer has come.
-const MAX_KEPT_BODY_BYTES: usize = 1 << 20;
+const MAX_KEPT_BODY_BYTES: u64 = 1 << 20;
 /// The pause before a request is sent again to an engine that was full. It doubles each time.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -44,21 +44,22 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("weir-request-id");
 
 /// A request that is whole and well formed.
 struct Accepted {
-    head: Parts,
-    body: Bytes,
+    request: Request<Whole>,
     usage: UsageForm,
     series: Arc<RequestSeries>,
     arrival: Arrival,
+    sender: Sender,
 }
 
 pub async fn inference(
     proxy: &Arc<Proxy>,
     settings: Arc<LiveSettings>,
     kind: RequestType,
+    sender: Sender,
     request: Request<Incoming>,
 ) -> Result<Response<AnswerBody>, ApiError> {
-    let (mut head, body) = request.into_parts();
-    let offer: Option<Terms> = take_header(&mut head.headers, TERMS_HEADER);
+    let (head, body) = request.into_parts();
+    let offer = sender.terms();
     let header_caller = head.headers.get(CALLER).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let budget = if offer.is_some() { &proxy.offered_bodies } else { &proxy.direct_bodies };
     let mut reservation = budget.reservation();
@@ -80,10 +81,11 @@ pub async fn inference(
     let body_bytes = prompt::bytes(&inspected.body);
     let arrival = Arrival { caller: series.caller.clone(), priority, streamed: inspected.streamed, body_bytes, offer };
     let usage = if wants_timings(&head.headers) { UsageForm::WithTimings } else { inspected.usage };
-    let accepted = Accepted { head, body: reservation.attach_to(inspected.body), usage, series, arrival };
+    let accepted =
+        Accepted { request: for_engine(head, reservation.attach_to(inspected.body)), usage, series, arrival, sender };
     let answer = Box::pin(answer(proxy.clone(), settings, accepted));
     // A gateway keeps its own clients' connections alive, and needs to see a late error's status.
-    if inspected.streamed && offer.is_none() { keep_alive(answer).await } else { answer.await }
+    if inspected.streamed && sender == Sender::Client { keep_alive(answer).await } else { answer.await }
 }
 
 /// Waits for a slot, and passes on the engine's answer.
@@ -92,10 +94,10 @@ async fn answer(
     settings: Arc<LiveSettings>,
     accepted: Accepted,
 ) -> Result<Response<AnswerBody>, ApiError> {
-    let Accepted { head, body, usage, series, arrival } = accepted;
+    let Accepted { request, usage, series, arrival, sender } = accepted;
     let offer = arrival.offer;
     // An offer that the engine has no room for waits at its gateway, where it may go to another pod.
-    let deadline = offer.is_none().then(|| Instant::now() + settings.max_wait);
+    let deadline = (sender == Sender::Client).then(|| Instant::now() + settings.max_wait);
     let ticket = match Ticket::acquire(&proxy, &settings, series, arrival).await {
         Ok(ticket) => ticket,
         Err(Denial::Error(error)) => return Err(error),
@@ -103,7 +105,7 @@ async fn answer(
     };
 
     let id = ticket.id;
-    let mut response = match send_until_taken(&proxy, &ticket, head, body, deadline).await {
+    let mut response = match send_until_taken(&proxy, &ticket, request, deadline).await {
         Ok(mut response) if is_stream(&response) => {
             forbid_buffering(response.headers_mut());
             response.map(|events| AnswerBody::flowing(MeteredStream::new(events, usage, ticket)))
@@ -135,7 +137,7 @@ fn count_unread(proxy: &Proxy, caller: Option<&str>, kind: RequestType, error: &
     }
 }
 
-fn refused(refusal: Refusal) -> Response<AnswerBody> {
+pub fn refused(refusal: Refusal) -> Response<AnswerBody> {
     let mut response = error_response(&ApiError::queue_full());
     put_header(response.headers_mut(), REFUSAL_HEADER, &refusal);
     response
@@ -150,7 +152,7 @@ fn wants_timings(headers: &HeaderMap) -> bool {
 
 /// Passes on a request that has no body and takes no slot.
 pub async fn unmetered(proxy: &Proxy, request: Request<Incoming>) -> Result<Response<AnswerBody>, ApiError> {
-    Ok(send(proxy, request.into_parts().0, Bytes::new()).await?.map(AnswerBody::flowing))
+    Ok(send(proxy, for_engine(request.into_parts().0, Bytes::new())).await?.map(AnswerBody::flowing))
 }
 
 /// Passes on a request to the tokenizer. It takes no slot, so only the budget for bodies bounds it.
@@ -163,20 +165,20 @@ pub async fn tokenizer(
     head.uri = Uri::from_static(route);
     let mut reservation = proxy.direct_bodies.reservation();
     let body = upload::read(body, MAX_TOKENIZER_BODY_BYTES, |bytes| reservation.grow(bytes)).await?;
-    Ok(send(proxy, head, body).await?.map(AnswerBody::flowing))
+    Ok(send(proxy, for_engine(head, body)).await?.map(AnswerBody::flowing))
 }
 
 /// Sends the request again for as long as the engine says that it is full, until the deadline.
 async fn send_until_taken(
     proxy: &Proxy,
     ticket: &Ticket,
-    head: Parts,
-    body: Bytes,
+    mut request: Request<Whole>,
     deadline: Option<Instant>,
 ) -> Result<Response<UpstreamBody>, ApiError> {
     let mut pause = FIRST_PAUSE;
-    while body.len() <= MAX_KEPT_BODY_BYTES && deadline.is_some_and(|deadline| Instant::now() + pause < deadline) {
-        let response = send(proxy, head.clone(), body.clone()).await?;
+    let is_kept = request.body().size_hint().lower() <= MAX_KEPT_BODY_BYTES;
+    while is_kept && deadline.is_some_and(|deadline| Instant::now() + pause < deadline) {
+        let response = for_client(proxy.pod.engine.upstream.send_copy(&mut request).await)?;
         if ErrorKind::of_status(response.status().as_u16()) != Some(ErrorKind::Full) {
             return Ok(response);
         }
@@ -186,24 +188,31 @@ async fn send_until_taken(
         ticket.set_awaiting_engine(true);
         pause = (pause * 2).min(LONGEST_PAUSE);
     }
-    send(proxy, head, body).await
+    send(proxy, request).await
 }
 
-async fn send(proxy: &Proxy, mut head: Parts, body: Bytes) -> Result<Response<UpstreamBody>, ApiError> {
+async fn send(proxy: &Proxy, request: Request<Whole>) -> Result<Response<UpstreamBody>, ApiError> {
+    for_client(proxy.pod.engine.upstream.send(request).await)
+}
+
+fn for_engine(mut head: Parts, body: Bytes) -> Request<Whole> {
     remove_unforwarded(&mut head.headers);
     head.version = http::Version::HTTP_11;
     if let Some(path) = head.uri.authority().and(head.uri.path_and_query()) {
         head.uri = path.clone().into();
     }
-    let mut response =
-        proxy.pod.engine.upstream.send(Request::from_parts(head, body.into())).await.map_err(|error| match error {
-            UpstreamError::Unreachable => {
-                ApiError::new(503, "engine_unavailable", "The engine is not running. Try again shortly.")
-            }
-            UpstreamError::NoAnswer => {
-                ApiError::new(502, "engine_failed", "The engine closed the connection without an answer.")
-            }
-        })?;
+    Request::from_parts(head, body.into())
+}
+
+fn for_client(answer: Result<Response<UpstreamBody>, UpstreamError>) -> Result<Response<UpstreamBody>, ApiError> {
+    let mut response = answer.map_err(|error| match error {
+        UpstreamError::Unreachable => {
+            ApiError::new(503, "engine_unavailable", "The engine is not running. Try again shortly.")
+        }
+        UpstreamError::NoAnswer => {
+            ApiError::new(502, "engine_failed", "The engine closed the connection without an answer.")
+        }
+    })?;
     remove_unforwarded(response.headers_mut());
     *response.version_mut() = http::Version::HTTP_11;
     Ok(response)

@@ -3,7 +3,6 @@
 pub mod admin;
 mod forward;
 mod grpc;
-mod request;
 mod routes;
 pub mod state;
 mod stream;

@@ -9,9 +9,9 @@ use weir_protocol::error::ApiError;
 use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::events::{Event, EventFilter};
+use weir_relay::api::request::UsageForm;
 use weir_relay::http::upstream::UpstreamBody;
 
-use super::request::UsageForm;
 use super::ticket::Ticket;
 
 pub struct MeteredStream {

@@ -11,12 +11,12 @@ use weir_protocol::error::ApiError;
 use weir_relay::api::answer::{self, Outcome};
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::json;
+use weir_relay::api::request::UsageForm;
 use weir_relay::http::body::AnswerBody;
 use weir_relay::http::memory::Reservation;
 use weir_relay::http::upstream::UpstreamBody;
 use weir_relay::http::whole::{MAX_BUFFER_BYTES, Whole};
 
-use super::request::UsageForm;
 use super::ticket::Ticket;
 
 /// Engines put `usage` first or last, so this much of each end is kept of an answer that is not held.

@@ -9,12 +9,19 @@ use super::load::load_report;
 use crate::proxy::slots::history::Timings;
 use crate::proxy::watch::pod::Pod;
 
+/// How much a reader may see. Who asks what, and when, is only for those who may ask themselves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Totals,
+    EachRequest,
+}
+
 /// The body of `/v1/health`.
-pub fn health(pod: &Pod) -> Value {
+pub fn health(pod: &Pod, detail: Detail) -> Value {
     let verdict = load_report(pod).verdict;
     let now = pod.now();
     let ledger = pod.ledger.lock();
-    let tasks = ledger.tasks().map(|(id, task)| {
+    let tasks = ledger.tasks().take_while(|_| detail == Detail::EachRequest).map(|(id, task)| {
         let state = if task.started.is_some() { "running" } else { "waiting" };
         let age = now.saturating_sub(task.arrived).as_secs_f64();
         (id.to_string(), json!({"state": state, "age": age, "caller": *task.arrival.caller, "tokens": task.tokens}))
@@ -30,16 +37,19 @@ pub fn health(pod: &Pod) -> Value {
 /// The body of `/v1/tokenMetrics`. Gateways learn the slots from its `slots_total`.
 ///
 /// Before the first answer the means are 0 here, where the load report leaves them out.
-pub fn token_metrics(pod: &Pod, query: Option<&str>) -> Result<Value, ApiError> {
+pub fn token_metrics(pod: &Pod, query: Option<&str>, detail: Detail) -> Result<Value, ApiError> {
     let mut parameters = url::form_urlencoded::parse(query.unwrap_or_default().as_bytes());
     if let Some((_, id)) = parameters.find(|(name, _)| name == "id") {
-        return recent_request(pod, &id);
+        return match detail {
+            Detail::EachRequest => recent_request(pod, &id),
+            Detail::Totals => Err(ApiError::invalid_key()),
+        };
     }
     let now = pod.now();
     let ledger = pod.ledger.lock();
     let load = ledger.load(now);
     let means = pod.history.lock().statistics(&load);
-    let active = ledger.tasks().filter_map(|(id, task)| {
+    let active = ledger.tasks().take_while(|_| detail == Detail::EachRequest).filter_map(|(id, task)| {
         let seconds = now.saturating_sub(task.started?).as_secs_f64();
         let rate = task.tokens as f64 / seconds.max(1e-3);
         Some(json!({"id": id, "caller": *task.arrival.caller, "age": seconds, "tokens_generated": task.tokens, "tokens_per_second": rate}))

@@ -5,6 +5,7 @@ pub mod reaction;
 pub mod reality;
 pub mod soak;
 mod synthetic;
+pub mod verdict;
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -86,14 +87,14 @@ impl Subject {
     }
 
     /// Those that are starting and draining too.
-    async fn pods(&self) -> anyhow::Result<usize> {
+    async fn pods(&self) -> anyhow::Result<Vec<Pod>> {
         let selector = ListParams::default().labels(&format!("{SERVICE_LABEL}={}", self.name));
-        Ok(self.api::<Pod>().list_metadata(&selector).await?.items.len())
+        Ok(self.api::<Pod>().list(&selector).await?.items)
     }
 
     async fn await_no_pods(&self) -> anyhow::Result<()> {
         let emptied = async {
-            while self.pods().await? > 0 {
+            while !self.pods().await?.is_empty() {
                 sleep(Duration::from_millis(500)).await;
             }
             Ok(())

@@ -1,4 +1,6 @@
 //! What the operator costs with 100, 1,000 and 5,000 services of two pods each, on a real API server.
+//!
+//! Making them takes most of the time. On a cluster that has them from an earlier run, it measures an operator that starts there.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -27,20 +29,24 @@ const NEWCOMERS: u32 = 5;
 struct Bench {
     client: Client,
     operator: Server,
-    newcomers: u32,
 }
 
 pub async fn run() -> Result<()> {
     let (client, fleet) = (Client::try_default().await?, synthetic::serve().await?);
     let operator =
         Server::ours("weir-operator", "--sidecar-image weir --server-image weir", tempfile::tempdir()?).await?;
-    let mut bench = Bench { client, operator, newcomers: 0 };
+    let bench = Bench { client, operator };
     println!(
         "| Services | Pods | Cores | MiB | Statuses rewritten | Longest gap between polls, s | New Deployment, median and worst, ms |"
     );
     println!("|---|---|---|---|---|---|---|");
-    for (from, to) in [(0, 100), (100, 1000), (1000, 5000)] {
-        bench.add(from..to).await?;
+    let mut present = bench.versions().await?.keys().filter(|name| name.starts_with("service-")).count() as u32;
+    for to in [100, 1000, 5000] {
+        if to < present {
+            continue;
+        }
+        bench.add(present..to).await?;
+        present = to;
         bench.until_ready(to as usize).await?;
         for (pods, is_busy, hostile) in [("idle", false, 0), ("busy", true, 0), ("a tenth hostile", false, to / 5)] {
             {
@@ -93,8 +99,9 @@ impl Bench {
         let (began, is_ready) =
             (Instant::now(), |it: &&InferenceService| it.status.as_ref().and_then(|it| it.ready_replicas) == Some(2));
         while self.resources().list(&ListParams::default()).await?.iter().filter(is_ready).count() < count {
-            ensure!(began.elapsed() < PATIENCE * 3, "not every service became ready");
-            sleep(Duration::from_secs(3)).await;
+            ensure!(began.elapsed() < PATIENCE * 10, "not every service became ready");
+            // Each list costs the API server seconds of a core.
+            sleep(Duration::from_secs(15)).await;
         }
         Ok(())
     }
@@ -104,7 +111,7 @@ impl Bench {
         Ok(resources.iter().map(|resource| (resource.name_any(), resource.resource_version())).collect())
     }
 
-    async fn measure(&mut self, fleet: &Mutex<Fleet>) -> Result<String> {
+    async fn measure(&self, fleet: &Mutex<Fleet>) -> Result<String> {
         sleep(SETTLING).await;
         let (versions, cpu_before) = (self.versions().await?, self.operator.cpu_time()?);
         fleet.lock().longest_gap = Duration::ZERO;
@@ -116,9 +123,8 @@ impl Bench {
             self.versions().await?.iter().filter(|(name, version)| versions.get(*name) != Some(version)).count();
         let mut waits = Vec::new();
         for _ in 0..NEWCOMERS {
-            self.newcomers += 1;
             let began = Instant::now();
-            self.create(&format!("new-{}", self.newcomers), Duration::from_millis(10)).await?;
+            self.create(&format!("new-{:x}", fastrand::u64(..)), Duration::from_millis(10)).await?;
             waits.push(began.elapsed().as_secs_f64() * 1e3);
         }
         let (worst, gap) = (waits.iter().copied().fold(0.0, f64::max), gap.as_secs_f64());

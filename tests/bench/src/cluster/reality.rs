@@ -31,7 +31,7 @@ pub async fn run(folder: &Path) -> anyhow::Result<()> {
         let span = weir_simulator::span_seconds(&trace.arrivals) as usize;
         for _ in 0..span {
             seconds.tick().await;
-            pods += subject.pods().await?;
+            pods += subject.pods().await?.len();
         }
         Ok(pods as f64 / span as f64)
     };

@@ -10,9 +10,10 @@ use tokio::time::sleep;
 use weir_testkit::client;
 use weir_testkit::engine::{ErrorFault, Faults, Seen};
 
-use crate::contenders::{Server, free_address};
+use crate::contenders::Server;
 
-const FLAGS: &str = "engine --slots 9999 --tokens-per-second 1e12 --prefill-tokens-per-second 1e12";
+/// In tokens a second.
+const INSTANT: f64 = 1e12;
 const FAULT_LASTS: Duration = Duration::from_secs(10);
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 
@@ -25,7 +26,7 @@ pub struct Engines {
     notices: BTreeMap<&'static str, Vec<Option<Duration>>>,
 }
 
-fn faults() -> [(&'static str, Faults); 5] {
+pub fn faults() -> [(&'static str, Faults); 5] {
     let error =
         |status, delay, as_event| Faults { error: Some(ErrorFault { status, delay, as_event }), ..Faults::default() };
     [
@@ -41,7 +42,7 @@ impl Engines {
     pub async fn start(count: usize) -> anyhow::Result<Self> {
         let mut servers = Vec::new();
         for _ in 0..count {
-            servers.push(start_at(free_address()?).await?);
+            servers.push(Server::engine(INSTANT).await?);
         }
         Ok(Self { servers, http: client::http(false)?, started_on_killed: Vec::new(), notices: BTreeMap::new() })
     }
@@ -115,13 +116,9 @@ impl Engines {
         is_killing.set(true);
         self.servers[index].kill().await?;
         self.started_on_killed.extend(recorded);
-        self.servers[index] = start_at(self.servers[index].address).await?;
+        self.servers[index] = Server::engine_at(self.servers[index].address, INSTANT).await?;
         sleep(Duration::from_secs(1)).await;
         is_killing.set(false);
         Ok(())
     }
-}
-
-async fn start_at(address: SocketAddr) -> anyhow::Result<Server> {
-    Server::ours_at(address, "weir-testkit", FLAGS, tempfile::tempdir()?).await
 }

@@ -1,7 +1,7 @@
 //! Numbered requests through two gateways and four sidecars, beside bad clients and engines that fail in turn.
 
 mod bad_clients;
-mod faults;
+pub mod faults;
 
 use std::cell::Cell;
 use std::collections::HashSet;

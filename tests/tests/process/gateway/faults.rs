@@ -1,7 +1,7 @@
 //! Pods and gateways that go, with warning and without.
 
 use serde_json::json;
-use weir_testkit::engine::Faults;
+use weir_testkit::engine::{ErrorFault, Faults};
 
 use super::harness::{Gateway, assert_whole, service, stream};
 use crate::harness::{PATIENCE, Pod, text};
@@ -55,6 +55,7 @@ async fn a_request_that_kills_its_engines_is_given_to_two_and_its_client_is_told
     let gateway = Gateway::of(service(1, &pods, json!({}))).await;
     let response = gateway.chat(json!({"fault": "exit"})).send().await.unwrap();
     assert_eq!((response.status().as_u16(), response.headers()["x-should-retry"].as_bytes()), (502, &b"false"[..]));
+    assert!(response.text().await.unwrap().contains(r#""code":"engine_failed""#));
     assert_whole(&text(gateway.chat(stream(1))).await);
     assert_eq!(gateway.until(|_| true).await.failed, 1);
 }
@@ -90,4 +91,17 @@ async fn on_sigterm_it_turns_unready_and_finishes_what_runs_and_what_waits() {
         assert_whole(&answer.await.unwrap());
     }
     assert!(gateway.process.exit().await.success());
+}
+
+#[tokio::test]
+async fn a_gateway_with_the_wrong_token_still_takes_a_request_from_a_full_engine_to_another() {
+    let flags = "--slots 1 --gateway-token right";
+    let pods = [Pod::start("", flags).await, Pod::start("", flags).await];
+    for full in [0, 1] {
+        let error = Some(ErrorFault { status: 503, ..ErrorFault::default() });
+        pods[full].set_faults(Faults { error, ..Faults::default() }).await;
+        pods[1 - full].set_faults(Faults::default()).await;
+        let gateway = Gateway::of(service(1, &pods, json!({"token": "wrong"}))).await;
+        assert_whole(&text(gateway.chat(stream(1)).timeout(PATIENCE)).await);
+    }
 }

@@ -97,3 +97,13 @@ async fn a_wrong_services_file_is_named_with_its_place() {
     let said = String::from_utf8(output.stderr).unwrap();
     assert!(!output.status.success() && said.contains("unknown field `slot`") && said.contains("line 2"), "{said}");
 }
+
+#[tokio::test]
+async fn a_key_reaches_an_open_services_engine_only_by_that_services_own_path() {
+    let pod = Pod::start("", "--slots 1").await;
+    let gateway = Gateway::of(service(1, [&pod], json!({}))).await;
+    for (path, expected) in [("/v1/completions", None), ("/team/chat/v1/completions", Some("Bearer key"))] {
+        text(gateway.process.post(path).bearer_auth("key").json(&json!({"model": "team/chat"}))).await;
+        assert_eq!(pod.seen().await.authorization.as_deref(), expected);
+    }
+}

@@ -4,7 +4,7 @@ use futures::future::join_all;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::harness::{Gateway, address, assert_whole, stream};
+use super::harness::{Gateway, address, assert_whole, service, stream};
 use crate::harness::{Pod, text};
 use crate::support::metric;
 
@@ -35,4 +35,14 @@ async fn pods_that_hang_keep_neither_the_gateway_from_starting_nor_other_pods_fr
     assert_whole(&text(gateway.chat(stream(1))).await);
     let queue = gateway.until(|queue| queue.arrived == 1).await;
     assert_eq!((queue.wakes, queue.refused), (0, 0));
+}
+
+#[tokio::test]
+async fn with_the_right_token_a_request_is_an_offer_and_without_it_is_still_served() {
+    let pod = Pod::start("", "--slots 1 --gateway-token clé").await;
+    for (token, direct_arrivals) in [("clé\n", 0), ("wrong", 1)] {
+        let gateway = Gateway::of(service(1, [&pod], json!({"token": token}))).await;
+        assert_whole(&text(gateway.chat(stream(1))).await);
+        assert_eq!(pod.until(|report| report.in_flight() == 0).await.totals.arrived, direct_arrivals);
+    }
 }

@@ -6,6 +6,7 @@ mod chart;
 mod control_plane;
 mod drain;
 mod faults;
+mod gateway_key;
 mod learning;
 mod packaging;
 mod restarts;

@@ -1,4 +1,4 @@
-//! The little that the proxy needs to know about a request's body.
+//! The little that a sidecar needs to know about a request's body.
 
 use std::borrow::Cow;
 
@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use weir_protocol::error::ApiError;
-use weir_relay::api::json::{self, field};
+
+use super::json::{self, field};
 
 #[derive(Deserialize)]
 struct Fields<'a> {
