@@ -60,7 +60,11 @@ impl EventFilter {
             self.usual.learn(data, &reading);
             let new_usage = observe(Event::Data(&reading));
             match reading.usage {
-                Some(_) if self.hide_usage && reading.choices == 0 => edits.push((event, String::new())),
+                Some(_) if self.hide_usage && reading.choices == 0 => {
+                    // Spare blank lines before it stay, since they may have been sent on already.
+                    let length = whole[event.clone()].trim_ascii_start().len();
+                    edits.push((event.end - length..event.end, String::new()));
+                }
                 Some((_, usage)) if self.hide_usage => edits.push((json::span(&whole, usage), "null".into())),
                 Some((_, usage)) => edits.extend(new_usage.map(|text| (json::span(&whole, usage), text))),
                 None => {}
@@ -162,6 +166,13 @@ mod tests {
         let event = "data: {\"choices\":[{\"text\":\"a\"}],\"usage\":{\"completion_tokens\":1}}\n\n";
         let expected = "data: {\"choices\":[{\"text\":\"a\"}],\"usage\":null}\n\n";
         assert_eq!(filter(true, [event.repeat(2).as_bytes()]).0, expected.repeat(2));
+    }
+
+    #[test]
+    fn a_spare_blank_line_before_hidden_usage_stays_wherever_the_stream_is_cut() {
+        for pieces in [[DONE, "\n", USAGE], [&format!("{DONE}\n"), "", USAGE]] {
+            assert_eq!(filter(true, pieces.map(str::as_bytes)).0, format!("{DONE}\n"));
+        }
     }
 
     #[test]
