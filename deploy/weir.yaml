@@ -3199,6 +3199,15 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
 ---
+# Source: weir/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: weir-nodes
+rules:
+  # To start a pod's successor when its node is cordoned or lost.
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+---
 # Source: weir/templates/user-roles.yaml
 # Whoever may view or edit a namespace's Deployments may do the same with its InferenceServices.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -3237,6 +3246,16 @@ metadata: {"name":"weir-operator"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: weir-operator}
 subjects:
   - {kind: ServiceAccount, name: weir-operator, namespace: weir-system}
+---
+# Source: weir/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: weir-nodes
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: weir-nodes}
+subjects:
+  - {kind: ServiceAccount, name: weir-operator, namespace: weir-system}
+
 ---
 # Source: weir/templates/gateway.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -3280,7 +3299,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: weir-operator}
 subjects:
   - {kind: ServiceAccount, name: weir-operator, namespace: weir-system}
-
 ---
 # Source: weir/templates/gateway.yaml
 apiVersion: v1
@@ -3333,8 +3351,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: weir
         app.kubernetes.io/component: gateway
+        app.kubernetes.io/name: weir
     spec:
       serviceAccountName: weir-gateway
       enableServiceLinks: false
@@ -3342,17 +3360,27 @@ spec:
       nodeSelector: {}
       tolerations: []
       topologySpreadConstraints:
-        - maxSkew: 1
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: gateway
+              app.kubernetes.io/name: weir
+          matchLabelKeys:
+          - pod-template-hash
+          maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: weir
-              app.kubernetes.io/component: gateway
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: topology.kubernetes.io/zone
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: weir
+                    app.kubernetes.io/component: gateway
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       terminationGracePeriodSeconds: 630
       containers:
@@ -3366,8 +3394,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           env:
-            - {name: WEIR_LISTEN, value: "0.0.0.0:8080"}
-            - {name: WEIR_ADMIN_LISTEN, value: "0.0.0.0:9090"}
+            - {name: WEIR_LISTEN, value: "[::]:8080"}
+            - {name: WEIR_ADMIN_LISTEN, value: "[::]:9090"}
             - {name: WEIR_MEMORY_LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}}
             - {name: WEIR_MAX_QUEUE_BYTES, value: "1073741824"}
             
@@ -3390,7 +3418,7 @@ metadata:
     app.kubernetes.io/name: weir
     app.kubernetes.io/component: operator
 spec:
-  replicas: 1
+  replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: weir
@@ -3398,8 +3426,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: weir
         app.kubernetes.io/component: operator
+        app.kubernetes.io/name: weir
     spec:
       serviceAccountName: weir-operator
       enableServiceLinks: false
@@ -3407,17 +3435,27 @@ spec:
       nodeSelector: {}
       tolerations: []
       topologySpreadConstraints:
-        - maxSkew: 1
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: operator
+              app.kubernetes.io/name: weir
+          matchLabelKeys:
+          - pod-template-hash
+          maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: weir
-              app.kubernetes.io/component: operator
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: topology.kubernetes.io/zone
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: weir
+                    app.kubernetes.io/component: operator
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: operator
@@ -3430,7 +3468,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           env:
-            - {name: WEIR_LISTEN, value: "0.0.0.0:8080"}
+            - {name: WEIR_LISTEN, value: "[::]:8080"}
             - {name: WEIR_IDENTITY, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: WEIR_SIDECAR_IMAGE, value: "localhost/weir:dev"}
             - {name: WEIR_SERVER_IMAGE, value: "localhost/weir-server:dev"}

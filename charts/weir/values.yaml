@@ -2,16 +2,23 @@ image:
   # Holds the images `weir` and `weir-server`. The defaults name what `make images` builds.
   registry: localhost
   tag: dev
+  # Each is sha256:..., and takes the tag's place for that image.
+  digests: {weir: "", weir-server: ""}
   pullPolicy: IfNotPresent
   # For the operator and the gateway. Model pods take theirs from the resource's pod.imagePullSecrets.
   pullSecrets: []
 
 # The only namespaces to serve, each with a Role of its own. They must exist. With none, all are served.
 watchNamespaces: []
+# Lets the operator list and watch nodes, to replace a pod whose node is cordoned or lost. That takes a ClusterRole,
+# so null means true without watchNamespaces, and false with it.
+watchNodes: null
+# On OpenShift, model pods leave their user to the cluster. With null, the API group security.openshift.io decides.
+openShift: null
 
 operator:
   # One leads; the others are ready to take over.
-  replicas: 1
+  replicas: 2
   # The read-only page at the operator's `/`.
   statusPage: true
   # text or json
@@ -22,16 +29,31 @@ operator:
     limits: {memory: 512Mi}
   nodeSelector: {}
   tolerations: []
+  priorityClassName: ""
+  # Unless it has a podAntiAffinity, the chart adds one that prefers different zones.
+  affinity: {}
+  # They replace the chart's, which prefers different nodes. One with no labelSelector gets these pods' own.
+  topologySpreadConstraints: []
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
 
 gateway:
   # With 0 there is no gateway, and no service scales to zero.
   replicas: 2
   # Where clients reach it, for status.url. The default is its Service.
   url: ""
+  service:
+    # ClusterIP, NodePort or LoadBalancer
+    type: ClusterIP
+    annotations: {}
   # The memory for waiting requests in each replica. It gets at most half of the limit below.
   queueMiB: 1024
   # How long a replica that is going may take to finish its requests.
   drainSeconds: 630
+  # The rest are as for the operator.
   logFormat: text
   logLevel: info
   resources:
@@ -39,6 +61,14 @@ gateway:
     limits: {memory: 2Gi}
   nodeSelector: {}
   tolerations: []
+  priorityClassName: ""
+  affinity: {}
+  topologySpreadConstraints: []
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
 
 customMetrics:
   # Serves custom.metrics.k8s.io for HPAs. A cluster has room for one provider of it.
@@ -66,11 +96,14 @@ hub:
   proxySecret: ""
   # The hosts that are reached without the proxy.
   noProxy: .svc,.cluster.local
+  # For a private CA: a ConfigMap in each service's namespace, with the certificates as `ca.crt`.
+  caConfigMap: ""
 
 # They limit only who may connect. Each list holds peers, as in a NetworkPolicy's `from`.
 networkPolicies:
   enabled: false
   # Who may use the gateway; left blank, nobody. A model pod takes requests only from the gateway and from its own namespace.
+  # A load balancer is no pod: admit it with an ipBlock, such as {ipBlock: {cidr: 10.0.0.0/16}} for your nodes.
   clients:
     - namespaceSelector: {}
   # Who may read metrics, /stats and the status page: your Prometheus and KEDA.

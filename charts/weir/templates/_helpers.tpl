@@ -7,16 +7,21 @@ app.kubernetes.io/component: {{ . }}
 {{/* Takes the root context and the image's name. */}}
 {{- define "weir.image" -}}
 {{- $image := (first .).Values.image -}}
-{{- printf "%s/%s:%v" (trimSuffix "/" $image.registry) (last .) (ternary $image.tag (int64 $image.tag) (kindIs "string" $image.tag)) | quote -}}
+{{- $repository := printf "%s/%s" (trimSuffix "/" $image.registry) (last .) -}}
+{{- with get ($image.digests | default dict) (last .) -}}
+{{- printf "%s@%s" $repository . | quote -}}
+{{- else -}}
+{{- printf "%s:%v" $repository (ternary $image.tag (int64 $image.tag) (kindIs "string" $image.tag)) | quote -}}
+{{- end -}}
 {{- end }}
 
-{{/* Takes the component's name. */}}
-{{- define "weir.spread" -}}
-- maxSkew: 1
-  topologyKey: kubernetes.io/hostname
-  whenUnsatisfiable: ScheduleAnyway
-  labelSelector:
-    matchLabels: {{- include "weir.selector" . | nindent 6 }}
+{{/* These two take the root context, and give "true" or nothing. */}}
+{{- define "weir.watchesNodes" -}}
+{{- if kindIs "bool" .Values.watchNodes | ternary .Values.watchNodes (empty .Values.watchNamespaces) }}true{{ end }}
+{{- end }}
+
+{{- define "weir.isOpenShift" -}}
+{{- if kindIs "bool" .Values.openShift | ternary .Values.openShift (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}true{{ end }}
 {{- end }}
 
 {{/* Takes the root context and the component's name. */}}
@@ -31,44 +36,6 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "weir.selector" (last .) | nindent 6 }}
-{{- end }}
-
-{{/* These three take the root context and the component's name, and give what the components have in common. */}}
-{{- define "weir.pod" -}}
-{{- $root := first . -}}
-{{- $own := index $root.Values (last .) -}}
-serviceAccountName: weir-{{ last . }}
-enableServiceLinks: false
-imagePullSecrets: {{ toJson $root.Values.image.pullSecrets }}
-nodeSelector: {{ toJson $own.nodeSelector }}
-tolerations: {{ toJson $own.tolerations }}
-topologySpreadConstraints: {{- include "weir.spread" (last .) | nindent 2 }}
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  seccompProfile: {type: RuntimeDefault}
-{{- end }}
-
-{{- define "weir.container" -}}
-{{- $root := first . -}}
-{{- $own := index $root.Values (last .) -}}
-command: [weir-{{ last . }}]
-image: {{ include "weir.image" (list $root "weir") }}
-imagePullPolicy: {{ $root.Values.image.pullPolicy }}
-resources: {{ toJson $own.resources }}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
-{{- end }}
-
-{{- define "weir.logging" -}}
-{{- $root := first . -}}
-{{- $own := index $root.Values (last .) -}}
-- {name: WEIR_LOG_FORMAT, value: {{ quote $own.logFormat }}}
-- {name: WEIR_LOG_LEVEL, value: {{ quote $own.logLevel }}}
-- {name: WEIR_TERMINATION_LOG, value: /dev/termination-log}
 {{- end }}
 
 {{/* Takes the root context. */}}

@@ -1,12 +1,12 @@
 {{- if .Values.customMetrics.enabled }}
-{{- /* Another provider's version would not collide with ours by name. Ours would silently take its place. */}}
+{{- /* Another provider's version would not collide with ours by name. But HPAs would use only one of the two. */}}
 {{- range list "v1beta1" "v1beta2" }}
 {{- $service := dig "spec" "service" dict (lookup "apiregistration.k8s.io/v1" "APIService" "" (print . ".custom.metrics.k8s.io")) }}
 {{- if and $service (ne $service.name "weir-operator") }}
 {{- fail (printf "%s/%s already serves custom.metrics.k8s.io, and a cluster has room for one provider. Leave customMetrics.enabled off; docs/hpa.md has rules for prometheus-adapter." $service.namespace $service.name) }}
 {{- end }}
 {{- end }}
-{{- /* `helm template` can look nothing up, but Argo CD and Flux tell it the cluster's APIs. */}}
+{{- /* `helm template` can look nothing up, but may be told the cluster's APIs. Argo CD leaves this one out. */}}
 {{- if .Capabilities.APIVersions.Has "custom.metrics.k8s.io/v1beta1" }}
 {{- fail "Another provider already serves custom.metrics.k8s.io. Leave customMetrics.enabled off." }}
 {{- end }}
@@ -20,7 +20,8 @@ spec:
   group: custom.metrics.k8s.io
   version: v1beta2
   groupPriorityMinimum: 100
-  versionPriority: 200
+  # HPAs use the version with the highest priority. This is the lowest allowed, so another provider keeps them.
+  versionPriority: 1
   service: {name: weir-operator, namespace: {{ .Release.Namespace }}, port: 443}
 {{- if not .Values.customMetrics.tlsSecret }}
 ---

@@ -11,8 +11,7 @@ spec:
     matchLabels: {{- include "weir.selector" "gateway" | nindent 6 }}
   strategy: {rollingUpdate: {maxUnavailable: 0}}
   template:
-    metadata:
-      labels: {{- include "weir.selector" "gateway" | nindent 8 }}
+    metadata: {{- include "weir.podMetadata" (list . "gateway") | nindent 6 }}
     spec:
       {{- include "weir.pod" (list . "gateway") | nindent 6 }}
       terminationGracePeriodSeconds: {{ int .Values.gateway.drainSeconds }}
@@ -20,12 +19,12 @@ spec:
         - name: gateway
           {{- include "weir.container" (list . "gateway") | nindent 10 }}
           env:
-            - {name: WEIR_LISTEN, value: "0.0.0.0:8080"}
-            - {name: WEIR_ADMIN_LISTEN, value: "0.0.0.0:9090"}
+            - {name: WEIR_LISTEN, value: "[::]:8080"}
+            - {name: WEIR_ADMIN_LISTEN, value: "[::]:9090"}
             - {name: WEIR_MEMORY_LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}}
             - {name: WEIR_MAX_QUEUE_BYTES, value: {{ mul .Values.gateway.queueMiB 1048576 | quote }}}
             {{- include "weir.namespaces" . | nindent 12 }}
-            {{- include "weir.logging" (list . "gateway") | nindent 12 }}
+            {{- include "weir.env" (list . "gateway") | nindent 12 }}
           ports:
             - {name: http, containerPort: 8080}
             - {name: admin, containerPort: 9090}
@@ -38,7 +37,14 @@ metadata:
   name: weir-gateway
   namespace: {{ .Release.Namespace }}
   labels: {{- include "weir.selector" "gateway" | nindent 4 }}
+  {{- with (.Values.gateway.service).annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 spec:
+  {{- /* ClusterIP is left unsaid, so that an upgrade keeps a type that was set with kubectl. */}}
+  {{- if has (.Values.gateway.service).type (list "NodePort" "LoadBalancer") }}
+  type: {{ .Values.gateway.service.type }}
+  {{- end }}
   selector: {{- include "weir.selector" "gateway" | nindent 4 }}
   ports:
     - {name: http, port: 80, targetPort: http}

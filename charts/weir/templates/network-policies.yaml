@@ -37,7 +37,7 @@ spec:
   policyTypes: [Ingress]
   ingress:
     # No selector names the API server. This port asks for its client certificate.
-    - ports: [{port: 6443}]
+    - ports: [{port: 10250}]
     {{- /* A rule with no peers would let everyone in. */}}
     {{- with .Values.networkPolicies.monitors }}
     - {ports: [{port: 8080}], from: {{ toJson . }}}

@@ -25,3 +25,21 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: weir-operator}
 subjects:
   - {kind: ServiceAccount, name: weir-operator, namespace: {{ .Release.Namespace }}}
+{{- if include "weir.watchesNodes" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: weir-nodes
+rules:
+  # To start a pod's successor when its node is cordoned or lost.
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: weir-nodes
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: weir-nodes}
+subjects:
+  - {kind: ServiceAccount, name: weir-operator, namespace: {{ .Release.Namespace }}}
+{{- end }}

@@ -16,15 +16,14 @@ spec:
   selector:
     matchLabels: {{- include "weir.selector" "operator" | nindent 6 }}
   template:
-    metadata:
-      labels: {{- include "weir.selector" "operator" | nindent 8 }}
+    metadata: {{- include "weir.podMetadata" (list . "operator") | nindent 6 }}
     spec:
       {{- include "weir.pod" (list . "operator") | nindent 6 }}
       containers:
         - name: operator
           {{- include "weir.container" (list . "operator") | nindent 10 }}
           env:
-            - {name: WEIR_LISTEN, value: "0.0.0.0:8080"}
+            - {name: WEIR_LISTEN, value: "[::]:8080"}
             - {name: WEIR_IDENTITY, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: WEIR_SIDECAR_IMAGE, value: {{ include "weir.image" (list . "weir") }}}
             - {name: WEIR_SERVER_IMAGE, value: {{ include "weir.image" (list . "weir-server") }}}
@@ -33,11 +32,17 @@ spec:
             {{- if eq (toString .Values.operator.statusPage) "false" }}
             - {name: WEIR_NO_STATUS_PAGE, value: "true"}
             {{- end }}
+            {{- if not (include "weir.watchesNodes" .) }}
+            - {name: WEIR_NO_NODES, value: "true"}
+            {{- end }}
+            {{- if include "weir.isOpenShift" . }}
+            - {name: WEIR_NO_FIXED_USER, value: "true"}
+            {{- end }}
             {{- if int .Values.gateway.replicas }}
             - {name: WEIR_GATEWAY_URL, value: {{ .Values.gateway.url | default (printf "http://weir-gateway.%s.svc" .Release.Namespace) | quote }}}
             {{- end }}
             {{- if .Values.customMetrics.enabled }}
-            - {name: WEIR_CUSTOM_METRICS_LISTEN, value: "0.0.0.0:6443"}
+            - {name: WEIR_CUSTOM_METRICS_LISTEN, value: "[::]:10250"}
             {{- with .Values.customMetrics.tlsSecret }}
             - {name: WEIR_TLS_SECRET, value: {{ quote . }}}
             {{- end }}
@@ -51,15 +56,19 @@ spec:
             {{- if or .Values.hub.proxy .Values.hub.proxySecret }}
             - {name: WEIR_DOWNLOAD_NO_PROXY, value: {{ quote .Values.hub.noProxy }}}
             {{- end }}
+            {{- with .Values.hub.caConfigMap }}
+            - {name: WEIR_DOWNLOAD_CA_CONFIG_MAP, value: {{ quote . }}}
+            {{- end }}
             {{- if (.Values.networkPolicies).enabled }}
             - {name: WEIR_NETWORK_POLICY, value: {{ include "weir.modelPolicy" . | fromYaml | toJson | quote }}}
             {{- end }}
             {{- include "weir.namespaces" . | nindent 12 }}
-            {{- include "weir.logging" (list . "operator") | nindent 12 }}
+            {{- include "weir.env" (list . "operator") | nindent 12 }}
           ports:
             - {name: http, containerPort: 8080}
             {{- if .Values.customMetrics.enabled }}
-            - {name: https, containerPort: 6443}
+            {{- /* A private GKE control plane reaches pods only on 443 and 10250. */}}
+            - {name: https, containerPort: 10250}
             {{- end }}
           readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 2, timeoutSeconds: 5}
           livenessProbe: {httpGet: {path: /livez, port: http}, timeoutSeconds: 5}

@@ -1,6 +1,6 @@
 //! What the chart renders, and what it refuses.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::support::{read, repository};
@@ -20,6 +20,53 @@ async fn outcome(program: &str, arguments: &str) -> Result<String, String> {
         .unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     if output.status.success() { Ok(text) } else { Err(text) }
+}
+
+const COMPONENTS: [&str; 2] = ["operator", "gateway"];
+
+/// The objects that the chart renders, but for the CRD.
+struct Rendered(Vec<Value>);
+
+impl Rendered {
+    async fn with(values: Value) -> Self {
+        Self::with_flags(values, "").await
+    }
+
+    async fn with_flags(values: Value, flags: &str) -> Self {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(file.path(), values.to_string()).unwrap();
+        let arguments =
+            format!("template weir charts/weir --set crds.install=false -f {} {flags}", file.path().display());
+        let text = output("helm", arguments.trim_end()).await;
+        Self(text.split("\n---\n").map(|part| serde_yaml::from_str(part).unwrap()).collect())
+    }
+
+    fn object(&self, kind: &str, name: &str) -> &Value {
+        let found = self.0.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
+        found.unwrap_or_else(|| panic!("there is no {kind} {name}"))
+    }
+
+    fn names(&self, kind: &str) -> Vec<&str> {
+        let objects = self.0.iter().filter(|object| object["kind"] == kind);
+        objects.map(|object| object["metadata"]["name"].as_str().unwrap()).collect()
+    }
+
+    fn deployment(&self, component: &str) -> &Value {
+        &self.object("Deployment", &format!("weir-{component}"))["spec"]
+    }
+
+    fn pod(&self, component: &str) -> &Value {
+        &self.deployment(component)["template"]["spec"]
+    }
+
+    fn container(&self, component: &str) -> &Value {
+        &self.pod(component)["containers"][0]
+    }
+
+    fn variable(&self, component: &str, name: &str) -> Option<&str> {
+        let variables = self.container(component)["env"].as_array().unwrap();
+        variables.iter().find(|variable| variable["name"] == name)?["value"].as_str()
+    }
 }
 
 #[tokio::test]
@@ -63,6 +110,12 @@ async fn a_mistaken_value_is_named_and_a_quoted_number_is_a_number() {
         ("--set image.registry=https://registry.example.com", "registry"),
         ("--set watchNamespaces=team", "watchNamespaces"),
         ("--set-string customMetrics.enabled=false", "enabled"),
+        ("--set-string watchNodes=false", "watchNodes"),
+        ("--set-string openShift=false", "openShift"),
+        ("--set image.digests.weir=latest", "digests"),
+        ("--set gateway.service.type=ExternalName", "service"),
+        ("--set operator.podLabels.team=7", "podLabels"),
+        ("--set gateway.extraEnv[0].value=nameless", "extraEnv"),
     ] {
         let refusal = render(flags).await.unwrap_err();
         assert!(refusal.contains("schema") && refusal.contains(cause), "{refusal}");
@@ -94,6 +147,198 @@ async fn a_password_is_taken_from_a_secret_and_refused_in_plain_text() {
     }
     let rendered = output("helm", "template weir charts/weir --set hub.proxySecret=proxy").await;
     assert!(rendered.contains(r#"WEIR_DOWNLOAD_PROXY_SECRET, value: "proxy""#) && rendered.contains("NO_PROXY"));
+}
+
+#[tokio::test]
+async fn the_defaults_survive_the_loss_of_a_node_and_fit_on_one() {
+    let chart = Rendered::with(json!({})).await;
+    for component in COMPONENTS {
+        assert_eq!(chart.deployment(component)["replicas"], 2);
+        let selector = &chart.deployment(component)["selector"];
+        let over_nodes = json!({
+            "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": selector, "matchLabelKeys": ["pod-template-hash"],
+        });
+        assert_eq!(chart.pod(component)["topologySpreadConstraints"], json!([over_nodes]));
+        let over_zones = json!({"topologyKey": "topology.kubernetes.io/zone", "labelSelector": selector});
+        assert_eq!(
+            chart.pod(component)["affinity"]["podAntiAffinity"],
+            json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": over_zones}]})
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_components_values_reach_its_pods_and_no_others() {
+    let defaults = Rendered::with(json!({})).await;
+    let values = json!({
+        "priorityClassName": "urgent",
+        "podAnnotations": {"example.com/scrape": "true"},
+        "extraEnv": [{"name": "TZ", "value": "UTC"}],
+        "extraVolumes": [{"name": "scratch", "emptyDir": {}}],
+        "extraVolumeMounts": [{"name": "scratch", "mountPath": "/scratch"}],
+    });
+    for (component, other) in [("operator", "gateway"), ("gateway", "operator")] {
+        let chart = Rendered::with(json!({component: values})).await;
+        assert_eq!(chart.pod(component)["priorityClassName"], "urgent");
+        assert_eq!(chart.deployment(component)["template"]["metadata"]["annotations"], values["podAnnotations"]);
+        assert_eq!(chart.variable(component, "TZ"), Some("UTC"));
+        assert_eq!(chart.pod(component)["volumes"], values["extraVolumes"]);
+        assert_eq!(chart.container(component)["volumeMounts"], values["extraVolumeMounts"]);
+        assert_eq!(chart.deployment(other), defaults.deployment(other));
+    }
+}
+
+#[tokio::test]
+async fn a_users_labels_cannot_replace_the_selectors() {
+    let labels = json!({"team": "7", "app.kubernetes.io/name": "mine", "app.kubernetes.io/component": "mine"});
+    let chart = Rendered::with(json!({"operator": {"podLabels": labels}, "gateway": {"podLabels": labels}})).await;
+    for component in COMPONENTS {
+        let mut expected = json!({"app.kubernetes.io/name": "weir", "app.kubernetes.io/component": component});
+        assert_eq!(chart.deployment(component)["selector"]["matchLabels"], expected);
+        expected["team"] = json!("7");
+        assert_eq!(chart.deployment(component)["template"]["metadata"]["labels"], expected);
+    }
+}
+
+#[tokio::test]
+async fn a_users_placement_replaces_only_the_default_of_its_kind() {
+    let in_pool = json!({"matchExpressions": [{"key": "pool", "operator": "Exists"}]});
+    let node_affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [in_pool]}});
+    let mut over_racks = json!({"maxSkew": 1, "topologyKey": "rack", "whenUnsatisfiable": "DoNotSchedule"});
+    let mut with_selector = over_racks.clone();
+    with_selector["labelSelector"] = json!({"matchLabels": {"team": "a"}});
+    let chart = Rendered::with(json!({
+        "operator": {"affinity": {"nodeAffinity": node_affinity}, "topologySpreadConstraints": [over_racks]},
+        "gateway": {"affinity": {"podAntiAffinity": {}}, "topologySpreadConstraints": [with_selector]},
+    }))
+    .await;
+
+    assert_eq!(chart.pod("operator")["affinity"]["nodeAffinity"], node_affinity);
+    assert!(chart.pod("operator")["affinity"]["podAntiAffinity"].is_object());
+    assert_eq!(chart.pod("gateway")["affinity"], json!({"podAntiAffinity": {}}));
+
+    over_racks["labelSelector"] = chart.deployment("operator")["selector"].clone();
+    assert_eq!(chart.pod("operator")["topologySpreadConstraints"], json!([over_racks]));
+    assert_eq!(chart.pod("gateway")["topologySpreadConstraints"], json!([with_selector]));
+}
+
+#[tokio::test]
+async fn a_digest_takes_the_tags_place_for_its_own_image() {
+    let digest = format!("sha256:{}", "0a".repeat(32));
+    let chart = Rendered::with(json!({"image": {"digests": {"weir": digest}}})).await;
+    let pinned = format!("localhost/weir@{digest}");
+    for component in COMPONENTS {
+        assert_eq!(chart.container(component)["image"], pinned);
+    }
+    assert_eq!(chart.variable("operator", "WEIR_SIDECAR_IMAGE"), Some(pinned.as_str()));
+    assert_eq!(chart.variable("operator", "WEIR_SERVER_IMAGE"), Some("localhost/weir-server:dev"));
+
+    let chart = Rendered::with(json!({"image": {"digests": {"weir-server": digest}}})).await;
+    let pinned = format!("localhost/weir-server@{digest}");
+    assert_eq!(chart.variable("operator", "WEIR_SERVER_IMAGE"), Some(pinned.as_str()));
+}
+
+#[tokio::test]
+async fn a_load_balancer_is_admitted_to_the_gateways_requests_only() {
+    let annotations = json!({"networking.gke.io/load-balancer-type": "Internal"});
+    let clients = json!([{"namespaceSelector": {}}, {"ipBlock": {"cidr": "10.0.0.0/16"}}]);
+    let chart = Rendered::with(json!({
+        "gateway": {"service": {"type": "LoadBalancer", "annotations": annotations}},
+        "networkPolicies": {"enabled": true, "clients": clients},
+    }))
+    .await;
+    let service = chart.object("Service", "weir-gateway");
+    assert_eq!(service["spec"]["type"], "LoadBalancer");
+    assert_eq!(service["metadata"]["annotations"], annotations);
+    let rules = &chart.object("NetworkPolicy", "weir-gateway")["spec"]["ingress"];
+    assert_eq!(rules[1], json!({"ports": [{"port": 8080}], "from": clients}));
+    assert_eq!(json!(chart.0).to_string().matches("ipBlock").count(), 1);
+}
+
+#[tokio::test]
+async fn every_listener_takes_ipv6() {
+    let chart = Rendered::with(json!({"customMetrics": {"enabled": true}})).await;
+    for (component, variable, address) in [
+        ("operator", "WEIR_LISTEN", "[::]:8080"),
+        ("operator", "WEIR_CUSTOM_METRICS_LISTEN", "[::]:10250"),
+        ("gateway", "WEIR_LISTEN", "[::]:8080"),
+        ("gateway", "WEIR_ADMIN_LISTEN", "[::]:9090"),
+    ] {
+        assert_eq!(chart.variable(component, variable), Some(address));
+    }
+}
+
+#[tokio::test]
+async fn custom_metrics_are_on_a_port_that_private_gke_reaches_and_outrank_no_provider() {
+    let chart = Rendered::with(json!({"customMetrics": {"enabled": true}, "networkPolicies": {"enabled": true}})).await;
+    assert_eq!(chart.container("operator")["ports"][1], json!({"name": "https", "containerPort": 10250}));
+    assert_eq!(chart.object("Service", "weir-operator")["spec"]["ports"][1]["targetPort"], "https");
+    let policy = chart.object("NetworkPolicy", "weir-operator");
+    assert_eq!(policy["spec"]["ingress"], json!([{"ports": [{"port": 10250}]}]));
+    assert_eq!(chart.object("APIService", "v1beta2.custom.metrics.k8s.io")["spec"]["versionPriority"], 1);
+}
+
+#[tokio::test]
+async fn openshift_is_detected_unless_the_value_is_set_and_no_pod_names_a_user() {
+    const OPENSHIFT: &str = "--api-versions security.openshift.io/v1";
+    for (values, flags, expected) in [
+        (json!({}), "", None),
+        (json!({}), OPENSHIFT, Some("true")),
+        (json!({"openShift": true}), "", Some("true")),
+        (json!({"openShift": false}), OPENSHIFT, None),
+    ] {
+        let chart = Rendered::with_flags(values, flags).await;
+        assert_eq!(chart.variable("operator", "WEIR_NO_FIXED_USER"), expected);
+        for component in COMPONENTS {
+            let restricted = json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
+            assert_eq!(chart.pod(component)["securityContext"], restricted);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_private_ca_is_named_to_the_operator() {
+    for (name, expected) in [("", None), ("our-ca", Some("our-ca"))] {
+        let chart = Rendered::with(json!({"hub": {"caConfigMap": name}})).await;
+        assert_eq!(chart.variable("operator", "WEIR_DOWNLOAD_CA_CONFIG_MAP"), expected);
+    }
+}
+
+#[tokio::test]
+async fn nodes_are_watched_by_default_but_an_install_for_some_namespaces_must_ask() {
+    for (values, cluster_wide) in [
+        (json!({}), vec!["weir-gateway", "weir-operator", "weir-nodes"]),
+        (json!({"watchNodes": false}), vec!["weir-gateway", "weir-operator"]),
+        (json!({"watchNamespaces": ["team"]}), vec![]),
+        (json!({"watchNamespaces": ["team"], "watchNodes": true}), vec!["weir-nodes"]),
+    ] {
+        let chart = Rendered::with(values).await;
+        assert_eq!(chart.names("ClusterRoleBinding"), cluster_wide);
+        if cluster_wide.contains(&"weir-nodes") {
+            let rules = json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]}]);
+            assert_eq!(chart.object("ClusterRole", "weir-nodes")["rules"], rules);
+            assert_eq!(chart.variable("operator", "WEIR_NO_NODES"), None);
+        } else {
+            assert_eq!(chart.variable("operator", "WEIR_NO_NODES"), Some("true"));
+        }
+    }
+}
+
+/// `helm upgrade --reuse-values` leaves out each value that the installed release lacks, as a null does here.
+#[tokio::test]
+async fn values_that_an_older_release_lacks_act_as_their_defaults() {
+    let mut values = json!({
+        "image": {"digests": null}, "watchNodes": null, "openShift": null,
+        "gateway": {"service": null}, "hub": {"proxySecret": null, "caConfigMap": null},
+    });
+    let placement = ["priorityClassName", "affinity", "topologySpreadConstraints"];
+    let additions = ["podLabels", "podAnnotations", "extraEnv", "extraVolumes", "extraVolumeMounts"];
+    for name in placement.into_iter().chain(additions) {
+        values["operator"][name] = Value::Null;
+        values["gateway"][name] = Value::Null;
+    }
+    assert_eq!(Rendered::with(values).await.0, Rendered::with(json!({})).await.0);
 }
 
 #[tokio::test]

@@ -63,6 +63,8 @@ async fn the_operator_may_do_its_job_and_no_more() {
         ("watch secrets", false),
         ("patch secrets", false),
         ("list secrets -n weir-system", false),
+        ("watch nodes", true),
+        ("patch nodes", false),
         ("create apiservices", false),
         ("list configmaps", false),
         ("create pods", false),

@@ -32,6 +32,9 @@ async fn it_serves_only_its_namespaces_with_policies_and_through_a_proxy() {
         assert!(run(&mut namespace.command(&question), "").await.is_err());
     }
 
+    let question = "auth can-i list nodes --as system:serviceaccount:weir-system:weir-operator";
+    assert!(run(&mut namespace.command(question), "").await.is_err());
+
     for (flag, allowed) in [("", true), ("-n default", false), ("-n weir-system", false)] {
         let question = format!("{flag} auth can-i get secrets --as system:serviceaccount:weir-system:weir-operator");
         assert_eq!(run(&mut namespace.command(&question), "").await.is_ok(), allowed, "{flag}");
