@@ -33,7 +33,8 @@ pub fn installation() -> Installation {
         network_policy: None,
         gateway_key: Some(GatewayKey("key".into())),
     };
-    Installation { pods, gateway_url: Some("http://gateway.test".into()), serves_custom_metrics: true }
+    let gateway_url = Some("http://gateway.test".into());
+    Installation { pods, gateway_url, serves_custom_metrics: true, watches_nodes: true }
 }
 
 /// From a pod with one slot.

@@ -12,6 +12,8 @@ pub struct Installation {
     /// Where clients reach the gateways, with no slash at its end. `None` if there are none.
     pub gateway_url: Option<String>,
     pub serves_custom_metrics: bool,
+    /// Whether the operator may list and watch nodes.
+    pub watches_nodes: bool,
 }
 
 /// What every model pod gets.

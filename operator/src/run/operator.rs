@@ -37,6 +37,9 @@ struct Args {
     /// Serve no status page
     #[arg(long, env = "WEIR_NO_STATUS_PAGE")]
     no_status_page: bool,
+    /// Do not list or watch nodes, for lack of the right. Pods are then not moved ahead of a drain
+    #[arg(long, env = "WEIR_NO_NODES")]
+    no_nodes: bool,
     /// This replica's name in the leader's Lease [default: a random one]
     #[arg(long, env = "WEIR_IDENTITY", value_name = "NAME")]
     identity: Option<String>,
@@ -93,6 +96,7 @@ async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
         pods: PodOptions { gateway_key: key, ..args.pods.clone() },
         gateway_url: args.gateway_url.as_ref().map(|url| url.as_str().trim_end_matches('/').into()),
         serves_custom_metrics: args.custom_metrics.is_enabled(),
+        watches_nodes: !args.no_nodes,
     };
     let sources = Sources { server: ApiServer::new(client), cache, gateways };
     let passes = Semaphore::new(service::PASSES_AT_ONCE);
