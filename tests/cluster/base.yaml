@@ -23,10 +23,19 @@ metadata:
 spec:
   serviceAccountName: testkit
   terminationGracePeriodSeconds: 0
+  # Tests cut and drain the other nodes.
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+          - matchExpressions:
+              - key: kubernetes.io/hostname
+                operator: NotIn
+                values: [node2, node3, node4, node5, node6, node7, node8, node9]
   containers:
     - name: testkit
       image: localhost/weir-testkit:dev
-      command: [weir-testkit, mirror, --listen, "0.0.0.0:8000", --folder, /models]
+      command: [weir-testkit, mirror, --listen, "[::]:8000", --folder, /models]
       # With no request, busy model pods would starve it, and the load would have gaps.
       resources: {requests: {cpu: 200m}}
       readinessProbe: {tcpSocket: {port: 8000}, periodSeconds: 1}

@@ -4,6 +4,8 @@
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../../scripts/common.sh"
+# shellcheck source=tests/cluster/kind.sh
+source "$ROOT/tests/cluster/kind.sh"
 
 usage() {
   cat >&2 <<'USAGE'
@@ -11,43 +13,41 @@ Usage: cluster.sh NAME COMMAND
 
   up            start an empty cluster in place of any with this name
   install ...   load the images, install the chart with any further helm flags, and start the model mirror
-  load FILE...  load image archives
+  load FILE...  load image archives on every node
   exec CMD...   run CMD, such as kubectl or helm, against the cluster
   signal P SIG  send a signal to one of Kubernetes' programs, such as kube-apiserver. After KILL it starts again
   kill ID SIG   send a signal to the container with this id
+  cut NODE      silently drop every packet from and to a node other than the first
+  heal NODE     undo the cut
   down          remove the cluster
+
+`up` reads:
+  WEIR_NODES      1 to 9 (default 1). They are named node, node2, node3 and so on
+  WEIR_IP_FAMILY  4 or 6 (default 4)
 USAGE
   exit 2
 }
 
 [[ $# -ge 2 && $1 =~ ^[a-z][a-z0-9-]*$ ]] || usage
-name=$1 command=$2
+NAME=$1 command=$2
 shift 2
-state=$CACHE/clusters/$name
+NODES=${WEIR_NODES:-1} IP_FAMILY=${WEIR_IP_FAMILY:-4}
+state=$CACHE/clusters/$NAME
 export KUBECONFIG=$state/kubeconfig
 # For kubectl to find the plugin.
 PATH=$ROOT/target/release:$PATH
 # These would send helm to another cluster, whatever the kubeconfig says.
 unset "${!HELM_KUBE@}"
 
+# sudo changes HOME, so WEIR_CACHE_DIR is what lets this script find the cluster from within `exec`.
 builtin_cluster() {
-  as_root env PATH="$PATH" CLUSTER_DIR="$state/builtin" TOOLS="$TOOLS" HPA_SYNC_PERIOD="${WEIR_HPA_SYNC_PERIOD:-2s}" \
+  as_root env PATH="$PATH" WEIR_CACHE_DIR="$CACHE" CLUSTER_DIR="$state/builtin" TOOLS="$TOOLS" \
+    NODES="$NODES" IP_FAMILY="$IP_FAMILY" HPA_SYNC_PERIOD="${WEIR_HPA_SYNC_PERIOD:-2s}" \
     "$ROOT/tests/cluster/builtin/main.sh" "$@"
 }
 
-kind_cluster() {
-  case $1 in
-    up) kind create cluster --name "weir-$name" --kubeconfig "$KUBECONFIG" --wait 5m ;;
-    down) kind delete cluster --name "weir-$name" --kubeconfig "$KUBECONFIG" ;;
-    load) kind load image-archive "$2" --name "weir-$name" ;;
-    signal) docker exec "weir-$name-control-plane" pkill "-$3" -f "^$2" ;;
-    ctr) docker exec "weir-$name-control-plane" ctr -n k8s.io "${@:2}" ;;
-    exec) "${@:2}" ;;
-  esac
-}
-
 cluster() {
-  [[ -e $state/backend ]] || die "no cluster is named $name"
+  [[ -e $state/backend ]] || die "no cluster is named $NAME"
   "$(<"$state/backend")_cluster" "$@"
 }
 
@@ -72,6 +72,8 @@ install_weir() {
 
 case $command in
   up)
+    [[ $NODES == [1-9] ]] || die "WEIR_NODES must be 1 to 9"
+    [[ $IP_FAMILY == [46] ]] || die "WEIR_IP_FAMILY must be 4 or 6"
     remove
     mkdir -p "$state"
     cluster_backend >"$state/backend"
@@ -81,7 +83,11 @@ case $command in
   load) load_images "$@" ;;
   exec) cluster exec "$@" ;;
   signal) cluster signal "$@" ;;
-  kill) cluster ctr task kill --signal "SIG$2" "${1#containerd://}" ;;
+  kill) cluster kill "${1#containerd://}" "SIG$2" ;;
+  cut | heal)
+    [[ $* == node[2-9] ]] || die "$command takes one node other than the first, such as node2"
+    cluster "$command" "$1"
+    ;;
   down) remove ;;
   *) usage ;;
 esac

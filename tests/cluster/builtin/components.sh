@@ -8,14 +8,18 @@ keep_running() {
   local status=137
   while ((status == 137)); do
     "$@" &
-    echo $! >"$DATA/$1.pid"
+    echo $! >"$STATE/$1.pid"
     wait $! && status=0 || status=$?
   done
 }
 
 spawn() {
   keep_running "$@" >"$LOG/$1.log" 2>&1 &
-  COMPONENTS[$1]=$!
+  watch_component "$1" $!
+}
+
+watch_component() { # NAME PID
+  COMPONENTS[$1]=$2
 }
 
 check_components() {
@@ -48,7 +52,7 @@ start_control_plane() {
   spawn etcd --data-dir /var/lib/etcd --unsafe-no-fsync --logger zap \
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
   spawn kube-apiserver --etcd-servers http://127.0.0.1:2379 \
-    --advertise-address "$NODE_IP" --service-cluster-ip-range "$SERVICE_CIDR" \
+    --advertise-address "$(node_ip 1)" --service-cluster-ip-range "$(service_range)" \
     --tls-cert-file "$PKI/apiserver.crt" --tls-private-key-file "$PKI/apiserver.key" \
     --client-ca-file "$PKI/ca.crt" --authorization-mode Node,RBAC --allow-privileged \
     --enable-admission-plugins NodeRestriction,OwnerReferencesPermissionEnforcement \
@@ -71,45 +75,16 @@ start_control_plane() {
     --flex-volume-plugin-dir /var/lib/kubelet/volume-plugins \
     --horizontal-pod-autoscaler-sync-period "$HPA_SYNC_PERIOD"
   spawn kube-scheduler --kubeconfig "$CONF/scheduler.kubeconfig" --leader-elect=false --secure-port 0
+  spawn coredns -conf "$CONF/Corefile"
 }
 
 start_node() {
   await containerd ctr version
   # catatonit -P does what the usual pause image does: sleep and reap zombies.
-  install -D "$(command -v catatonit)" "$DATA/pause/pause"
-  "$HERE/../../../images/archive.sh" "$PAUSE_IMAGE" "$DATA/pause" /pause -P | ctr -n k8s.io images import -
-  spawn kubelet --config "$CONF/kubelet.yaml" --kubeconfig "$CONF/kubelet.kubeconfig" --node-ip "$NODE_IP"
-  spawn coredns -conf "$CONF/Corefile"
+  install -D "$(command -v catatonit)" "$STATE/pause/pause"
+  "$HERE/../../../images/archive.sh" "$PAUSE_IMAGE" "$STATE/pause" /pause -P | ctr -n k8s.io images import -
+  spawn kubelet --config "$STATE/kubelet.yaml" --kubeconfig "$CONF/$NODE.kubeconfig" --node-ip "$(node_ip "$NUMBER")"
   # kube-proxy reads the node's address from its Node.
   await "node registered" kubectl get node "$NODE"
   spawn kube-proxy --config "$CONF/proxy.yaml"
-}
-
-cmd_init() {
-  # /proc is still the host's, so this is our PID as the host knows it.
-  local stat
-  read -ra stat </proc/self/stat
-  echo "${stat[0]} ${stat[21]}" >"$DATA/init"
-  set_up_mounts
-  set_up_network
-  spawn containerd --config "$CONF/containerd.toml"
-  start_control_plane
-  start_node
-  await "controllers" kubectl get serviceaccount/default configmap/kube-root-ca.crt
-  await "kube-proxy" http_ok 10256/healthz
-  await "DNS" http_ok 8181/ready
-  await "node schedulable" node_schedulable
-  touch "$DATA/ready"
-  # As PID 1 this shell reaps orphans, and its exit ends every process in the cluster.
-  wait -n || true
-  check_components
-}
-
-# Stays outside the namespaces, because cgroups do not vanish with their processes.
-cmd_supervise() {
-  trap 'await "cgroups removed" remove_cgroups' EXIT
-  (
-    enter_new_cgroups
-    exec unshare --net --mount --pid --cgroup --ipc --uts --kill-child bash "$SELF" _init 9<&-
-  )
 }

@@ -24,7 +24,7 @@ apiVersion: v1
 kind: Config
 current-context: local
 contexts: [{name: local, context: {cluster: local, user: $1}}]
-clusters: [{name: local, cluster: {server: "https://$NODE_IP:6443", certificate-authority: $PKI/ca.crt}}]
+clusters: [{name: local, cluster: {server: "$(api_url)", certificate-authority: $PKI/ca.crt}}]
 users: [{name: $1, user: {client-certificate: $PKI/$1.crt, client-key: $PKI/$1.key}}]
 YAML
 }
@@ -35,24 +35,24 @@ write_credentials() {
   new_ca front-proxy-ca
   new_cert front-proxy front-proxy-ca /CN=front-proxy-client
   new_cert apiserver ca /CN=kube-apiserver \
-    "IP:$NODE_IP,IP:$API_SERVICE_IP$(printf ',DNS:kubernetes%s' '' .default{,.svc{,.cluster.local}})"
+    "IP:$(node_ip 1),IP:$(api_service_ip)$(printf ',DNS:kubernetes%s' '' .default{,.svc{,.cluster.local}})"
   new_key service-account
   openssl pkey -in "$PKI/service-account.key" -pubout -out "$PKI/service-account.pub"
   new_user admin /O=system:masters/CN=admin
   new_user controller-manager /CN=system:kube-controller-manager
   new_user scheduler /CN=system:kube-scheduler
   new_user proxy /CN=system:kube-proxy
-  new_user kubelet "/O=system:nodes/CN=system:node:$NODE" "IP:$NODE_IP,DNS:$NODE"
 }
 
-write_config() {
-  mkdir -p "$CONF/cni"
-  cat >"$CONF/cni/bridge.conflist" <<JSON
+write_node_config() {
+  mkdir -p "$LOG" "$STATE/lib" "$STATE/cni"
+  new_user "$NODE" "/O=system:nodes/CN=system:node:$NODE" "IP:$(node_ip "$NUMBER"),DNS:$NODE"
+  cat >"$STATE/cni/bridge.conflist" <<JSON
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{
   "type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true,
-  "ipam": {"type": "host-local", "subnet": "$POD_CIDR", "gateway": "$NODE_IP"}}]}
+  "ipam": {"type": "host-local", "subnet": "$(pod_range "$NUMBER")", "gateway": "$(node_ip "$NUMBER")"}}]}
 JSON
-  cat >"$CONF/containerd.toml" <<TOML
+  cat >"$STATE/containerd.toml" <<TOML
 version = 2
 # This plugin would create /opt/containerd on the host.
 disabled_plugins = ["io.containerd.internal.v1.opt"]
@@ -60,17 +60,17 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 sandbox_image = "$PAUSE_IMAGE"
 # Sandboxes ask for oom_score_adj -998, which needs CAP_SYS_RESOURCE.
 restrict_oom_score_adj = true
-cni = { bin_dir = "/usr/lib/cni", conf_dir = "$CONF/cni" }
+cni = { bin_dir = "/usr/lib/cni", conf_dir = "$STATE/cni" }
 TOML
-  cat >"$CONF/kubelet.yaml" <<YAML
+  cat >"$STATE/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 authentication: {x509: {clientCAFile: $PKI/ca.crt}}
-tlsCertFile: $PKI/kubelet.crt
-tlsPrivateKeyFile: $PKI/kubelet.key
+tlsCertFile: $PKI/$NODE.crt
+tlsPrivateKeyFile: $PKI/$NODE.key
 clusterDomain: cluster.local
-clusterDNS: [$NODE_IP]
+clusterDNS: ["$(node_ip 1)"]
 resolvConf: ""               # the host's resolvers are out of reach
 cgroupDriver: cgroupfs       # there is no systemd
 failCgroupV1: false
@@ -83,22 +83,25 @@ volumePluginDir: /var/lib/kubelet/volume-plugins  # the default is under /usr
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi}
 YAML
+}
+
+write_shared_config() {
   cat >"$CONF/proxy.yaml" <<YAML
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
 clientConnection: {kubeconfig: $CONF/proxy.kubeconfig}
 mode: iptables
-clusterCIDR: $POD_CIDR
+clusterCIDR: "$(all_pods_range)"
 oomScoreAdj: 0
 # Zero leaves conntrack alone; its table size is host-wide.
 conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
 YAML
   cat >"$CONF/Corefile" <<COREFILE
 .:53 {
-  bind $NODE_IP
+  bind $(node_ip 1)
   errors
   ready 127.0.0.1:8181
-  kubernetes cluster.local in-addr.arpa {
+  kubernetes cluster.local in-addr.arpa ip6.arpa {
     kubeconfig $KUBECONFIG local
     pods insecure
   }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The cgroups, mounts and network that keep the cluster apart from its host.
+# The cgroups and mounts that keep a node apart from its host and from the other nodes.
 
 # Prints "MOUNTPOINT FSTYPE OPTIONS OWN_CGROUP" for each mounted hierarchy.
 cgroup_hierarchies() {
@@ -17,21 +17,22 @@ cgroup_hierarchies() {
 
 # Moves this process into a new child of each of its cgroups. The children become
 # the roots of the cgroup namespace, so the caller's limits still apply and the
-# kubelet cannot see or tune any cgroup but the cluster's.
-enter_new_cgroups() {
+# kubelet cannot see or tune any cgroup but its node's.
+enter_new_cgroups() { # NAME
   local target path parent child file
-  cgroup_hierarchies >"$DATA/hierarchies"
+  cgroup_hierarchies >"$STATE/hierarchies"
   while read -r target _ _ path; do
-    parent=$target${path%/} child=$parent/cluster-$$
+    parent=$target${path%/} child=$parent/$1
     mkdir "$child"
-    echo "$child" >>"$DATA/cgroups"
+    echo "$child" >>"$STATE/cgroups"
     for file in cpuset.cpus cpuset.mems; do # empty in a new v1 cpuset, which then admits nobody
       [[ ! -e $child/$file ]] || cat "$parent/$file" >"$child/$file"
     done
     echo "$BASHPID" >"$child/cgroup.procs"
-  done <"$DATA/hierarchies"
+  done <"$STATE/hierarchies"
 }
 
+# The other nodes' cgroups are below the first's.
 remove_cgroups() {
   local dir
   [[ -e $DATA/cgroups ]] || return 0
@@ -43,6 +44,8 @@ remove_cgroups() {
 
 set_up_mounts() {
   local target type options setting file
+  # A copy of the first node's mounts would keep its pods' networks and volumes alive.
+  is_first_node || umount -n --lazy /run /var/lib /var/log
   # First, and with -n, or mount(8) creates /run/mount on the host.
   mount -n -t tmpfs -o mode=755 tmpfs /run
   mount -t proc proc /proc
@@ -65,24 +68,10 @@ set_up_mounts() {
   while read -r target type options _; do
     mkdir -p "$target"
     mount -t "$type" -o "$options" "$type" "$target"
-  done <"$DATA/hierarchies"
+  done <"$STATE/hierarchies"
   # The kubelet, containerd and CNI have paths under these two compiled in.
-  mount --bind "$DATA/lib" /var/lib
+  mount --bind "$STATE/lib" /var/lib
   mount --bind "$LOG" /var/log
   # For volume mount propagation. unshare made / private, so nothing reaches the host.
   mount --make-rshared /
-}
-
-set_up_network() {
-  hostname "$NODE"
-  ip link set lo up
-  # With no fixed MAC a bridge borrows a pod's, and ARP caches go stale when that pod ends.
-  ip link add cni0 address 02:00:00:00:00:01 type bridge
-  ip address add "$NODE_IP/${POD_CIDR#*/}" dev cni0
-  ip link set cni0 up
-  # There is no default route, and the node needs some route to a ClusterIP before DNAT.
-  ip route add "$SERVICE_CIDR" dev cni0
-  # Both are per namespace. The second lets pod-to-pod replies undo a Service's DNAT.
-  echo 1 >/proc/sys/net/ipv4/ip_forward
-  echo 1 >/proc/sys/net/bridge/bridge-nf-call-iptables
 }

@@ -1,21 +1,27 @@
 #!/usr/bin/env bash
-# A real single-node Kubernetes cluster for end-to-end tests, on a machine with
+# A real Kubernetes cluster for end-to-end tests, on a machine with
 # no container engine and no image registry. It lives in its own network, mount,
 # PID, cgroup, IPC and UTS namespaces and has no link to any other network.
 # This contains accidents, not attackers: there is no user namespace.
+# The first node also holds the control plane and DNS, and `exec` runs there.
 # ../cluster.sh runs this as root, with CLUSTER_DIR for its state and TOOLS for Kubernetes' programs.
+# `up` also reads NODES, IP_FAMILY and HPA_SYNC_PERIOD.
 set -euo pipefail
 
 HERE=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+# shellcheck source=tests/cluster/builtin/nodes.sh
+source "$HERE/nodes.sh"
 # shellcheck source=tests/cluster/builtin/configuration.sh
 source "$HERE/configuration.sh"
 # shellcheck source=tests/cluster/builtin/confinement.sh
 source "$HERE/confinement.sh"
+# shellcheck source=tests/cluster/builtin/network.sh
+source "$HERE/network.sh"
 # shellcheck source=tests/cluster/builtin/components.sh
 source "$HERE/components.sh"
+# shellcheck source=tests/cluster/builtin/boot.sh
+source "$HERE/boot.sh"
 
-readonly NODE=node NODE_IP=10.244.0.1 POD_CIDR=10.244.0.0/24
-readonly SERVICE_CIDR=10.96.0.0/16 API_SERVICE_IP=10.96.0.1
 readonly PAUSE_IMAGE=localhost/pause:local
 
 die() { echo "cluster.sh: $*" >&2; exit 1; }
@@ -34,8 +40,9 @@ set_paths() {
     die "$CLUSTER_DIR is not empty and was not made by this script"
   mkdir -p "$CLUSTER_DIR"
   touch "$CLUSTER_DIR/.cluster"
-  LOG=$CLUSTER_DIR/log DATA=$CLUSTER_DIR/data
+  DATA=$CLUSTER_DIR/data
   PKI=$DATA/pki CONF=$DATA/conf
+  use_node 1
   export CLUSTER_DIR TOOLS PATH=$TOOLS/bin:$PATH:/usr/sbin:/sbin KUBECONFIG=$CONF/admin.kubeconfig
   export KUBECACHEDIR=$DATA/kubectl-cache
 }
@@ -53,18 +60,29 @@ init_pid() {
 # The supervisor holds this lock from `up` until it has cleaned up.
 supervised() { ! flock -n "$CLUSTER_DIR/.cluster" true; }
 
+lay_out() {
+  local number
+  rm -rf "$DATA" "$LOG"
+  mkdir -p "$DATA"
+  mkdir -m 700 "$PKI" "$CONF"
+  write_credentials
+  write_shared_config
+  for ((number = 1; number <= NODES; number++)); do
+    use_node "$number"
+    write_node_config
+  done
+  use_node 1
+}
+
 cmd_up() {
   [[ -d /sys/fs/cgroup/memory ]] || die "needs cgroup v1 or hybrid; on this machine, start Docker so that kind is used"
   exec 9<"$CLUSTER_DIR/.cluster"
   if flock -w 1 9; then
     remove_cgroups
-    rm -rf "$DATA" "$LOG"
-    mkdir -p "$LOG" "$DATA/lib"
-    mkdir -m 700 "$PKI" "$CONF"
-    write_credentials
-    write_config
+    lay_out
     # A bare environment keeps proxy settings and the caller's secrets out.
-    env -i PATH=/usr/bin:/bin HOME="$DATA" CLUSTER_DIR="$CLUSTER_DIR" TOOLS="$TOOLS" HPA_SYNC_PERIOD="${HPA_SYNC_PERIOD:?}" \
+    env -i PATH=/usr/bin:/bin HOME="$DATA" CLUSTER_DIR="$CLUSTER_DIR" TOOLS="$TOOLS" \
+      NODES="${NODES:?}" IP_FAMILY="${IP_FAMILY:?}" HPA_SYNC_PERIOD="${HPA_SYNC_PERIOD:?}" \
       setsid -f bash "$SELF" _supervise </dev/null >"$LOG/init.log" 2>&1
   fi
   exec 9<&-
@@ -98,16 +116,54 @@ cmd_exec() {
     env --chdir "$PWD" --unset={http,https,all}_proxy --unset={HTTP,HTTPS,ALL}_PROXY "$@"
 }
 
-cmd_load() { cmd_ctr images import - <"$1" >/dev/null; }
+node_states() {
+  echo "$DATA"
+  compgen -G "$DATA/node[2-9]" || true
+}
+
+# It uses no network, so it reaches a node that is cut too.
+exec_ctr() { # NODE_STATE ARG...
+  local pid enter=()
+  if [[ $1 != "$DATA" ]]; then
+    read -r pid _ <"$1/init"
+    enter=(nsenter --target "$pid" --mount --pid)
+  fi
+  cmd_exec "${enter[@]}" ctr -n k8s.io "${@:2}"
+}
+
+cmd_load() { # TAR
+  local state import imports=()
+  for state in $(node_states); do
+    exec_ctr "$state" images import - <"$1" >/dev/null &
+    imports+=($!)
+  done
+  for import in "${imports[@]}"; do wait "$import"; done
+}
+
+cmd_kill() { # CONTAINER SIGNAL
+  local state
+  for state in $(node_states); do
+    [[ ! -d $state/lib/containerd/io.containerd.runtime.v2.task/k8s.io/$1 ]] || exec_ctr "$state" task kill --signal "$2" "$1"
+  done
+  die "no node runs the container $1"
+}
+
+set_port() { # NODE SETTING...
+  [[ -d $DATA/$1 ]] || die "the cluster has no $1"
+  cmd_exec ip link set "$@"
+}
+
+# The node's link stays up, but leads nowhere, so no sender learns of the loss.
+cmd_cut() { set_port "$1" nomaster; }
+
+cmd_heal() { set_port "$1" master lan0; }
 
 cmd_signal() { cmd_exec bash -c "kill -s ${2@Q} $(<"$DATA/$1.pid")"; }
 
-cmd_ctr() { cmd_exec ctr -n k8s.io "$@"; }
-
 case ${1:-} in
-  up | down | exec | load | signal | ctr | _supervise) ;;
+  up | down | exec | load | signal | kill | cut | heal | _supervise) ;;
   _init) (($$ == 1)) || die "_init is internal" ;;
-  *) die "usage: main.sh up | down | load TAR | signal PROGRAM SIGNAL | ctr ARG... | exec CMD..." ;;
+  *) die "usage: main.sh up | down | load TAR | signal PROGRAM SIGNAL | kill CONTAINER SIGNAL | cut NODE | heal NODE | exec CMD..." ;;
 esac
 set_paths
 "cmd_${1#_}" "${@:2}"
