@@ -6,6 +6,7 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 readonly KUBERNETES=1.34.3 HELM=4.2.0 COREDNS=1.8.4 KIND=0.31.0 GRPCURL=1.9.3 CARGO_DENY=0.19.0 ACTIONLINT=1.7.12 LLAMA_CPP=9222
+readonly NEEDS_DOCKER="needs a Docker engine that answers 'docker info' for this user: see https://docs.docker.com/engine/install"
 debian=() conda=() python=()
 
 need() { # COMMAND DEBIAN_PACKAGE
@@ -39,19 +40,23 @@ for_demo() {
   for_images
   python3 -c 'import ensurepip' 2>/dev/null || debian+=(python3-venv)
   python+=(gguf==0.19.0)
+  need curl curl
   local backend
   backend=$(cluster_backend)
   if [[ $backend == kind ]]; then
-    is_at_least 0.22 kind version || conda+=("kubernetes-kind=$KIND")
+    timeout 10 docker info &>/dev/null || die "$NEEDS_DOCKER"
+    # An older kind may not know the node image that tests/cluster/kind.sh pins.
+    is_at_least "$KIND" kind version || conda+=("kubernetes-kind=$KIND")
     has kubectl || conda+=("kubernetes-client=$KUBERNETES")
     has helm || conda+=("kubernetes-helm=$HELM")
     return
   fi
-  [[ -d /sys/fs/cgroup/memory ]] || die "needs a running Docker engine (for kind), or cgroup v1 (for the built-in cluster)"
-  as_root true
+  if [[ ! -d /sys/fs/cgroup/memory ]] || ! (as_root true) 2>/dev/null; then
+    [[ -z ${WEIR_CLUSTER:-} ]] || die "the built-in cluster needs root and cgroup v1"
+    die "$NEEDS_DOCKER"
+  fi
   [[ -x $TOOLS/bin/kubelet ]] ||
     conda+=("kubernetes-server=$KUBERNETES" "kubernetes-client=$KUBERNETES" "kubernetes-helm=$HELM" "coredns=$COREDNS")
-  need curl curl
   need catatonit catatonit
   need containerd containerd
   need etcd etcd-server
@@ -95,10 +100,29 @@ stop_new_services() {
   done
 }
 
-install_all() {
-  ((${#conda[@]} == 0)) || has micromamba || die "needs micromamba (https://mamba.readthedocs.io) to install: ${conda[*]}"
+# It never asks for a password, which the user may not have.
+can_be_root() { ((EUID == 0)) || sudo -n true 2>/dev/null; }
+
+# Names every obstacle in one go, before anything is installed.
+stop_unless_installable() {
+  local needs=()
   if ((${#debian[@]})); then
-    has apt-get || die "needs what these Debian packages hold: ${debian[*]}"
+    if ! has apt-get; then
+      needs+=("needs what these Debian packages hold: ${debian[*]}")
+    elif ! can_be_root; then
+      needs+=("needs packages that only root can install: sudo apt-get install --no-install-recommends ${debian[*]}")
+    fi
+  fi
+  if ((${#conda[@]})) && ! has micromamba; then
+    needs+=("needs micromamba (https://mamba.readthedocs.io; one file, no root), to install: ${conda[*]}")
+  fi
+  ((${#needs[@]})) || return 0
+  printf 'setup.sh: %s\n' "${needs[@]}" >&2
+  exit 1
+}
+
+install_all() {
+  if ((${#debian[@]})); then
     as_root apt-get update -qq
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends --no-remove \
       -o DPkg::Lock::Timeout=300 "${debian[@]}"
@@ -119,4 +143,5 @@ case ${1:-} in
   build | images | demo | test | bench) "for_$1" ;;
   *) die "usage: setup.sh build | images | demo | test | bench" ;;
 esac
+stop_unless_installable
 install_all
