@@ -1,14 +1,16 @@
 //! What every Weir program does at start-up and shutdown: one log format, one way to fail, one way to stop.
 
 pub mod cgroup;
+mod listener;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
+
+pub use listener::listen;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum LogFormat {
@@ -65,12 +67,4 @@ pub fn termination() -> std::io::Result<impl Future<Output = ()> + Send> {
 pub fn raise_open_file_limit() -> std::io::Result<()> {
     let limit = getrlimit(Resource::Nofile);
     Ok(setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?)
-}
-
-/// Binds a listener and logs its address, which tells the port when 0 was asked for.
-pub async fn listen(purpose: &str, address: std::net::SocketAddr) -> anyhow::Result<tokio::net::TcpListener> {
-    let listener =
-        tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-    tracing::info!(purpose, address = %listener.local_addr()?, "listening");
-    Ok(listener)
 }

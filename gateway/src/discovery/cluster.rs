@@ -181,4 +181,11 @@ mod tests {
         ];
         assert_eq!(ready_endpoints(&serde_json::from_value(slice).unwrap()), expected);
     }
+
+    #[test]
+    fn an_ipv6_slice_gives_addresses_that_fit_in_a_url() {
+        let slice = json!({"metadata": {}, "addressType": "IPv6", "endpoints": [{"addresses": ["fd00:10:244::5"]}]});
+        let endpoints = ready_endpoints(&serde_json::from_value(slice).unwrap());
+        assert_eq!(endpoints[0].address.to_string(), "[fd00:10:244::5]:8080");
+    }
 }

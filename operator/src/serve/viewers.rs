@@ -42,9 +42,7 @@ impl Viewers {
 
     /// Admits whoever may list the InferenceServices that the operator serves.
     pub async fn admit(&self, peer: IpAddr, authorization: Option<&HeaderValue>) -> Result<(), Denial> {
-        // In a pod, only `kubectl port-forward` comes from here, and the API server has authorised that. Other
-        // loopback addresses do not count: a service mesh passes on strangers' requests from them.
-        if peer == Ipv4Addr::LOCALHOST || peer == Ipv6Addr::LOCALHOST {
+        if is_port_forward(peer) {
             return Ok(());
         }
         let token = authorization.ok_or(Denial::Unauthenticated)?;
@@ -71,6 +69,28 @@ impl Viewers {
             // With a header that is no bearer token, the caller is anonymous and may not even ask.
             Err(kube::Error::Api(status)) if matches!(status.code, 401 | 403) => Err(Denial::Unauthenticated),
             Err(_) => Err(Denial::Undecided),
+        }
+    }
+}
+
+/// In a pod, only `kubectl port-forward` comes from localhost, and the API server has authorised that. Other
+/// loopback addresses do not count: a service mesh passes on strangers' requests from them.
+fn is_port_forward(peer: IpAddr) -> bool {
+    let peer = peer.to_canonical();
+    peer == Ipv4Addr::LOCALHOST || peer == Ipv6Addr::LOCALHOST
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_forward_is_known_on_a_listener_of_either_family_and_a_mesh_is_not_taken_for_one() {
+        for peer in ["127.0.0.1", "::1", "::ffff:127.0.0.1"] {
+            assert!(is_port_forward(peer.parse().unwrap()), "{peer}");
+        }
+        for peer in ["127.0.0.6", "::ffff:127.0.0.6", "::6", "::ffff:10.0.0.1", "fd00::1"] {
+            assert!(!is_port_forward(peer.parse().unwrap()), "{peer}");
         }
     }
 }

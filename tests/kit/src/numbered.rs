@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long)]
     clients: u16,
     /// `GET /summary` here waits for the streams in flight, and tells of all since the last summary
-    #[arg(long, default_value = "0.0.0.0:8000")]
+    #[arg(long, default_value = "[::]:8000")]
     listen: SocketAddr,
 }
 

@@ -1,5 +1,7 @@
 //! The resources that the tests apply, and how they read what comes back.
 
+use std::net::SocketAddr;
+
 use serde_json::{Value, json};
 
 pub fn resource(name: &str, spec: Value) -> Value {
@@ -32,8 +34,12 @@ pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
         .unwrap_or(&Value::Null)
 }
 
+pub fn pod_address(pod: &Value, port: u16) -> SocketAddr {
+    SocketAddr::new(pod["status"]["podIP"].as_str().unwrap().parse().unwrap(), port)
+}
+
 pub fn pod_url(pod: &Value) -> String {
-    format!("http://{}:8080/v1", pod["status"]["podIP"].as_str().unwrap())
+    format!("http://{}/v1", pod_address(pod, 8080))
 }
 
 pub fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::harness::{Gateway, assert_whole, service, stream};
 use crate::engine_metrics::assert_promtool_is_silent;
-use crate::harness::{Pod, command, refusal, text};
+use crate::harness::{Pod, Process, command, refusal, text};
 use crate::support::read;
 
 #[tokio::test]
@@ -105,5 +105,19 @@ async fn a_key_reaches_an_open_services_engine_only_by_that_services_own_path() 
     for (path, expected) in [("/v1/completions", None), ("/team/chat/v1/completions", Some("Bearer key"))] {
         text(gateway.process.post(path).bearer_auth("key").json(&json!({"model": "team/chat"}))).await;
         assert_eq!(pod.seen().await.authorization.as_deref(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_pod_that_listens_everywhere_is_reached_by_its_address_in_either_family() {
+    let engine = Process::start(&mut command("weir-testkit", "engine --listen 127.0.0.1:0"), 1).await;
+    let upstream = engine.url("inference");
+    let flags = format!("proxy --listen [::]:0 --admin-listen 127.0.0.1:0 --slots 1 --upstream {upstream}");
+    let sidecar = Process::start(&mut command("weir-sidecar", &flags), 2).await;
+    let pod = Pod { sidecar, engine }.ready().await;
+    let port = pod.sidecar.url("inference").strip_prefix("http://[::]:").unwrap();
+    for host in ["[::1]", "127.0.0.1"] {
+        let gateway = Gateway::of(json!({"slots": 1, "pods": [format!("{host}:{port}")]})).await;
+        assert_eq!(gateway.chat(json!({})).send().await.unwrap().status(), 200, "{host}");
     }
 }

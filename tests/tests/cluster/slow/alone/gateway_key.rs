@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::commands::{PATIENCE, testkit};
 use crate::harness::namespace::Namespace;
-use crate::harness::resources::fake;
+use crate::harness::resources::{fake, pod_address};
 use crate::support::eventually;
 
 #[tokio::test]
@@ -14,7 +14,7 @@ async fn only_a_gateway_makes_offers_and_a_new_key_fails_no_request_and_restarts
     namespace.until_rolled_out("chat", 1).await;
     let restarts = namespace.restart_counts("chat").await;
     let pod = async || namespace.pods("chat").await.remove(0);
-    let report_url = format!("http://{}:9090/report", pod().await["status"]["podIP"].as_str().unwrap());
+    let report_url = format!("http://{}/report", pod_address(&pod().await, 9090));
     // A sidecar counts a request as its own arrival unless it came as an offer.
     let arrivals = async || {
         let answer = testkit(&["send", &report_url]).await.unwrap();
