@@ -1,6 +1,8 @@
 //! Reads InferenceServices, and nothing else, with kubectl's flags and files.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use futures::StreamExt;
@@ -14,6 +16,13 @@ use kube::{Api, Client, Config};
 use weir_crds::InferenceService;
 
 use crate::service::Service;
+
+/// A watch may be quiet for this long, and is then renewed.
+const WATCH_SECONDS: u32 = 20;
+const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
+/// An API server is busy for a moment after it has started, or has been given the CRD.
+const RETRIES_WHEN_BUSY: u32 = 3;
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The cluster")]
@@ -62,6 +71,14 @@ impl Connection {
                 .map_err(without_sources)?,
         };
         config.auth_info.impersonate = self.user.clone().or(config.auth_info.impersonate);
+        // kube would retry in silence for minutes, and wait for an answer for ever.
+        config.default_retry = false;
+        config.read_timeout = Some(SILENCE_LIMIT);
+        config.reset_reader_on_write = true;
+        // As in kubectl, HTTPS_PROXY is not for this machine. A `proxy-url` is, since it may be a tunnel.
+        if config.cluster_url.host().is_some_and(is_loopback) && self.own_proxy().is_none() {
+            config.proxy_url = None;
+        }
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let (server, client) = (config.cluster_url.to_string(), Client::try_from(config)?);
         let (api, scope) = match in_all_namespaces {
@@ -70,6 +87,34 @@ impl Connection {
         };
         Ok(Services { api, server, scope })
     }
+
+    /// The `proxy-url` of the context's cluster.
+    fn own_proxy(&self) -> Option<String> {
+        let file = self.file().ok()?;
+        let name = self.context.clone().or(file.current_context)?;
+        let context = file.contexts.into_iter().find(|context| context.name == name)?.context?;
+        let cluster = file.clusters.into_iter().find(|cluster| cluster.name == context.cluster)?.cluster?;
+        cluster.proxy_url.filter(|url| !url.is_empty())
+    }
+}
+
+fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.to_canonical().is_loopback())
+}
+
+fn is_busy(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if matches!(status.code, 429 | 503 | 504))
+}
+
+async fn with_retries<T>(request: impl AsyncFn() -> kube::Result<T>) -> kube::Result<T> {
+    for _ in 0..RETRIES_WHEN_BUSY {
+        match request().await {
+            Err(error) if is_busy(&error) => tokio::time::sleep(RETRY_PAUSE).await,
+            answer => return answer,
+        }
+    }
+    request().await
 }
 
 /// kube's errors already quote their causes.
@@ -90,12 +135,13 @@ pub struct Services {
 
 impl Services {
     pub async fn list(&self) -> anyhow::Result<Vec<Service>> {
-        let listed = self.api.list(&ListParams::default()).await.map_err(|error| self.described(error))?;
+        let listed = with_retries(async || self.api.list(&ListParams::default()).await).await;
+        let listed = listed.map_err(|error| self.described(error))?;
         Ok(listed.into_iter().map(Service::from).collect())
     }
 
     pub async fn get(&self, name: &str) -> anyhow::Result<Service> {
-        match self.api.get(name).await {
+        match with_retries(async || self.api.get(name).await).await {
             Err(kube::Error::Api(status)) if status.is_not_found() && status.message.contains(&format!("{name:?}")) => {
                 Err(anyhow!("no InferenceService is named {name} in {}", self.scope))
             }
@@ -109,11 +155,16 @@ impl Services {
             watcher::Config { field_selector: name.map(|name| format!("metadata.name={name}")), ..Default::default() };
         let writer = Writer::new(kind());
         let store = writer.as_reader();
-        let mut events = watcher(self.api.clone(), config.timeout(20)).default_backoff().reflect(writer).boxed();
+        let mut events =
+            watcher(self.api.clone(), config.timeout(WATCH_SECONDS)).default_backoff().reflect(writer).boxed();
+        let mut retries = 0;
         loop {
             match events.next().await.context("the watch ended")? {
                 Ok(watcher::Event::InitDone) => return Ok(Feed { events, store }),
                 Ok(_) => {}
+                Err(watcher::Error::InitialListFailed(error)) if is_busy(&error) && retries < RETRIES_WHEN_BUSY => {
+                    retries += 1;
+                }
                 Err(watcher::Error::InitialListFailed(error)) => return Err(self.described(error)),
                 Err(error) => return Err(without_sources(error)),
             }
@@ -123,6 +174,9 @@ impl Services {
     fn described(&self, error: kube::Error) -> anyhow::Error {
         match error {
             kube::Error::Api(status) if status.is_not_found() => anyhow!("Weir is not installed on {}", self.server),
+            kube::Error::Api(status) if matches!(status.code, 429 | 500..) => {
+                anyhow!("{} answered {}: {}", self.server, status.code, status.message.trim())
+            }
             kube::Error::Api(status) => anyhow!(status.message),
             error => anyhow!("cannot reach {}: {}", self.server, anyhow::Error::from(error).root_cause()),
         }
@@ -149,5 +203,20 @@ impl Feed {
 
     pub fn services(&self) -> Vec<Service> {
         self.store.state().iter().map(|object| DynamicObject::clone(object).into()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loopback_is_known_in_every_form_that_a_url_has() {
+        for host in ["localhost", "127.0.0.1", "127.0.1.1", "[::1]", "[::ffff:127.0.0.1]"] {
+            assert!(is_loopback(host), "{host}");
+        }
+        for host in ["localhost.example.com", "10.0.0.1", "[fd00::1]"] {
+            assert!(!is_loopback(host), "{host}");
+        }
     }
 }

@@ -12,6 +12,7 @@ mod keys;
 mod launch;
 mod limits;
 mod metering;
+mod plugin;
 mod queue;
 mod replay;
 mod server;
