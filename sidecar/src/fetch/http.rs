@@ -1,9 +1,10 @@
 //! Requests to the model's server, and when to try one again.
 
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use reqwest::header::{AUTHORIZATION, LOCATION, RETRY_AFTER};
-use reqwest::{Client, Method, NoProxy, Proxy, RequestBuilder, Response, StatusCode, redirect};
+use reqwest::{Certificate, Client, Method, NoProxy, Proxy, RequestBuilder, Response, StatusCode, redirect};
 use tokio::sync::watch;
 use url::Url;
 use weir_protocol::download::{Download, Pause};
@@ -52,14 +53,17 @@ impl<'a> Http<'a> {
     pub fn new(
         token: Option<&'a str>,
         proxy: Option<&str>,
+        ca_file: Option<&Path>,
         progress: &'a watch::Sender<Download>,
     ) -> Result<Self, Failure> {
         // reqwest's own error would quote the password.
         let malformed = |_| Failure::new(Reason::DownloadFailed, "Write the proxy as http://USER:PASSWORD@HOST:PORT.");
         let proxy = proxy.map(Proxy::all).transpose().map_err(malformed)?;
+        let authorities = ca_file.map(read_authorities).transpose()?.unwrap_or_default();
         let client = |redirects| {
             let mut builder =
                 Client::builder().user_agent(concat!("weir/", env!("CARGO_PKG_VERSION"))).redirect(redirects);
+            builder = builder.tls_certs_merge(authorities.clone());
             if let Some(proxy) = &proxy {
                 builder = builder.proxy(proxy.clone().no_proxy(NoProxy::from_env()));
             }
@@ -139,6 +143,14 @@ impl<'a> Http<'a> {
     }
 }
 
+fn read_authorities(file: &Path) -> Result<Vec<Certificate>, Failure> {
+    let text = std::fs::read_to_string(file).map_err(|error| failed("Cannot read the private CA", error))?;
+    match Certificate::from_pem_bundle(super::as_meant(&text).as_bytes()) {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err(Failure::new(Reason::DownloadFailed, "Put certificates in PEM in the ca.crt of hub.caConfigMap.")),
+    }
+}
+
 fn pause(retry_after: &str, now: SystemTime) -> Option<Duration> {
     let until_date = || Some(httpdate::parse_http_date(retry_after).ok()?.duration_since(now).unwrap_or_default());
     retry_after.parse().ok().map(Duration::from_secs).or_else(until_date)
@@ -151,7 +163,11 @@ pub fn shown(url: &Url) -> String {
 
 pub fn broken(url: &Url, error: reqwest::Error) -> Failure {
     let mut failure = failed(&format!("Cannot download {}", shown(url)), error.without_url());
-    failure.message += ". Check that pods can reach it, or set hub.proxy in Weir's chart.";
+    failure.message += if failure.message.contains("UnknownIssuer") {
+        ". If it has a private CA, set hub.caConfigMap in Weir's chart."
+    } else {
+        ". Check that pods can reach it, or set hub.proxy in Weir's chart."
+    };
     failure
 }
 

@@ -48,6 +48,9 @@ pub struct FetchArgs {
     /// An HTTP proxy for all but the hosts in NO_PROXY. It may hold a user and a password
     #[arg(long, env = "WEIR_PROXY", value_name = "URL", hide_env_values = true)]
     proxy: Option<String>,
+    /// Certificates in PEM to trust beside the public authorities
+    #[arg(long, env = "WEIR_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
     /// Where to tell how far the download has come
     #[arg(long, env = "WEIR_ADMIN_LISTEN", value_name = "ADDR")]
     admin_listen: Option<SocketAddr>,
@@ -105,7 +108,9 @@ async fn download(
         return Ok(());
     }
     progress.send_replace(Download::default());
-    let http = Http::new(args.token.as_deref().map(as_meant), args.proxy.as_deref().map(as_meant), progress)?;
+    let token = args.token.as_deref().map(as_meant);
+    let proxy = args.proxy.as_deref().map(as_meant);
+    let http = Http::new(token, proxy, args.ca_file.as_deref(), progress)?;
     let mut files = list_files(args, source, &parts[0], &http, !cache.was_complete()).await?;
     if let Some((first, sha256)) = files.first_mut().zip(args.sha256.clone()) {
         first.sha256 = Some(sha256);

@@ -4,6 +4,7 @@
 //! its GPU for the whole grace period. It also ends a stalled engine, so that the kubelet restarts the container. A
 //! liveness probe cannot do that job, because it cannot tell a stalled engine from a proxy that hangs.
 
+mod command;
 pub mod install;
 mod process;
 mod proxy_link;
@@ -19,6 +20,7 @@ use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 use weir_protocol::resources::Resources;
 
+use command::{engine_command, require_llamacpp_gpu};
 use process::EngineProcess;
 use proxy_link::ProxyLink;
 use resources::SamplerArgs;
@@ -36,6 +38,9 @@ pub struct LaunchArgs {
     /// End the engine, and fail, when the proxy has found it stalled for this long without a break
     #[arg(long, env = "WEIR_RESTART_STALLED_AFTER", value_name = "D", default_value = "20s", value_parser = humantime::parse_duration)]
     restart_stalled_after: Duration,
+    /// The engine is llama-server. Fail if it finds no GPU, where it would serve on the CPU
+    #[arg(long, env = "WEIR_REQUIRE_LLAMACPP_GPU")]
+    require_llamacpp_gpu: bool,
     #[command(flatten)]
     sampler: SamplerArgs,
     /// The engine's program and arguments
@@ -47,7 +52,14 @@ pub async fn run(args: LaunchArgs) -> anyhow::Result<ExitCode> {
     let mut termination = pin!(weir_runtime::termination()?);
     let proxy = ProxyLink { socket: args.control_socket };
     proxy.announce_launch().await;
-    let mut engine = EngineProcess::start(&args.command)?;
+    let command = || engine_command(&args.command, &args.sampler.driver_dir);
+    if args.require_llamacpp_gpu {
+        tokio::select! {
+            found = require_llamacpp_gpu(command()?) => found?,
+            () = &mut termination => return Ok(ExitCode::SUCCESS),
+        }
+    }
+    let mut engine = EngineProcess::start(command()?)?;
     publish_samples(args.sampler, args.resources_file);
 
     let mut stall = pin!(proxy.await_stall(args.restart_stalled_after));

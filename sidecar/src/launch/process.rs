@@ -1,6 +1,5 @@
 //! The engine's process, as its parent sees it.
 
-use std::ffi::OsString;
 use std::io;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
@@ -21,11 +20,9 @@ pub struct EngineProcess {
 }
 
 impl EngineProcess {
-    pub fn start(command: &[OsString]) -> anyhow::Result<Self> {
+    pub fn start(mut command: Command) -> anyhow::Result<Self> {
         let child_ended = unix::signal(SignalKind::child())?;
-        let (program, arguments) = command.split_first().context("no command")?;
-        let child = Command::new(program).args(arguments).spawn();
-        let child = child.with_context(|| format!("cannot start {}", program.display()))?;
+        let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
         Ok(Self { pid: Pid::from_child(&child), child_ended })
     }
 

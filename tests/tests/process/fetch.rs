@@ -2,14 +2,21 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use weir_protocol::download::{Download, Pause};
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
+use weir_testkit::authority::Authority;
 
 use crate::harness::{PATIENCE, Process, command, http, text};
 use crate::support::eventually;
@@ -112,6 +119,53 @@ async fn a_proxy_gets_its_password_and_no_failure_shows_it() {
 
     let malformed = hub.fetch("hf://org/repo/model.gguf", &["--proxy", "http://me:hunter2@host:port"]).await;
     assert!(malformed.failure.is_some_and(|it| it.message.contains("proxy") && !it.message.contains("hunter2")));
+}
+
+/// Returns the URL of a tiny model.
+async fn serve_over_tls(authority: &Authority) -> String {
+    let issued = authority.issue("127.0.0.1").unwrap();
+    let chain = vec![CertificateDer::from_pem_slice(issued.certificate.as_bytes()).unwrap()];
+    let key = PrivateKeyDer::from_pem_slice(issued.key.as_bytes()).unwrap();
+    let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+    let config = builder
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .unwrap();
+    let acceptor = TlsAcceptor::from(Arc::new(config));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}/model.gguf", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let Ok(mut stream) = acceptor.accept(socket).await else { continue };
+            assert!(stream.read(&mut [0; 4096]).await.unwrap() > 0);
+            stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 4\r\nconnection: close\r\n\r\nGGUF").await.unwrap();
+            let _ = stream.shutdown().await;
+        }
+    });
+    url
+}
+
+#[tokio::test]
+async fn a_server_with_a_private_ca_is_trusted_only_with_that_ca() {
+    let hub = Hub::start().await;
+    let ours = Authority::new("ours").unwrap();
+    let other = Authority::new("other").unwrap();
+    let url = serve_over_tls(&ours).await;
+    let fetch_trusting = async |bundle: &str| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, bundle).unwrap();
+        hub.fetch(&url, &["--ca-file", file.path().to_str().unwrap()]).await
+    };
+
+    for bundle in [other.pem() + &ours.pem(), format!("\u{feff}{}", ours.pem().replace('\n', "\r\n"))] {
+        assert_eq!(fs::read(fetch_trusting(&bundle).await.path("model.gguf")).unwrap(), b"GGUF");
+    }
+    for (bundle, advice) in [(other.pem().as_str(), "set hub.caConfigMap"), ("not PEM", "certificates in PEM")] {
+        let message = fetch_trusting(bundle).await.failure.unwrap().message;
+        assert!(message.contains(advice), "{message}");
+    }
 }
 
 #[tokio::test]

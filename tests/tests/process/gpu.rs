@@ -3,6 +3,7 @@
 use serde_json::Value;
 use tempfile::NamedTempFile;
 use tokio::process::Command;
+use weir_protocol::failure::Failure;
 use weir_protocol::health::{Level, Reason};
 use weir_protocol::resources::{Gpu, Resources};
 
@@ -108,4 +109,48 @@ async fn heat_is_a_warning_and_a_lost_gpu_critical() {
         let verdict = pod_with_gpus(macros).await.report().await.verdict;
         assert_eq!((verdict.level, verdict.reason), (level, reason));
     }
+}
+
+#[tokio::test]
+async fn nvml_is_found_in_the_folder_where_gke_mounts_the_driver() {
+    let library = library("").await;
+    let mut sample = command("weir-sidecar", "sample --count 1");
+    sample.arg("--nvml-library").arg(library.path().file_name().unwrap());
+    sample.arg("--driver-dir").arg(library.path().parent().unwrap());
+    let output = sample.output().await.unwrap();
+    assert_eq!(serde_json::from_slice::<Resources>(&output.stdout).unwrap().gpus.len(), 1);
+}
+
+#[tokio::test]
+async fn the_engine_looks_in_that_folder_after_those_of_its_image() {
+    let folder = tempfile::tempdir().unwrap();
+    let driver = folder.path().display().to_string();
+    for (driver_dir, of_image, expected) in [
+        (driver.as_str(), "/app", format!("/app:{driver}")),
+        (driver.as_str(), "", driver.clone()),
+        (&format!("{driver}/missing"), "/app", "/app".into()),
+    ] {
+        let flags = format!("--resources-file {driver}/sample --driver-dir {driver_dir}");
+        let mut launch = command("weir-sidecar", &format!("launch {flags} -- printenv LD_LIBRARY_PATH"));
+        let output = launch.env("LD_LIBRARY_PATH", of_image).output().await.unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap().trim_end(), expected);
+    }
+}
+
+#[tokio::test]
+async fn llama_server_is_started_only_if_it_finds_a_gpu() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().display();
+    let flags =
+        format!("launch --resources-file {path}/sample --termination-log {path}/message --require-llamacpp-gpu --");
+
+    let with_gpu = r#"[ "$1" = --list-devices ] && printf 'Available devices:\n  CUDA0: L4 (22478 MiB, 22285 MiB free)\n' || echo serving"#;
+    let output = command("weir-sidecar", &flags).args(["sh", "-c", with_gpu, "llama-server"]).output().await.unwrap();
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), "serving\n");
+
+    // The real one, which is built for CPUs.
+    let output = command("weir-sidecar", &flags).args(["llama-server", "--model", "m.gguf"]).output().await.unwrap();
+    assert!(!output.status.success());
+    let message = std::fs::read_to_string(folder.path().join("message")).unwrap();
+    assert_eq!(Failure::parse(&message).map(|failure| failure.reason), Some(Reason::GpuUnavailable), "{message}");
 }

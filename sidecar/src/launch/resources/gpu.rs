@@ -21,8 +21,10 @@ pub struct Gpus {
 }
 
 impl Gpus {
-    pub fn open(library: &Path) -> Option<Self> {
-        let opened = Nvml::builder().lib_path(library.as_os_str()).init();
+    pub fn open(library: &Path, driver_dir: &Path) -> Option<Self> {
+        let load = |path: &Path| Nvml::builder().lib_path(path.as_os_str()).init();
+        // The first error is the one to show, since most nodes have no such folder.
+        let opened = load(library).or_else(|error| load(&driver_dir.join(library)).map_err(|_| error));
         let gpus = opened.and_then(|nvml| Ok(Self { count: nvml.device_count()?, nvml }));
         gpus.inspect_err(|error| tracing::info!(%error, "no GPU figures: NVML is not available")).ok()
     }

@@ -16,6 +16,9 @@ pub struct SamplerArgs {
     /// NVIDIA's management library. Where it does not load, no GPU is reported
     #[arg(long, env = "WEIR_NVML_LIBRARY", value_name = "FILE", default_value = "libnvidia-ml.so.1")]
     nvml_library: PathBuf,
+    /// Where else to look for the driver's libraries. The default is GKE's folder
+    #[arg(long, env = "WEIR_DRIVER_DIR", value_name = "DIR", default_value = "/usr/local/nvidia/lib64")]
+    pub driver_dir: PathBuf,
 }
 
 #[derive(clap::Args)]
@@ -56,7 +59,7 @@ pub fn sample_in_background(args: SamplerArgs, publish: impl FnMut(Resources) + 
 /// One sample at once, then one each [`PERIOD`].
 fn samples(args: &SamplerArgs) -> impl Iterator<Item = Resources> {
     let cgroup = Cgroup::of_this_process();
-    let gpus = gpu::Gpus::open(&args.nvml_library);
+    let gpus = gpu::Gpus::open(&args.nvml_library, &args.driver_dir);
     let cores = rustix::thread::sched_getaffinity(None).ok().map(|set| f64::from(set.count()));
     let mut previous: Option<CpuReading> = None;
     std::iter::repeat_with(move || {
