@@ -1,7 +1,8 @@
-use k8s_openapi::api::core::v1::EnvVar;
+use k8s_openapi::api::core::v1::{self as core, EnvVar, ResourceRequirements};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::accelerator::ResourceClaim;
 use crate::units::Resources;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -67,6 +68,10 @@ pub struct Engine {
     /// The engine's CPU, memory and GPUs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
+    /// Accelerators that the engine gets through Dynamic Resource Allocation, which is stable from Kubernetes 1.34.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub resource_claims: Vec<ResourceClaim>,
 }
 
 impl Engine {
@@ -78,7 +83,13 @@ impl Engine {
         })
     }
 
-    pub fn gpus(&self) -> u32 {
-        self.resources.as_ref().map_or(0, Resources::gpus)
+    /// The `resources` of its container, with its claims.
+    pub fn container_resources(&self) -> Option<ResourceRequirements> {
+        let mut resources = self.resources.as_ref().map(ResourceRequirements::from);
+        for claim in &self.resource_claims {
+            let claims = resources.get_or_insert_default().claims.get_or_insert_default();
+            claims.push(core::ResourceClaim { name: claim.name.clone(), request: None });
+        }
+        resources
     }
 }

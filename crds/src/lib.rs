@@ -2,6 +2,7 @@
 //!
 //! Doc comments on fields become the text of `kubectl explain`. After changing anything here, run `make crds`.
 
+mod accelerator;
 mod defaults;
 mod definition;
 mod engine;
@@ -13,6 +14,7 @@ mod spec;
 mod status;
 mod units;
 
+pub use accelerator::{Gpus, ResourceClaim, has_gpus, is_gpu};
 pub use definition::definition_yaml;
 pub use engine::{Engine, EngineKind};
 pub use model::Model;
@@ -23,7 +25,7 @@ pub use spec::{Health, InferenceService, InferenceServiceSpec, Queue};
 pub use status::{
     Decision, GpuStatus, InferenceServiceStatus, Learned, Load, PodStatus, RevisionState, RevisionStatus, STAGES,
 };
-pub use units::{Duration, Quantity, Resources, is_gpu};
+pub use units::{Duration, Quantity, Resources};
 
 /// On every pod and child of a resource, with the resource's name as its value.
 pub const SERVICE_LABEL: &str = "serving.weir.dev/service";

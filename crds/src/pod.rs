@@ -30,7 +30,7 @@ pub struct Pod {
     /// As in a pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub affinity: Option<core::Affinity>,
-    /// As in a pod.
+    /// As in a pod. Without this, `podAffinity` or `podAntiAffinity`, replicas prefer different nodes and zones.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topology_spread_constraints: Option<Vec<core::TopologySpreadConstraint>>,
     /// As in a pod.
@@ -45,7 +45,7 @@ pub struct Pod {
     /// The pods' service account. Its token is not mounted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service_account_name: Option<String>,
-    /// The user and group that every container runs as. The default is 65532.
+    /// The user and group that every container runs as. The default is 65532, or on OpenShift the cluster's choice.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 2_147_483_647))]
     pub run_as_user: Option<i64>,

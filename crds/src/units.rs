@@ -104,18 +104,7 @@ pub struct Resources {
     pub limits: BTreeMap<String, Quantity>,
 }
 
-/// Whether a resource's name, or a quota's name for it, is that of a GPU of any vendor or of a slice of one.
-pub fn is_gpu(resource: &str) -> bool {
-    resource.ends_with("/gpu") || resource.ends_with("/gpu.shared") || resource.contains("/mig-")
-}
-
 impl Resources {
-    pub fn gpus(&self) -> u32 {
-        let counts =
-            self.limits.iter().filter(|(name, _)| is_gpu(name)).filter_map(|(_, count)| count.text().parse().ok());
-        counts.fold(0, u32::saturating_add)
-    }
-
     /// The CPU limit, rounded down but at least 1.
     pub fn whole_cores(&self) -> Option<u32> {
         let text = self.limits.get("cpu")?.text();

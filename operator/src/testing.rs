@@ -30,6 +30,8 @@ pub fn installation() -> Installation {
         download_proxy: None,
         download_proxy_secret: None,
         download_no_proxy: String::new(),
+        download_ca_config_map: None,
+        no_fixed_user: false,
         network_policy: None,
         gateway_key: Some(GatewayKey("key".into())),
     };

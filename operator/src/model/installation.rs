@@ -40,6 +40,12 @@ pub struct PodOptions {
     /// The hosts that downloads reach without it, as in NO_PROXY
     #[arg(long, env = "WEIR_DOWNLOAD_NO_PROXY", value_name = "HOST,…", default_value = "")]
     pub download_no_proxy: String,
+    /// A ConfigMap in each service's namespace whose `ca.crt` holds more authorities for downloads to trust
+    #[arg(long, env = "WEIR_DOWNLOAD_CA_CONFIG_MAP", value_name = "NAME")]
+    pub download_ca_config_map: Option<String>,
+    /// Leave the model pods' user and groups to the cluster, as OpenShift requires
+    #[arg(long, env = "WEIR_NO_FIXED_USER")]
+    pub no_fixed_user: bool,
     /// A NetworkPolicy's spec, as JSON, to give each service's pods [default: none]
     #[arg(long, env = "WEIR_NETWORK_POLICY", value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<NetworkPolicySpec>(text))]
     pub network_policy: Option<NetworkPolicySpec>,

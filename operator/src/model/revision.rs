@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec};
 use kube::api::ObjectMeta;
 use serde_json::json;
-use weir_crds::is_gpu;
+use weir_crds::has_gpus;
 
 use super::digests::digest;
 use super::names::{
@@ -78,7 +78,7 @@ impl Template {
         Self {
             digest: digest(json!(template)),
             revision: parts.map(|(metadata, spec)| Revision::of(metadata, spec)).unwrap_or_default(),
-            has_gpus: resources.limits.iter().flatten().any(|(name, amount)| is_gpu(name) && amount.0 != "0"),
+            has_gpus: has_gpus(&resources),
             resources: digest(json!(resources)),
         }
     }

@@ -1,13 +1,13 @@
 //! llama.cpp's own server.
 
-use weir_crds::Engine;
+use weir_crds::{Engine, Gpus};
 
 use super::preset::{Preset, arguments, flag};
 
 const DEFAULT_CONTEXT_LENGTH: u32 = 4096;
 
-pub fn preset(name: &str, engine: &Engine) -> Preset {
-    let has_gpus = engine.gpus() > 0;
+pub fn preset(name: &str, engine: &Engine, gpus: Gpus) -> Preset {
+    let has_gpus = gpus != Gpus::None;
     let image = match has_gpus {
         true => "ghcr.io/ggml-org/llama.cpp:server-cuda-b9282",
         false => "ghcr.io/ggml-org/llama.cpp:server-b9282",
@@ -17,12 +17,15 @@ pub fn preset(name: &str, engine: &Engine) -> Preset {
     let context = u64::from(slots) * u64::from(engine.context_length.unwrap_or(DEFAULT_CONTEXT_LENGTH));
     let threads = flag("--threads", engine.resources.as_ref().and_then(|resources| resources.whole_cores()));
     let layers = flag("--n-gpu-layers", has_gpus.then_some(999));
+    // A script might drop the argument that asks for the devices, and start to serve.
+    let can_list_devices = engine.command.last().is_none_or(|word| word.ends_with("llama-server"));
     Preset {
         image: Some(image),
         program: &["/app/llama-server"],
         args: arguments(&format!(
             "--model $(WEIR_MODEL_PATH) --alias {name} --parallel {slots} --ctx-size {context} --metrics{threads}{layers}"
         )),
+        launch_flags: if has_gpus && can_list_devices { &["--require-llamacpp-gpu"] } else { &[] },
         ..Preset::default()
     }
 }

@@ -1,6 +1,6 @@
 //! What a preset says, and the words that presets share.
 
-use weir_crds::Engine;
+use weir_crds::Gpus;
 use weir_protocol::pod::ENGINE_PORT;
 
 #[derive(Default)]
@@ -13,6 +13,8 @@ pub struct Preset {
     pub env: &'static [(&'static str, &'static str)],
     /// Workers on several GPUs talk through /dev/shm, and a container's own has only 64 MiB.
     pub needs_shared_memory: bool,
+    /// More flags for `weir-sidecar launch`.
+    pub launch_flags: &'static [&'static str],
 }
 
 /// The words of `text`, and the address to listen on. A service's name has no spaces.
@@ -26,6 +28,9 @@ pub fn flag(name: &str, value: Option<u32>) -> String {
 }
 
 /// How many GPUs the model is split over, if more than one.
-pub fn shards(engine: &Engine) -> Option<u32> {
-    Some(engine.gpus()).filter(|&gpus| gpus > 1)
+pub fn shards(gpus: Gpus) -> Option<u32> {
+    match gpus {
+        Gpus::Whole(count) if count > 1 => Some(count),
+        _ => None,
+    }
 }

@@ -1,13 +1,13 @@
 //! SGLang.
 
-use weir_crds::Engine;
+use weir_crds::{Engine, Gpus};
 
 use super::preset::{Preset, arguments, flag, shards};
 
-pub fn preset(name: &str, engine: &Engine) -> Preset {
+pub fn preset(name: &str, engine: &Engine, gpus: Gpus) -> Preset {
     let slots = engine.slots();
     let context = flag("--context-length", engine.context_length);
-    let shards = flag("--tp-size", shards(engine));
+    let shards = flag("--tp-size", shards(gpus));
     Preset {
         image: Some("lmsysorg/sglang:v1.0.1"),
         program: &["python3", "-m", "sglang.launch_server"],
@@ -18,5 +18,6 @@ pub fn preset(name: &str, engine: &Engine) -> Preset {
         // Its /health otherwise generates a token each time.
         env: &[("USER", "weir"), ("SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION", "false")],
         needs_shared_memory: true,
+        ..Preset::default()
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::{Container, EnvVar, Probe, ResourceRequirements, VolumeMount};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use weir_crds::{EngineKind, InferenceServiceSpec};
+use weir_crds::{EngineKind, Gpus, InferenceServiceSpec};
 use weir_protocol::pod::{ADMIN_PORT, ENGINE_PORT, MODEL_DIR, PROXY_PORT, REPORT_ROUTE};
 use weir_protocol::source::{ModelSource, identity};
 
@@ -12,13 +12,14 @@ use super::parts::{
     before_stop, command, memory_limit, mount, pod_name, port, probe, restricted, secret_variable, termination_log,
     variable,
 };
-use super::volumes::{MODEL_VOLUME, RUN_VOLUME, SETTINGS_FILE, TOOLS_VOLUME};
+use super::volumes::{CA_FILE, CA_VOLUME, MODEL_VOLUME, RUN_VOLUME, SETTINGS_FILE, TOOLS_VOLUME};
 use crate::build::engines::preset::Preset;
 use crate::model::installation::PodOptions;
 use crate::model::names::{ENGINE, FETCH, KEYS_VOLUME, SETTINGS_VOLUME, SIDECAR, SLOTS_VARIABLE};
 
 /// A sidecar that hangs heeds neither its hook nor SIGTERM.
 const HUNG_GRACE_SECONDS: i64 = 1;
+const CA_DIR: &str = "/weir/ca";
 const KEYS_DIR: &str = "/weir/keys";
 const SETTINGS_DIR: &str = "/weir/settings";
 const TOOLS_DIR: &str = "/weir/tools";
@@ -38,6 +39,8 @@ pub struct Containers<'a> {
     pub options: &'a PodOptions,
     pub preset: &'a Preset,
     pub engine_mounts: &'a [VolumeMount],
+    /// Whether the pod has the volume of a private CA.
+    pub has_ca: bool,
 }
 
 impl Containers<'_> {
@@ -62,11 +65,16 @@ impl Containers<'_> {
         env.extend(spec.model.sha256.iter().map(|sha256| variable("WEIR_SHA256", sha256)));
         env.extend(spec.model.secret_name.iter().map(|secret| secret_variable("WEIR_TOKEN", secret, "token")));
         if self.source.is_download() {
-            env.push(variable("WEIR_ADMIN_LISTEN", format!("0.0.0.0:{ADMIN_PORT}")));
+            env.push(variable("WEIR_ADMIN_LISTEN", format!("[::]:{ADMIN_PORT}")));
             if let Some(proxy) = self.download_proxy() {
                 env.push(proxy);
                 env.push(variable("NO_PROXY", &self.options.download_no_proxy));
             }
+        }
+        let mut mounts = vec![mount(MODEL_VOLUME, MODEL_DIR, !self.source.is_download())];
+        if self.has_ca {
+            env.push(variable("WEIR_CA_FILE", format!("{CA_DIR}/{CA_FILE}")));
+            mounts.push(mount(CA_VOLUME, CA_DIR, true));
         }
         let helper = self.helper(FETCH, env);
         match self.source {
@@ -81,11 +89,7 @@ impl Containers<'_> {
                     ..helper
                 }
             }
-            source => Container {
-                command: command(OWN_PROGRAM, &["fetch"]),
-                volume_mounts: Some(vec![mount(MODEL_VOLUME, MODEL_DIR, !source.is_download())]),
-                ..helper
-            },
+            _ => Container { command: command(OWN_PROGRAM, &["fetch"]), volume_mounts: Some(mounts), ..helper },
         }
     }
 
@@ -101,8 +105,8 @@ impl Containers<'_> {
         let spec = self.spec;
         let mut env = vec![
             variable("WEIR_UPSTREAM", format!("http://127.0.0.1:{ENGINE_PORT}")),
-            variable("WEIR_LISTEN", format!("0.0.0.0:{PROXY_PORT}")),
-            variable("WEIR_ADMIN_LISTEN", format!("0.0.0.0:{ADMIN_PORT}")),
+            variable("WEIR_LISTEN", format!("[::]:{PROXY_PORT}")),
+            variable("WEIR_ADMIN_LISTEN", format!("[::]:{ADMIN_PORT}")),
             variable(SLOTS_VARIABLE, spec.engine.slots()),
             variable("WEIR_ENGINE", spec.engine.kind),
             variable("WEIR_SETTINGS_FILE", format!("{SETTINGS_DIR}/{SETTINGS_FILE}")),
@@ -131,8 +135,8 @@ impl Containers<'_> {
 
     pub fn engine(&self) -> Container {
         let engine = &self.spec.engine;
-        let mut launch =
-            command(INSTALLED_PROGRAM, &["launch", CONTROL_SOCKET, RESOURCES_FILE, "--"]).unwrap_or_default();
+        let arguments = [&["launch", CONTROL_SOCKET, RESOURCES_FILE], self.preset.launch_flags, &["--"]].concat();
+        let mut launch = command(INSTALLED_PROGRAM, &arguments).unwrap_or_default();
         if engine.command.is_empty() {
             launch.extend(self.preset.program.iter().map(|&word| word.into()));
         }
@@ -152,7 +156,7 @@ impl Containers<'_> {
             command: Some(launch),
             args: Some([self.preset.args.as_slice(), &engine.args].concat()),
             env: Some(self.engine_env()),
-            resources: engine.resources.as_ref().map(Into::into),
+            resources: engine.container_resources(),
             volume_mounts: Some(mounts),
             // The kubelet cannot reach the engine on loopback, so the sidecar answers for it. There is no liveness
             // probe, which a hung sidecar would fail: `launch` restarts an engine that has stalled.
@@ -196,7 +200,7 @@ impl Containers<'_> {
                 variable("WEIR_MODEL", path.display()),
                 variable("WEIR_MODEL_NAME", self.name),
                 variable("WEIR_LISTEN", format!("127.0.0.1:{ENGINE_PORT}")),
-                variable("WEIR_REQUIRE_GPU", engine.gpus() > 0),
+                variable("WEIR_REQUIRE_GPU", Gpus::of(self.spec) != Gpus::None),
             ]);
         }
         // Spinning threads collapse beside a busy neighbour. weir-server sees to that itself.

@@ -2,5 +2,6 @@
 
 mod containers;
 mod parts;
+mod spread;
 pub mod template;
 mod volumes;

@@ -3,13 +3,14 @@
 use k8s_openapi::api::core::v1::{PodSecurityContext, PodSpec, PodTemplateSpec, SeccompProfile};
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
-use weir_crds::InferenceServiceSpec;
+use weir_crds::{Gpus, InferenceServiceSpec};
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 use weir_protocol::settings::Keys;
 use weir_protocol::source::ModelSource;
 
 use super::containers::Containers;
+use super::spread;
 use super::volumes::Volumes;
 use crate::build::settings::settings_text;
 use crate::build::{engines, meta};
@@ -22,6 +23,8 @@ use crate::model::resource::Resource;
 use crate::model::stored_record::MAX_TEMPLATE_BYTES;
 
 const DEFAULT_USER: i64 = 65532;
+/// cluster-autoscaler keeps a node for as long as a pod there has an emptyDir on disk that this does not list.
+const SAFE_TO_EVICT_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 /// For endpoints to drop the pod and for the engine to exit, on top of the drain.
 const GRACE_MARGIN_SECONDS: u64 = 10;
 
@@ -71,8 +74,14 @@ fn without_settings(
     source: &ModelSource,
     options: &PodOptions,
 ) -> PodTemplateSpec {
-    let preset = engines::preset(&resource.name, &spec.engine);
-    let volumes = Volumes::new(spec, source, preset.needs_shared_memory);
+    let gpus = Gpus::of(spec);
+    let preset = engines::preset(&resource.name, &spec.engine, gpus);
+    // NVIDIA's device plugin mounts the /dev/shm of the MPS daemon, which one of ours would hide.
+    let mut volumes = Volumes::new(spec, source, preset.needs_shared_memory && gpus != Gpus::Mps);
+    let ca = options.download_ca_config_map.as_ref().filter(|_| source.is_download());
+    if let Some(config_map) = ca {
+        volumes.add_ca(config_map);
+    }
     let containers = Containers {
         name: &resource.name,
         spec,
@@ -80,28 +89,22 @@ fn without_settings(
         options,
         preset: &preset,
         engine_mounts: &volumes.engine_mounts,
+        has_ca: ca.is_some(),
     };
     let mut pod = spec.pod.clone().unwrap_or_default();
     pod.labels.extend(meta::labels(resource));
     pod.labels.retain(|name, _| !name.starts_with(KEYS_LABEL_PREFIX));
     pod.annotations.entry("kubectl.kubernetes.io/default-container".into()).or_insert(ENGINE.into());
     pod.annotations.insert(FINGERPRINT_ANNOTATION.into(), fingerprint(spec));
-    let user = pod.run_as_user.unwrap_or(DEFAULT_USER);
-    let has_cache = spec.model.cache_claim.is_some();
+    pod.annotations.entry(SAFE_TO_EVICT_ANNOTATION.into()).or_insert_with(|| volumes.on_local_disk());
+    spread::add_default(&mut pod, meta::label_selector(resource));
+    let claims: Vec<_> = spec.engine.resource_claims.iter().cloned().map(Into::into).collect();
     let pod_spec = PodSpec {
         init_containers: Some(vec![containers.install(), containers.fetch(), containers.sidecar()]),
         containers: vec![containers.engine()],
         volumes: Some(volumes.all.clone()),
-        security_context: Some(PodSecurityContext {
-            run_as_non_root: Some(true),
-            run_as_user: Some(user),
-            run_as_group: Some(user),
-            // A new volume belongs to root.
-            fs_group: has_cache.then_some(user),
-            fs_group_change_policy: has_cache.then(|| "OnRootMismatch".into()),
-            seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
-            ..PodSecurityContext::default()
-        }),
+        resource_claims: Some(claims).filter(|claims| !claims.is_empty()),
+        security_context: Some(security_context(spec, options)),
         automount_service_account_token: Some(false),
         // A Service named `weir-…` would otherwise set WEIR_… variables.
         enable_service_links: Some(false),
@@ -120,14 +123,35 @@ fn without_settings(
     PodTemplateSpec { metadata: Some(metadata), spec: Some(pod_spec) }
 }
 
+fn security_context(spec: &InferenceServiceSpec, options: &PodOptions) -> PodSecurityContext {
+    let default_user = if options.no_fixed_user { None } else { Some(DEFAULT_USER) };
+    let user = spec.pod.as_ref().and_then(|pod| pod.run_as_user).or(default_user);
+    let has_cache = spec.model.cache_claim.is_some();
+    PodSecurityContext {
+        run_as_non_root: Some(true),
+        run_as_user: user,
+        run_as_group: user,
+        // A new volume belongs to root.
+        fs_group: user.filter(|_| has_cache),
+        fs_group_change_policy: has_cache.then(|| "OnRootMismatch".into()),
+        seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+        ..PodSecurityContext::default()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::revision::Template;
     use crate::testing::{installation, resource};
 
     fn built(spec: &str) -> Value {
+        built_with(spec, &installation().pods)
+    }
+
+    fn built_with(spec: &str, options: &PodOptions) -> Value {
         let resource = resource(spec);
-        json!(pod_template(&resource, resource.spec.as_ref().unwrap(), &installation().pods).unwrap())
+        json!(pod_template(&resource, resource.spec.as_ref().unwrap(), options).unwrap())
     }
 
     fn variable<'a>(container: &'a Value, name: &str) -> &'a Value {
@@ -187,9 +211,8 @@ mod tests {
 
     #[test]
     fn a_proxy_with_a_password_reaches_the_fetch_from_a_secret() {
-        let resource = resource("{model: {source: 'hf://o/r/m.gguf'}}");
         let options = PodOptions { download_proxy_secret: Some("proxy".into()), ..installation().pods };
-        let template = json!(pod_template(&resource, resource.spec.as_ref().unwrap(), &options).unwrap());
+        let template = built_with("{model: {source: 'hf://o/r/m.gguf'}}", &options);
         let proxy = variable(&template["spec"]["initContainers"][1], "WEIR_PROXY");
         assert_eq!(proxy["valueFrom"]["secretKeyRef"], json!({"name": "proxy", "key": "url"}));
     }
@@ -226,5 +249,100 @@ mod tests {
         let template =
             built("{model: {source: 'hf://o/r/m.gguf'}, pod: {labels: {keys.serving.weir.dev/x: enforced}}}");
         assert_eq!(template["metadata"]["labels"]["keys.serving.weir.dev/x"], Value::Null);
+    }
+
+    #[test]
+    fn the_fetch_and_the_sidecar_listen_on_both_families() {
+        let helpers = built("{model: {source: 'hf://o/r/m.gguf'}}")["spec"]["initContainers"].take();
+        assert_eq!(variable(&helpers[1], "WEIR_ADMIN_LISTEN")["value"], "[::]:9090");
+        assert_eq!(variable(&helpers[2], "WEIR_ADMIN_LISTEN")["value"], "[::]:9090");
+        assert_eq!(variable(&helpers[2], "WEIR_LISTEN")["value"], "[::]:8080");
+    }
+
+    #[test]
+    fn on_openshift_a_pod_names_no_user_or_group_unless_its_spec_does() {
+        let ids = |no_fixed_user: bool, pod: &str| {
+            let spec = format!("{{model: {{source: 'hf://o/r/m.gguf', cacheClaim: c}}, pod: {{{pod}}}}}");
+            let template = built_with(&spec, &PodOptions { no_fixed_user, ..installation().pods });
+            let context = &template["spec"]["securityContext"];
+            assert_eq!(context["runAsNonRoot"], true);
+            ["runAsUser", "runAsGroup", "fsGroup"].map(|field| context[field].as_i64())
+        };
+        assert_eq!(ids(false, ""), [Some(65532); 3]);
+        assert_eq!(ids(true, ""), [None; 3]);
+        assert_eq!(ids(true, "runAsUser: 1234"), [Some(1234); 3]);
+    }
+
+    #[test]
+    fn a_private_ca_is_mounted_only_for_a_download() {
+        let options = PodOptions { download_ca_config_map: Some("corp".into()), ..installation().pods };
+        let pod = built_with("{model: {source: 'hf://o/r/m.gguf'}}", &options)["spec"].take();
+        let fetch = &pod["initContainers"][1];
+        assert_eq!(variable(fetch, "WEIR_CA_FILE")["value"], "/weir/ca/ca.crt");
+        assert_eq!(fetch["volumeMounts"][1], json!({"name": "weir-ca", "mountPath": "/weir/ca", "readOnly": true}));
+        let source = json!({"name": "corp", "items": [{"key": "ca.crt", "path": "ca.crt"}]});
+        assert!(pod["volumes"].as_array().unwrap().contains(&json!({"name": "weir-ca", "configMap": source})));
+
+        let local = "{model: {source: 'pvc://models/m.gguf'}}";
+        assert_eq!(built_with(local, &options), built(local));
+    }
+
+    #[test]
+    fn replicas_prefer_different_nodes_and_zones_unless_the_spec_places_them() {
+        let with =
+            |pod: &str| built(&format!("{{model: {{source: 'hf://o/r/m.gguf'}}, pod: {{{pod}}}}}"))["spec"].take();
+        let replicas = json!({"matchLabels": {"serving.weir.dev/service": "chat"}});
+        let over_nodes = json!({
+            "topologyKey": "kubernetes.io/hostname", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": replicas, "matchLabelKeys": ["pod-template-hash"],
+        });
+        let zone = json!({"topologyKey": "topology.kubernetes.io/zone", "labelSelector": replicas});
+        let over_zones =
+            json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": zone}]});
+        let pod = with("affinity: {nodeAffinity: {}}");
+        assert_eq!(pod["topologySpreadConstraints"], json!([over_nodes]));
+        assert_eq!(pod["affinity"], json!({"nodeAffinity": {}, "podAntiAffinity": over_zones}));
+
+        for own in ["topologySpreadConstraints: []", "affinity: {podAffinity: {}}", "affinity: {podAntiAffinity: {}}"] {
+            let pod = with(own).to_string();
+            assert!(!pod.contains("topologyKey"), "{own}: {pod}");
+        }
+    }
+
+    #[test]
+    fn cluster_autoscaler_may_discard_every_empty_dir_on_disk_unless_the_spec_says_otherwise() {
+        let listed = |model: &str, pod: &str| {
+            let spec = format!("{{model: {{source: 'hf://o/r/m.gguf', {model}}}, pod: {{{pod}}}}}");
+            built(&spec)["metadata"]["annotations"][SAFE_TO_EVICT_ANNOTATION].take()
+        };
+        assert_eq!(listed("", ""), "weir-tools,weir-model");
+        assert_eq!(listed("cacheClaim: c", "volumes: [{name: tmp, emptyDir: {}}]"), "weir-tools,tmp");
+        assert_eq!(listed("", &format!("annotations: {{{SAFE_TO_EVICT_ANNOTATION}: ''}}")), "");
+    }
+
+    #[test]
+    fn the_shared_memory_of_mps_is_not_hidden() {
+        let has_own = |strategy: &str| {
+            let template = built(&format!(
+                "{{model: {{source: 'hf://o/r'}}, engine: {{kind: vllm, resources: {{limits: {{nvidia.com/gpu: 1}}}}}},
+                  pod: {{nodeSelector: {{nvidia.com/gpu.sharing-strategy: {strategy}}}}}}}"
+            ));
+            template.to_string().contains("/dev/shm")
+        };
+        assert!(has_own("time-slicing"));
+        assert!(!has_own("mps"));
+    }
+
+    #[test]
+    fn a_claim_goes_to_the_engine_alone_which_must_then_find_a_gpu() {
+        let template = built(
+            "{model: {source: 'hf://o/r/m.gguf'}, engine: {resourceClaims: [{name: gpu, resourceClaimTemplateName: h100}]}}",
+        );
+        let pod = &template["spec"];
+        assert_eq!(pod["resourceClaims"], json!([{"name": "gpu", "resourceClaimTemplateName": "h100"}]));
+        assert_eq!(pod["containers"][0]["resources"], json!({"claims": [{"name": "gpu"}]}));
+        assert!(!pod["initContainers"].to_string().contains("claims"));
+        assert_eq!(variable(&pod["containers"][0], "WEIR_REQUIRE_GPU")["value"], "true");
+        assert!(Template::of(&serde_json::from_value(template).unwrap()).has_gpus);
     }
 }

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::{
-    DownwardAPIVolumeFile, DownwardAPIVolumeSource, EmptyDirVolumeSource, ObjectFieldSelector,
-    PersistentVolumeClaimVolumeSource, SecretVolumeSource, Volume, VolumeMount,
+    ConfigMapVolumeSource, DownwardAPIVolumeFile, DownwardAPIVolumeSource, EmptyDirVolumeSource, KeyToPath,
+    ObjectFieldSelector, PersistentVolumeClaimVolumeSource, SecretVolumeSource, Volume, VolumeMount,
 };
 use weir_crds::InferenceServiceSpec;
 use weir_protocol::source::ModelSource;
@@ -14,6 +14,8 @@ use crate::model::names::{KEYS_VOLUME, SETTINGS_ANNOTATION, SETTINGS_VOLUME};
 pub const TOOLS_VOLUME: &str = "weir-tools";
 pub const RUN_VOLUME: &str = "weir-run";
 pub const MODEL_VOLUME: &str = "weir-model";
+pub const CA_VOLUME: &str = "weir-ca";
+pub const CA_FILE: &str = "ca.crt";
 pub const SETTINGS_FILE: &str = "settings.json";
 const SHARED_MEMORY_VOLUME: &str = "weir-shm";
 const SHARED_MEMORY_DIR: &str = "/dev/shm";
@@ -47,6 +49,22 @@ impl Volumes {
             volumes.add(volume.clone().into());
         }
         volumes
+    }
+
+    /// The key is named, so that the kubelet says when the ConfigMap lacks it.
+    pub fn add_ca(&mut self, config_map: &str) {
+        let item = KeyToPath { key: CA_FILE.into(), path: CA_FILE.into(), mode: None };
+        let source = ConfigMapVolumeSource { name: config_map.into(), items: Some(vec![item]), ..Default::default() };
+        self.all.push(Volume { name: CA_VOLUME.into(), config_map: Some(source), ..Volume::default() });
+    }
+
+    /// The names of the emptyDirs on the node's disk, with commas between them.
+    pub fn on_local_disk(&self) -> String {
+        let is_local = |volume: &&Volume| {
+            volume.empty_dir.as_ref().is_some_and(|folder| folder.medium.as_deref() != Some("Memory"))
+        };
+        let names: Vec<_> = self.all.iter().filter(is_local).map(|volume| volume.name.as_str()).collect();
+        names.join(",")
     }
 
     /// The kubelet never starts a pod that has two volumes for one claim, so the second's mounts go to the first.

@@ -34,6 +34,7 @@ async fn mistakes_are_refused_with_what_to_write() {
         (with(json!({"engine": {"command": []}})), "a custom engine needs image and command"),
         (with(json!({"engine": {"slots": 0}})), "spec.engine.slots"),
         (with(json!({"engine": {"resources": {"limits": {"memory": "4GB"}}}})), "spec.engine.resources.limits.memory"),
+        (with(json!({"engine": {"resourceClaims": [{"name": "gpu"}]}})), "set one of resourceClaimName and"),
         (with(json!({"pod": {"hostNetwork": true}})), r#"unknown field "spec.pod.hostNetwork""#),
         (with(json!({"pod": {"volumes": [{"name": "v", "hostPath": {"path": "/"}}]}})), "unknown field"),
         (with(json!({"pod": {"runAsUser": 0}})), "spec.pod.runAsUser"),
