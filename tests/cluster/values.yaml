@@ -1,4 +1,3 @@
 # How the cluster tests have Weir installed.
 hub: {url: "http://mirror.weir-test.svc"}
 customMetrics: {enabled: true}
-operator: {replicas: 2}

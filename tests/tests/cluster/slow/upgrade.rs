@@ -26,7 +26,8 @@ async fn install_release(namespace: &Namespace) {
     run(in_cluster("helm").args(["uninstall", "weir", "-n", "weir-system", "--wait"]), "").await.unwrap();
     namespace.kubectl("delete crd inferenceservices.serving.weir.dev").await;
 
-    let flags = format!("-n weir-system --wait -f tests/cluster/values.yaml --set-string image.tag={tag}");
+    let values = "-f tests/cluster/values.yaml --set operator.replicas=2";
+    let flags = format!("-n weir-system --wait {values} --set-string image.tag={tag}");
     let chart = format!("{folder}/chart");
     run(in_cluster("helm").args(["install", "weir", &chart]).args(flags.split(' ')), "").await.unwrap();
     namespace.settle("operator").await;
