@@ -1,8 +1,6 @@
 //! What counts as an accelerator. Elsewhere Weir calls each of them a GPU, as in the reason `NoGpu`.
 
-use k8s_openapi::api::core::v1::{PodResourceClaim, ResourceRequirements};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use k8s_openapi::api::core::v1::ResourceRequirements;
 
 use crate::spec::InferenceServiceSpec;
 
@@ -74,30 +72,6 @@ impl Gpus {
 fn sharing_strategy(spec: &InferenceServiceSpec) -> Option<&str> {
     let selector = spec.pod.as_ref()?.node_selector.as_ref()?;
     SHARING_LABELS.iter().find_map(|&label| selector.get(label)).map(String::as_str)
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.resourceClaimName) != has(self.resourceClaimTemplateName)",
-    "message": "set one of resourceClaimName and resourceClaimTemplateName",
-}]))]
-pub struct ResourceClaim {
-    /// The claim's name within the pod.
-    #[schemars(length(min = 1, max = 63))]
-    pub name: String,
-    /// A ResourceClaimTemplate, from which each pod gets a claim of its own.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resource_claim_template_name: Option<String>,
-    /// A ResourceClaim that all the pods share.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resource_claim_name: Option<String>,
-}
-
-impl From<ResourceClaim> for PodResourceClaim {
-    fn from(ResourceClaim { name, resource_claim_template_name, resource_claim_name }: ResourceClaim) -> Self {
-        Self { name, resource_claim_name, resource_claim_template_name }
-    }
 }
 
 #[cfg(test)]

@@ -1,8 +1,7 @@
-use k8s_openapi::api::core::v1::{self as core, EnvVar, ResourceRequirements};
+use k8s_openapi::api::core::v1::{self as core, EnvVar, PodResourceClaim, ResourceRequirements};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::accelerator::ResourceClaim;
 use crate::units::Resources;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -91,5 +90,29 @@ impl Engine {
             claims.push(core::ResourceClaim { name: claim.name.clone(), request: None });
         }
         resources
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.resourceClaimName) != has(self.resourceClaimTemplateName)",
+    "message": "set one of resourceClaimName and resourceClaimTemplateName",
+}]))]
+pub struct ResourceClaim {
+    /// The claim's name within the pod.
+    #[schemars(length(min = 1, max = 63))]
+    pub name: String,
+    /// A ResourceClaimTemplate, from which each pod gets a claim of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_claim_template_name: Option<String>,
+    /// A ResourceClaim that all the pods share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_claim_name: Option<String>,
+}
+
+impl From<ResourceClaim> for PodResourceClaim {
+    fn from(ResourceClaim { name, resource_claim_template_name, resource_claim_name }: ResourceClaim) -> Self {
+        Self { name, resource_claim_name, resource_claim_template_name }
     }
 }

@@ -14,9 +14,9 @@ mod spec;
 mod status;
 mod units;
 
-pub use accelerator::{Gpus, ResourceClaim, has_gpus, is_gpu};
+pub use accelerator::{Gpus, has_gpus, is_gpu};
 pub use definition::definition_yaml;
-pub use engine::{Engine, EngineKind};
+pub use engine::{Engine, EngineKind, ResourceClaim};
 pub use model::Model;
 pub use pod::{Pod, Volume};
 pub use reference::reference;

@@ -145,7 +145,7 @@ impl<'a> Http<'a> {
 
 fn read_authorities(file: &Path) -> Result<Vec<Certificate>, Failure> {
     let text = std::fs::read_to_string(file).map_err(|error| failed("Cannot read the private CA", error))?;
-    match Certificate::from_pem_bundle(super::as_meant(&text).as_bytes()) {
+    match Certificate::from_pem_bundle(as_meant(&text).as_bytes()) {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
         _ => Err(Failure::new(Reason::DownloadFailed, "Put certificates in PEM in the ca.crt of hub.caConfigMap.")),
     }
@@ -169,6 +169,11 @@ pub fn broken(url: &Url, error: reqwest::Error) -> Failure {
         ". Check that pods can reach it, or set hub.proxy in Weir's chart."
     };
     failure
+}
+
+/// A Secret or a ConfigMap made from a file usually ends in a newline, and may begin with a byte-order mark.
+pub fn as_meant(secret: &str) -> &str {
+    secret.trim_start_matches('\u{feff}').trim()
 }
 
 #[cfg(test)]

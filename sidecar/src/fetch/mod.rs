@@ -20,7 +20,7 @@ use weir_protocol::source::{ModelSource, identity, parts};
 
 use cache::Cache;
 use failures::{invalid_spec, unwritable};
-use http::Http;
+use http::{Http, as_meant};
 use sources::hub::Hub;
 use sources::web;
 use transfer::RemoteFile;
@@ -68,11 +68,6 @@ pub async fn run(args: FetchArgs) -> anyhow::Result<()> {
         result = fetch(&args, &progress) => Ok(result?),
         () = termination => anyhow::bail!("stopped before the model was complete"),
     }
-}
-
-/// A Secret made from a file usually ends in a newline, and may begin with a byte-order mark.
-fn as_meant(secret: &str) -> &str {
-    secret.trim_start_matches('\u{feff}').trim()
 }
 
 async fn fetch(args: &FetchArgs, progress: &watch::Sender<Download>) -> Result<(), Failure> {
