@@ -178,6 +178,34 @@ spec:
                     - sglang
                     - custom
                     type: string
+                  resourceClaims:
+                    description: Accelerators that the engine gets through Dynamic Resource Allocation, which is stable from Kubernetes 1.34.
+                    items:
+                      properties:
+                        name:
+                          description: The claim's name within the pod.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        resourceClaimName:
+                          description: A ResourceClaim that all the pods share.
+                          nullable: true
+                          type: string
+                        resourceClaimTemplateName:
+                          description: A ResourceClaimTemplate, from which each pod gets a claim of its own.
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set one of resourceClaimName and resourceClaimTemplateName
+                        rule: has(self.resourceClaimName) != has(self.resourceClaimTemplateName)
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   resources:
                     description: The engine's CPU, memory and GPUs.
                     nullable: true
@@ -849,7 +877,7 @@ spec:
                     nullable: true
                     type: string
                   runAsUser:
-                    description: The user and group that every container runs as. The default is 65532.
+                    description: The user and group that every container runs as. The default is 65532, or on OpenShift the cluster's choice.
                     format: int64
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -907,7 +935,7 @@ spec:
                     nullable: true
                     type: array
                   topologySpreadConstraints:
-                    description: As in a pod.
+                    description: As in a pod. Without this, `podAffinity` or `podAntiAffinity`, replicas prefer different nodes and zones.
                     items:
                       description: TopologySpreadConstraint specifies how to spread matching pods among the given topology.
                       properties:
@@ -1211,6 +1239,21 @@ spec:
                 maximum: 10000.0
                 minimum: 0.0
                 type: integer
+              rollout:
+                description: How pods are replaced. A change restarts no pod.
+                nullable: true
+                properties:
+                  waitForCapacity:
+                    description: |-
+                      How long a new pod may wait for a node before an old one makes room, or a drain goes on without it. If absent,
+                      10m, but a rollout waits only 20s unless an autoscaler or a queue has taken the pod up.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration such as 500ms, 90s, 1m30s or 2h, of at most 168h
+                      rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m|h)){1,4}$') && duration(self) <= duration('168h')
+                type: object
               scaling:
                 description: Who sets the number of pods. Without it, `replicas` does.
                 nullable: true

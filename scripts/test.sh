@@ -12,9 +12,10 @@ usage() {
 Usage: test.sh COMMAND
 
   fast                the linters, the process and unit tests, and the fast tier on a new cluster, which it removes
-  full                the same, and then the slow tier on that cluster
+  full                the same, then the slow tier on that cluster, and the nodes tier on three new nodes
   up                  start a cluster that any cluster test can use, and leave it running
-  on-cluster WHAT...  run on that cluster: fast, slow, or the tests whose names hold one of these words
+  on-cluster WHAT...  run on that cluster: fast, slow, or the tests whose names hold one of these words.
+                      nodes replaces the cluster with one of three nodes
 USAGE
   exit 2
 }
@@ -97,10 +98,24 @@ fast_tier() {
 slow_tier() {
   needed_phase "Load the slow tier's images" load_slow_images
   phase "Cluster tests: slow, long and shared" \
-    cluster_tests $((SIDE_BY_SIDE + 1)) slow:: --skip slow::alone:: --skip slow::upgrade::
+    cluster_tests $((SIDE_BY_SIDE + 1)) slow:: --skip slow::alone:: --skip slow::upgrade:: --skip slow::nodes::
   phase "Cluster tests: slow, alone" cluster_tests 1 slow::alone::
   needed_phase "Build the release to upgrade from" tests/release/build.sh
   phase "Cluster tests: slow, upgrade" cluster_tests 1 slow::upgrade::
+}
+
+# The tests cut and drain every node but the first, so Weir's own pods stay on that.
+start_three_nodes() {
+  WEIR_NODES=3 WEIR_IP_FAMILY=6 tests/cluster/cluster.sh test up
+  tests/cluster/cluster.sh test install -f tests/cluster/values.yaml \
+    --set-json '{"operator": {"nodeSelector": {"kubernetes.io/hostname": "node"}}}' \
+    --set-json '{"gateway": {"nodeSelector": {"kubernetes.io/hostname": "node"}}}'
+}
+
+nodes_tier() {
+  needed_phase "Start three nodes, with IPv6 only" start_three_nodes
+  phase "Cluster tests: the main job on IPv6" cluster_tests 1 fast::alone::demo::
+  phase "Cluster tests: nodes" cluster_tests 1 slow::nodes::
 }
 
 named_tests() { # FILTER...
@@ -125,7 +140,10 @@ case ${1:-} in
     needed_phase "Start the cluster, and compile tests" start_cluster_and_compile
     phase "Unit tests" unit_tests
     fast_tier
-    if [[ $1 == full ]]; then slow_tier; fi
+    if [[ $1 == full ]]; then
+      slow_tier
+      nodes_tier
+    fi
     ;;
   up)
     trap summarise_phases EXIT
@@ -140,7 +158,7 @@ case ${1:-} in
     tests/cluster/cluster.sh test exec kubectl get --raw /readyz >/dev/null || die "start the cluster with: make test-up"
     trap summarise_phases EXIT
     case ${*:2} in
-      fast | slow) "$2_tier" ;;
+      fast | slow | nodes) "$2_tier" ;;
       *) phase "Cluster tests" named_tests "${@:2}" ;;
     esac
     ;;

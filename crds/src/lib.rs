@@ -21,7 +21,7 @@ pub use model::Model;
 pub use pod::{Pod, Volume};
 pub use reference::reference;
 pub use scaling::{Mode, Scaling, Target};
-pub use spec::{Health, InferenceService, InferenceServiceSpec, Queue};
+pub use spec::{Health, InferenceService, InferenceServiceSpec, Queue, Rollout};
 pub use status::{
     Decision, GpuStatus, InferenceServiceStatus, Learned, Load, PodStatus, RevisionState, RevisionStatus, STAGES,
 };

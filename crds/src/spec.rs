@@ -59,6 +59,9 @@ pub struct InferenceServiceSpec {
     /// Who sets the number of pods. Without it, `replicas` does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scaling: Option<Scaling>,
+    /// How pods are replaced. A change restarts no pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
     /// Whether the gateway serves it. If not, only its own Service does.
     #[serde(default = "yes")]
     pub gateway: bool,
@@ -85,6 +88,19 @@ impl InferenceServiceSpec {
     pub fn target(&self) -> Target {
         self.scaling.as_ref().map(|scaling| scaling.target.clone()).unwrap_or_default()
     }
+
+    pub fn wait_for_capacity(&self) -> Option<std::time::Duration> {
+        self.rollout.as_ref()?.wait_for_capacity.as_ref().map(Duration::get)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    /// How long a new pod may wait for a node before an old one makes room, or a drain goes on without it. If absent,
+    /// 10m, but a rollout waits only 20s unless an autoscaler or a queue has taken the pod up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_for_capacity: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

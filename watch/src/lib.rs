@@ -7,7 +7,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
-use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -91,8 +91,21 @@ impl Scope {
     }
 }
 
+/// For a kind that has no namespace. An object's service is its own name.
+pub fn follow_cluster<K>(client: &Client) -> BoxStream<'static, Change<K>>
+where
+    K: Resource<DynamicType = (), Scope = ClusterResourceScope> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let mut index = Index::default();
+    let changes = move |event: watcher::Result<Event<K>>| event.map(|event| index.apply(event)).unwrap_or_default();
+    events(Api::all(client.clone()), None).map(changes).flat_map(stream::iter).boxed()
+}
+
 /// It never ends, and after an error, which it logs, tries again within seconds.
-pub fn events<K: Watchable>(api: Api<K>, selector: Option<&str>) -> BoxStream<'static, watcher::Result<Event<K>>> {
+pub fn events<K>(api: Api<K>, selector: Option<&str>) -> BoxStream<'static, watcher::Result<Event<K>>>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
     let config = watcher::Config { label_selector: selector.map(Into::into), ..watcher::Config::default() };
     let paced = async |event: watcher::Result<Event<K>>| {
         if let Err(error) = &event {

@@ -88,6 +88,10 @@ fn for_reason(reason: Reason) -> Option<&'static str> {
     use Reason::*;
     Some(match reason {
         Serving | ScaledToZero | Draining | Starting | HighLoad | Overloaded | Unknown => return None,
+        WaitingForNode | Moving | ReplicasMissing => "Wait: a pod is on its way.",
+        DrainBlocked => "Make room on another node, or uncordon this one. To accept an outage, delete the pod.",
+        NodeLost => "Have that node checked. Its pods are replaced where there is room.",
+        Evicted => "Request what the node ran short of in engine.resources, such as ephemeral-storage for the model.",
         RollingOut => "With one GPU spare, a rollout would cost no replica.",
         TargetMissed => "If the count is already as high as you will pay for, raise scaling.target.timeToFirstToken.",
         RefusingRequests => "If clients would rather wait than be refused, raise queue.maxLength and queue.maxWait.",

@@ -71,7 +71,7 @@ impl Applier<'_> {
         let policy = build::network_policy::network_policy(resource, options);
         let policy = self.settle(policy, self.own(objects.policy.as_ref())).await?;
         versions.policy = policy.map(|policy| Child::of(&policy.metadata).version);
-        let budget = children.disruptions.map(|disruptions| build::budget::budget(resource, disruptions));
+        let budget = children.budget.map(|budget| build::budget::budget(resource, budget));
         let budget = match self.settle(budget, self.own(objects.budget.as_ref())).await {
             // The service runs as well without one.
             Err(Setback::Failed(failure)) if failure.reason == Reason::NameTaken => None,

@@ -5,7 +5,8 @@ use kube::api::Patch;
 use serde_json::json;
 
 use super::call::{Setback, patch_options};
-use crate::model::children::Deployment;
+use crate::model::children::{Deployment, Size};
+use crate::model::names::SUCCESSORS_ANNOTATION;
 use crate::model::resource::{RawResource, Resource};
 use crate::observe::api_server::ApiServer;
 
@@ -17,22 +18,29 @@ pub async fn scale(
     server: &ApiServer,
     resource: &Resource,
     deployment: &Deployment,
-    replicas: u32,
+    size: Size,
 ) -> Result<Deployment, Setback> {
     let api = server.api::<apps::Deployment>(&resource.namespace);
     let options = patch_options("scale");
     let refusal = |error| Setback::of(SCALING, error);
+    let replicas = size.total();
     let mut patch =
         json!({"metadata": {"resourceVersion": deployment.resource_version}, "spec": {"replicas": replicas}});
-    if let Some(max_unavailable) = deployment.record.as_ref().and_then(|record| record.max_unavailable(replicas)) {
+    let max_unavailable = deployment.record.as_ref().and_then(|record| record.max_unavailable(replicas));
+    if let Some(max_unavailable) = max_unavailable {
         // In the same write: a lower count beside the old limit would let every old pod go.
         patch["spec"]["strategy"] = json!({"rollingUpdate": {"maxUnavailable": max_unavailable}});
+    }
+    if max_unavailable.is_some() || size.successors != deployment.size.successors {
+        // In the same write too, or a successor would be taken for part of the count.
+        let successors = (size.successors > 0).then(|| size.successors.to_string());
+        patch["metadata"]["annotations"] = json!({SUCCESSORS_ANNOTATION: successors});
         let scaled = api.patch(&resource.name, &options, &Patch::Merge(patch)).await.map_err(refusal)?;
         return Ok(Deployment::of(&scaled));
     }
     let scale = api.patch_scale(&resource.name, &options, &Patch::Merge(patch)).await.map_err(refusal)?;
     Ok(Deployment {
-        replicas,
+        size,
         generation: deployment.generation + 1,
         resource_version: scale.metadata.resource_version,
         ..deployment.clone()

@@ -13,6 +13,7 @@ use crate::model::plan::{DeletionCost, PodPatch};
 use crate::observe::api_server::ApiServer;
 
 pub const DELIVERING: &str = "give a pod its settings";
+const MARKING: &str = "set a pod's deletion cost";
 
 /// The Service's filter and the count wait behind these patches.
 const PATCH_LIMIT: Duration = Duration::from_secs(3);
@@ -44,17 +45,17 @@ pub async fn deliver(server: &ApiServer, namespace: &str, patches: &[PodPatch]) 
     outcome
 }
 
-/// A deletion cost is only a wish, so a failure stops nothing.
-pub async fn set_deletion_costs(server: &ApiServer, namespace: &str, costs: &[DeletionCost]) {
+/// Returns the first failure, as [`deliver`] does.
+pub async fn set_deletion_costs(server: &ApiServer, namespace: &str, costs: &[DeletionCost]) -> Result<(), Setback> {
+    let mut outcome = Ok(());
     for cost in costs {
         let metadata =
             json!({"annotations": {DELETION_COST_ANNOTATION: cost.is_lowest.then_some(LOWEST_DELETION_COST)}});
-        match timeout(PATCH_LIMIT, patch(server, namespace, &cost.pod, metadata)).await {
-            Ok(Ok(())) => {}
-            Ok(Err(error)) => tracing::warn!(%error, pod = cost.pod, "cannot set a pod's deletion cost"),
-            Err(error) => return tracing::warn!(%error, pod = cost.pod, "cannot set a pod's deletion cost"),
-        }
+        let patched = timeout(PATCH_LIMIT, patch(server, namespace, &cost.pod, metadata)).await;
+        let patched = patched.map_err(|_| Setback::Failed(no_answer(MARKING)))?;
+        outcome = outcome.and(patched.map_err(|error| Setback::of(MARKING, error)));
     }
+    outcome
 }
 
 async fn patch(server: &ApiServer, namespace: &str, pod: &str, metadata: Value) -> kube::Result<()> {

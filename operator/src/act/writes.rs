@@ -59,13 +59,20 @@ async fn change_count(
     resource: &Resource,
     change: CountChange,
     deployment: &mut Option<Arc<Deployment>>,
-) -> Result<Decision, Setback> {
-    let Decision { from, to, why, .. } = &change.decision;
+) -> Result<Option<Decision>, Setback> {
     // The apply before this may have found another count than the one that was decided on.
-    let before = deployment.as_deref().filter(|it| it.replicas == from.unsigned_abs()).ok_or(Setback::Stale)?;
-    pods::set_deletion_costs(server, &resource.namespace, &change.deletion_costs).await;
-    *deployment = Some(Arc::new(count::scale(server, resource, before, to.unsigned_abs()).await?));
-    let reason = if to > from { "ScaledUp" } else { "ScaledDown" };
-    events::record(server, resource, "Normal", reason, format!("From {from} to {to}. {why}")).await;
+    let before = deployment.as_deref().filter(|it| it.size == change.from).ok_or(Setback::Stale)?;
+    match pods::set_deletion_costs(server, &resource.namespace, &change.deletion_costs).await {
+        // Kubernetes would remove the successors, and keep the pods that must leave.
+        Err(setback) if change.decision.is_none() => return Err(setback),
+        // For a lower count they are only a wish.
+        Err(Setback::Failed(failure)) => tracing::warn!("{failure}"),
+        Ok(()) | Err(Setback::Stale) => {}
+    }
+    *deployment = Some(Arc::new(count::scale(server, resource, before, change.to).await?));
+    if let Some(Decision { from, to, why, .. }) = &change.decision {
+        let reason = if to > from { "ScaledUp" } else { "ScaledDown" };
+        events::record(server, resource, "Normal", reason, format!("From {from} to {to}. {why}")).await;
+    }
     Ok(change.decision)
 }

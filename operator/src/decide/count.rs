@@ -64,10 +64,11 @@ pub fn in_mode(mode: Mode, spec: &InferenceServiceSpec, recommendation: Decision
     Decision { replicas: spec.replicas, limit: None, why }
 }
 
-/// The changes that make the least busy pods go first when `count` remain. Kubernetes removes unready ones before them.
+/// The changes that make pods on leaving nodes go first, and then the least busy, when `count` remain. Kubernetes removes
+/// unready ones before them.
 pub fn deletion_costs(replicas: &[Replica<'_>], count: u32) -> Vec<DeletionCost> {
     let mut going: Vec<_> = replicas.iter().filter(|replica| replica.is_ready()).collect();
-    going.sort_by_key(|replica| replica.report.map_or(u32::MAX, LoadReport::in_flight));
+    going.sort_by_key(|replica| (replica.departure.is_none(), replica.report.map_or(u32::MAX, LoadReport::in_flight)));
     going.truncate(going.len().saturating_sub(count as usize));
     let mut changes = Vec::new();
     for pod in replicas.iter().filter(|replica| !replica.is_draining()).map(|replica| replica.pod) {

@@ -13,6 +13,7 @@ use weir_protocol::text::count;
 use weir_scaler::{Autoscaler, Target};
 
 use super::queues::Queues;
+use crate::model::node::Departure;
 use crate::model::replica::{Replica, serving_reports, total};
 
 /// What is remembered of the traffic, so that the level falls only after a calm period.
@@ -20,6 +21,8 @@ use crate::model::replica::{Replica, serving_reports, total};
 pub struct RecentTraffic {
     in_flight: RecentPeak,
     pub outcomes: RecentTally,
+    /// The most replicas that have served, of those that are still wanted.
+    most_serving: u32,
 }
 
 pub struct Situation<'a> {
@@ -32,6 +35,8 @@ pub struct Situation<'a> {
     pub blocked: Option<&'a Failure>,
     /// Why its pods did not start before it fell asleep.
     pub last_fault: Option<&'a Failure>,
+    /// Why a node has lately ended one of its pods.
+    pub ending: Option<&'a Failure>,
     /// Old pods are going first, so the new ones are expected to lack a GPU for a while.
     pub is_making_room: bool,
 }
@@ -55,13 +60,16 @@ pub fn grade(situation: &Situation<'_>, traffic: &mut RecentTraffic, now: Durati
     let Situation { replicas, queues, .. } = *situation;
     let in_flight = total(serving_reports(replicas), LoadReport::in_flight).saturating_add(queues.queued);
     traffic.in_flight.set(now, in_flight);
+    let serving = replicas.iter().filter(|replica| replica.is_serving()).count() as u32;
+    traffic.most_serving = traffic.most_serving.max(serving).min(situation.desired);
     let at_gateway = if queues.refusing {
         Some(Verdict::new(Level::Critical, Reason::RefusingRequests, "The gateway's queue is turning requests away."))
     } else {
         queues.stale.then(|| Verdict::new(Level::Warning, Reason::StaleData, "A gateway is not reporting its queue."))
     };
-    let fault = fault(situation);
-    if !replicas.iter().any(Replica::is_serving) {
+    let ending = situation.ending.filter(|_| serving < traffic.most_serving.max(1).min(situation.desired));
+    let fault = fault(situation).or(ending.map(|cause| Verdict::new(Level::Critical, cause.reason, &cause.message)));
+    if serving == 0 {
         // A pod on its way makes it a Warning, unless its twin has already failed on the same way.
         let verdict = fault.unwrap_or_else(|| with_none_serving(situation));
         return at_gateway.into_iter().fold(verdict, Verdict::or_worse);
@@ -72,7 +80,14 @@ pub fn grade(situation: &Situation<'_>, traffic: &mut RecentTraffic, now: Durati
         let is_news = |verdict: &Verdict| !matches!(verdict.reason, Reason::HighLoad | Reason::Overloaded);
         replica.report.is_none_or(|report| report.verdict.level > Level::Ok && is_news(&report.verdict))
     });
-    let others_serve = fault.map(|fault| Verdict { level: Level::Warning, ..fault });
+    let others_serve = fault.map(|fault| match leaving(replicas) {
+        Some(leaving) if fault.reason.is_shortage() => {
+            let message = format!("{leaving} Its successor has no place. {}", fault.message);
+            Verdict::new(Level::Warning, Reason::DrainBlocked, message)
+        }
+        Some(leaving) => Verdict::new(Level::Warning, fault.reason, format!("{leaving} {}", fault.message)),
+        None => Verdict { level: Level::Warning, ..fault },
+    });
     let load = grade_load(situation, traffic.in_flight.within(now, CALM_PERIOD));
     let engines_level = level_of_bad_engines(replicas, in_flight);
     let pod_findings = pod_findings.map(attributed).map(|verdict| match verdict.reason {
@@ -80,11 +95,37 @@ pub fn grade(situation: &Situation<'_>, traffic: &mut RecentTraffic, now: Durati
         _ => verdict,
     });
     let failing = grade_outcomes(traffic.outcomes.get(now));
-    match others_serve.into_iter().chain(pod_findings).chain(failing).chain(at_gateway).reduce(Verdict::or_worse) {
-        Some(finding) if serving_reports(replicas).next().is_none() => finding,
-        Some(finding) => finding.or_worse(load),
-        None => load,
-    }
+    let mut findings: Vec<_> = others_serve.into_iter().chain(pod_findings).chain(failing).chain(at_gateway).collect();
+    findings.extend(replicas_missing(serving, traffic.most_serving));
+    findings.extend(under_way(replicas));
+    findings.extend(serving_reports(replicas).next().map(|_| load.clone()));
+    // Of equal levels the first wins, and what one pod does not tell must not hide what the others do.
+    findings.sort_by_key(|finding| finding.reason == Reason::StaleData);
+    findings.into_iter().reduce(Verdict::or_worse).unwrap_or(load)
+}
+
+fn replicas_missing(serving: u32, most_serving: u32) -> Option<Verdict> {
+    let message =
+        || format!("It is down to {serving} of {}, until new pods are ready.", count(most_serving, "replica"));
+    (serving < most_serving).then(|| Verdict::new(Level::Warning, Reason::ReplicasMissing, message()))
+}
+
+/// What takes minutes, and harms nobody meanwhile.
+fn under_way(replicas: &[Replica<'_>]) -> Option<Verdict> {
+    let awaiting = replicas.iter().find(|replica| replica.awaits_node());
+    let Some(leaving) = leaving(replicas) else {
+        return awaiting.map(|replica| Verdict { level: Level::Ok, ..attributed(replica) });
+    };
+    let successor = if awaiting.is_some() { "waits for a node" } else { "is starting" };
+    Some(Verdict::new(Level::Ok, Reason::Moving, format!("{leaving} Its successor {successor}.")))
+}
+
+/// Names a pod that serves on a node that is leaving.
+fn leaving(replicas: &[Replica<'_>]) -> Option<String> {
+    let is_leaving =
+        |replica: &&Replica<'_>| replica.needs_successor() && replica.departure == Some(Departure::Leaving);
+    let pod = replicas.iter().find(is_leaving)?.pod;
+    Some(format!("Pod {} must leave node {}.", pod.name, pod.node))
 }
 
 /// What engines that fail or hang mean for the service. Gateways go around them, for as long as a sound one is left.
@@ -108,7 +149,10 @@ fn grade_outcomes(outcomes: Tally) -> Option<Verdict> {
 fn fault(situation: &Situation<'_>) -> Option<Verdict> {
     let replicas = situation.replicas;
     let is_news = |failure: &Failure| !(situation.is_making_room && failure.reason.is_shortage());
-    if let Some(blocked) = situation.blocked.filter(|blocked| is_news(blocked)) {
+    let lost = replicas.iter().find(|replica| replica.departure == Some(Departure::Lost));
+    // A lost pod holds the quota that its successor lacks.
+    let is_cause = |blocked: &&Failure| is_news(blocked) && !(lost.is_some() && blocked.reason.is_shortage());
+    if let Some(blocked) = situation.blocked.filter(is_cause) {
         return Some(Verdict::new(Level::Critical, blocked.reason, &blocked.message));
     }
     // With nothing serving, the fault that an edit has just mended must not hide how the new pods fare.
@@ -118,14 +162,17 @@ fn fault(situation: &Situation<'_>) -> Option<Verdict> {
     let mut telling =
         replicas.iter().filter(|replica| !replica.is_outdated || (has_serving && !is_of_old_spec(replica)));
     let locked = replicas.iter().find(|replica| replica.lock().is_some());
-    match locked.or_else(|| telling.find(|replica| replica.fault().is_some_and(is_news))) {
+    match locked.or(lost).or_else(|| telling.find(|replica| replica.fault().is_some_and(is_news))) {
         Some(replica) => Some(attributed(replica)),
         None => situation.is_making_room.then(|| making_room(replicas)),
     }
 }
 
 fn with_none_serving(situation: &Situation<'_>) -> Verdict {
-    if situation.desired > 0 {
+    let mut staying = situation.replicas.iter().filter(|replica| !replica.is_draining());
+    if let Some(first) = staying.next().filter(|first| first.awaits_node() && staying.all(Replica::awaits_node)) {
+        attributed(first)
+    } else if situation.desired > 0 {
         let message = format!("Starting {}.{}", count(situation.desired, "replica"), progress(situation.replicas));
         Verdict::new(Level::Warning, Reason::Starting, message)
     } else if situation.queues.queued > 0 {
@@ -191,6 +238,7 @@ mod tests {
             missed: None,
             blocked: None,
             last_fault: None,
+            ending: None,
             is_making_room: false,
         }
     }
@@ -265,6 +313,26 @@ mod tests {
         });
         let failing = Reason::RequestsFailing;
         assert_eq!(verdicts, [(Level::Ok, Reason::Serving), (Level::Warning, failing), (Level::Critical, failing)]);
+    }
+
+    #[test]
+    fn a_silent_pod_hides_no_load_of_the_others() {
+        assert_eq!(graded(&[replica(ReplicaState::Serving, None), serving(&report(3))]).1, Reason::HighLoad);
+    }
+
+    #[test]
+    fn a_replica_that_was_there_is_missed_and_its_ending_is_told() {
+        let (idle, evicted) = (report(0), Failure::new(Reason::Evicted, ""));
+        for (ending, expected) in [(None, Reason::ReplicasMissing), (Some(&evicted), Reason::Evicted)] {
+            let mut traffic = RecentTraffic::default();
+            let verdicts = [ReplicaState::Serving, ReplicaState::Starting, ReplicaState::Serving].map(|state| {
+                let replicas = [serving(&idle), replica(state, Some(&idle))];
+                let verdict = grade(&Situation { ending, ..situation(&replicas) }, &mut traffic, Duration::ZERO);
+                (verdict.level, verdict.reason)
+            });
+            let ok = (Level::Ok, Reason::Serving);
+            assert_eq!(verdicts, [ok, (Level::Warning, expected), ok]);
+        }
     }
 
     #[test]

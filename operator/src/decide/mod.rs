@@ -4,6 +4,7 @@ mod children;
 mod count;
 mod health;
 mod learned;
+mod moves;
 mod queues;
 mod rates;
 mod reports;

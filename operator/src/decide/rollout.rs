@@ -6,12 +6,14 @@ use std::time::Duration;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
-use crate::model::faults::may_yield_to_room;
 use crate::model::record::{Phase, Record};
 use crate::model::replica::{Replica, ReplicaState, Stage};
+use crate::model::scheduling::may_yield_to_room;
 
 /// Long enough for the scheduler to notice a GPU that has just come free.
 const ROOM_PATIENCE: Duration = Duration::from_secs(3);
+/// Long enough for a node autoscaler to say that it will bring a node.
+const AUTOSCALER_PATIENCE: Duration = Duration::from_secs(20);
 /// Long enough for the kubelet's first retry.
 const FAULT_PATIENCE: Duration = Duration::from_secs(20);
 /// A ReplicaSet that a quota has refused may not try again for 1,000 s.
@@ -61,19 +63,13 @@ pub struct Fleet<'a> {
     /// Why pods cannot be created.
     pub rejection: Option<&'a Failure>,
     pub desired: u32,
+    /// The spec says how long a pod waits for a node, so a pod that is faulty has done its waiting.
+    pub has_wait_for_capacity: bool,
 }
 
 impl Fleet<'_> {
     pub fn has_old_pods(&self) -> bool {
         self.replicas.iter().any(|replica| replica.is_outdated && !replica.is_draining())
-    }
-
-    /// Replicas that are wanted, and are neither ready nor on their way to be.
-    pub fn stuck_replicas(&self) -> u32 {
-        if self.rejection.is_none() && self.replicas.iter().all(|replica| replica.fault().is_none()) {
-            return 0;
-        }
-        self.desired.saturating_sub(self.count(|replica| replica.is_ready() || replica.state == ReplicaState::Starting))
     }
 
     fn count(&self, counts: impl Fn(&Replica<'_>) -> bool) -> u32 {
@@ -125,21 +121,25 @@ fn called_for(record: &Record, fleet: &Fleet<'_>) -> Option<Call> {
         return is_unfinished.then_some(Call { step: Step::Finish, patience: Duration::ZERO });
     }
 
-    // While the old pods do all the work, the new ones can go on trying.
-    let is_short = ready < fleet.desired.min(record.served_before.unwrap_or(u32::MAX));
+    // While the old pods do all the work, and can stay where they are, the new ones can go on trying.
+    let staying = fleet.count(|replica| replica.is_ready() && !replica.needs_successor());
+    let is_short = staying < fleet.desired.min(record.served_before.unwrap_or(u32::MAX));
     let may_roll_back = record.fallback().is_some() && !has_ready_new && is_short;
     let roll_back = |cause, patience| may_roll_back.then_some(Call { step: Step::RollBack { cause }, patience });
 
-    let starting = || new().filter(|replica| replica.state == ReplicaState::Starting);
+    // A node's loss says nothing of the new pods.
+    let faults = || new().filter_map(Replica::fault).chain(fleet.rejection).filter(|it| it.reason != Reason::NodeLost);
+    let defect = faults().find(|fault| !fault.reason.is_shortage());
+    // A pod that has no node yet would meet the same defect.
+    let may_succeed = |replica: &&Replica<'_>| !(replica.awaits_node() && defect.is_some());
+    let starting = || new().filter(|replica| replica.state == ReplicaState::Starting).filter(may_succeed);
     if starting().next().is_some() {
         if record.served_before.is_some() && starting().all(|replica| replica.stage == Stage::Loading) {
             return roll_back("No new engine was ready after 30 minutes.".into(), LOADING_PATIENCE);
         }
         return None;
     }
-
-    let faults = || new().filter_map(Replica::fault).chain(fleet.rejection);
-    if let Some(defect) = faults().find(|fault| !fault.reason.is_shortage()) {
+    if let Some(defect) = defect {
         return roll_back(defect.to_string(), FAULT_PATIENCE);
     }
     // A pod that is going may yet free what the new ones lack.
@@ -151,15 +151,19 @@ fn called_for(record: &Record, fleet: &Fleet<'_>) -> Option<Call> {
         let patience = if shortage.reason == Reason::QuotaExceeded { QUOTA_PATIENCE } else { FAULT_PATIENCE };
         return roll_back(shortage.to_string(), patience);
     }
-    let helps = fleet.has_old_pods() && would_room_help(record, shortage);
-    helps.then_some(Call { step: Step::MakeRoom { serving: ready }, patience: ROOM_PATIENCE })
+    // No new pod can use what an old one frees on a node that is going.
+    let is_moving = fleet.replicas.iter().any(Replica::needs_successor);
+    let helps = fleet.has_old_pods() && !is_moving && would_room_help(record, shortage);
+    let patience = if fleet.has_wait_for_capacity { ROOM_PATIENCE } else { AUTOSCALER_PATIENCE };
+    helps.then_some(Call { step: Step::MakeRoom { serving: ready }, patience })
 }
 
 /// Whether an old pod holds what the new ones lack.
 fn would_room_help(record: &Record, shortage: &Failure) -> bool {
     let old = record.fallback().unwrap_or(&record.current);
-    let is_resized = old.resources != record.current.resources;
-    record.current.has_gpus && old.has_gpus && may_yield_to_room(shortage, is_resized)
+    let new = &record.current;
+    let fits_old_nodes = new.nodes == old.nodes && old.tolerations.iter().all(|it| new.tolerations.contains(it));
+    new.has_gpus && old.has_gpus && fits_old_nodes && may_yield_to_room(shortage, new.resources != old.resources)
 }
 
 #[cfg(test)]
@@ -181,7 +185,7 @@ mod tests {
         let pod = |letter, is_outdated| Replica { is_outdated, ..crate::testing::replica(state(letter), None) };
         let replicas: Vec<_> =
             old.chars().map(|it| pod(it, true)).chain(new.chars().map(|it| pod(it, false))).collect();
-        let fleet = Fleet { replicas: &replicas, rejection: None, desired: 2 };
+        let fleet = Fleet { replicas: &replicas, rejection: None, desired: 2, has_wait_for_capacity: false };
         let mut pacer = Pacer::default();
         pacer.step(record, &fleet, Duration::ZERO);
         match pacer.step(record, &fleet, Duration::from_secs(seconds)) {

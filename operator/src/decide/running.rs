@@ -6,7 +6,8 @@ use weir_protocol::failure::Failure;
 use super::queues::Queues;
 use super::reports::Reports;
 use super::settings;
-use crate::model::children::Deployment;
+use crate::model::children::{Deployment, Size};
+use crate::model::node::Departure;
 use crate::model::observed::Observed;
 use crate::model::record::Record;
 use crate::model::replica::{PodReadings, Replica};
@@ -16,8 +17,8 @@ pub struct Running<'a> {
     pub deployment: Option<&'a Deployment>,
     /// What the Deployment's new pods are of.
     pub revision: Option<Revision>,
-    /// The Deployment's count.
-    pub count: u32,
+    /// The Deployment's.
+    pub size: Size,
     /// In the order of their names.
     pub replicas: Vec<Replica<'a>>,
     pub queues: Queues,
@@ -33,20 +34,27 @@ impl<'a> Running<'a> {
     ) -> Self {
         let revision = deployment.and_then(Deployment::revision);
         let readings = &observed.readings;
-        let replicas = observed.objects.pods.values().map(|pod| {
+        let replicas = observed.objects.pods.values().filter_map(|pod| {
+            let departure = readings.nodes.get(&pod.node).copied();
+            // It stays terminating until its node is back or removed.
+            if pod.is_deleted && departure == Some(Departure::Lost) {
+                return None;
+            }
             let readings = PodReadings {
                 report: reports.get(&pod.name),
                 download: readings.downloads.get(&pod.name).copied(),
-                mount_fault: readings.mount_faults.get(&pod.name),
+                events: readings.events.get(&pod.name),
+                departure,
+                wait_for_capacity: spec.wait_for_capacity(),
                 is_outdated: revision.as_ref().is_some_and(|current| !current.is_same(&pod.revision)),
                 is_filtered_out: settings::is_filtered_out(spec, pod, patches_fail),
             };
-            Replica::of(pod, readings, observed.time)
+            Some(Replica::of(pod, readings, observed.time))
         });
         let replicas = replicas.collect();
         // A Deployment is created with one replica.
-        let count = deployment.map_or(1, |deployment| deployment.replicas);
-        Self { deployment, revision, count, replicas, queues: Queues::of(&readings.gateways) }
+        let size = deployment.map_or(Size { count: 1, successors: 0 }, |deployment| deployment.size);
+        Self { deployment, revision, size, replicas, queues: Queues::of(&readings.gateways) }
     }
 
     pub fn record(&self) -> Option<&'a Record> {

@@ -4,13 +4,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use weir_crds::{InferenceServiceSpec, InferenceServiceStatus, Mode};
 use weir_scaler::{Limit, Observation, Target};
 
-use super::count;
 use super::rates::Rates;
 use super::reports::Counted;
 use super::retry::Retry;
 use super::running::Running;
 use super::startup::Startups;
 use super::write_log::WriteLog;
+use super::{count, moves};
+use crate::model::children::Size;
 use crate::model::observed::Observed;
 use crate::model::plan::{Activity, CountChange};
 use crate::model::record::Record;
@@ -27,6 +28,7 @@ pub struct Count {
     pub hand_over: Option<u32>,
     /// What the count should be, and why if that is a change.
     wanted: weir_scaler::Decision,
+    successors: u32,
     /// What it is going to be: as it is, while it cannot be written.
     pub desired: u32,
     /// The policy's own answer, whatever the mode.
@@ -50,26 +52,27 @@ impl Scaler {
     ) -> Count {
         let observation = self.observe(observed, running, counted);
         let policy = count::policy(spec, spec.gateway && observed.installation.gateway_url.is_some());
-        let recommendation = self.rates.autoscaler.decide(&observation, &policy, running.count);
+        let recommendation = self.rates.autoscaler.decide(&observation, &policy, running.size.count);
         let recommended = recommendation.replicas;
 
-        let hand_over = running.deployment.and_then(|_| count::handover(spec, &log.status.status, running.count));
+        let hand_over = running.deployment.and_then(|_| count::handover(spec, &log.status.status, running.size.count));
         let mode = if hand_over.is_some() { Mode::Auto } else { spec.mode() };
-        let wanted = count::in_mode(mode, spec, recommendation, running.count);
+        let wanted = count::in_mode(mode, spec, recommendation, running.size.count);
+        let successors = moves::successors(&running.replicas, wanted.replicas);
         // A write that is no longer wanted no longer fails.
         if hand_over.is_none() {
             log.hand_over = Retry::Clear;
         }
-        if wanted.replicas == running.count {
+        if running.size == (Size { count: wanted.replicas, successors }) {
             log.count = Retry::Clear;
         }
-        let desired = if log.count.failure().is_some() { running.count } else { wanted.replicas };
+        let desired = if log.count.failure().is_some() { running.size.count } else { wanted.replicas };
         let activity = match recommended {
             0 => Activity::Asleep,
             _ if observation.queued > 0 => Activity::Queueing,
             _ => Activity::Steady,
         };
-        Count { mode, hand_over, wanted, desired, recommended, target: policy.target, activity }
+        Count { mode, hand_over, wanted, successors, desired, recommended, target: policy.target, activity }
     }
 
     fn observe(&mut self, observed: &Observed<'_>, running: &Running<'_>, counted: &Counted<'_>) -> Observation {
@@ -98,19 +101,19 @@ impl Count {
 
     /// The change to write, if there is one.
     pub fn change(&self, observed: &Observed<'_>, running: &Running<'_>) -> Option<CountChange> {
-        let from = running.count;
-        let to = self.wanted.replicas;
+        let (from, to) = (running.size, Size { count: self.wanted.replicas, successors: self.successors });
         if to == from {
             return None;
         }
-        let decision = weir_crds::Decision {
+        let decision = (to.count != from.count).then(|| weir_crds::Decision {
             time: Time(observed.time),
-            from: from.cast_signed(),
-            to: to.cast_signed(),
+            from: from.count.cast_signed(),
+            to: to.count.cast_signed(),
             why: self.wanted.why.clone().unwrap_or_default(),
-        };
-        let removes_some = (1..from).contains(&to);
-        let deletion_costs = if removes_some { count::deletion_costs(&running.replicas, to) } else { Vec::new() };
-        Some(CountChange { decision, deletion_costs })
+        });
+        let removes_some = (1..from.total()).contains(&to.total());
+        let deletion_costs =
+            if removes_some { count::deletion_costs(&running.replicas, to.total()) } else { Vec::new() };
+        Some(CountChange { from, to, decision, deletion_costs })
     }
 }

@@ -6,8 +6,10 @@ use std::time::Duration;
 use weir_crds::{InferenceServiceSpec, InferenceServiceStatus, Mode};
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
+use weir_protocol::peak::RecentPeak;
 
 use super::children::{self, UserBudgets};
+use super::moves::Drain;
 use super::rates::Rates;
 use super::reports::{Counted, Reports};
 use super::retry::Retry;
@@ -21,8 +23,9 @@ use super::status::{compose, revisions, snapshot, throttle};
 use super::write_log::WriteLog;
 use super::{health, queues};
 use crate::model::observed::{GatewayReports, Observed, SecretKeys};
-use crate::model::plan::{Children, ChildrenWrite, Plan, StatusWrite, Writes};
+use crate::model::plan::{Budget, Children, ChildrenWrite, Plan, StatusWrite, Writes};
 use crate::model::record::Phase;
+use crate::model::replica::DEFAULT_WAIT_FOR_CAPACITY;
 use crate::model::resource::Resource;
 use crate::model::snapshot::Snapshot;
 
@@ -38,6 +41,8 @@ pub struct Memory {
     scaler: Scaler,
     pacer: Pacer,
     user_budgets: UserBudgets,
+    /// How many replicas have served.
+    served: RecentPeak,
     traffic: health::RecentTraffic,
     log: WriteLog,
     was_leader: bool,
@@ -54,6 +59,7 @@ impl Memory {
             scaler: Scaler::restore(&resource.status),
             pacer: Pacer::default(),
             user_budgets: UserBudgets::default(),
+            served: RecentPeak::default(),
             traffic: health::RecentTraffic::default(),
             log: WriteLog::default(),
             was_leader: false,
@@ -72,14 +78,26 @@ struct Decided<'a> {
     count: Count,
     rollout: Rollout,
     delivery: Delivery,
-    has_user_budget: bool,
+    /// `None` if the user has one of their own.
+    budget: Option<Budget>,
 }
 
 /// Followers call it too, so that they can answer readers and take over with the history known. They ignore its writes.
 pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
     let Observed { now, resource, .. } = *observed;
-    let Memory { wish, reports, gateways, scaler, pacer, user_budgets, traffic, log, was_leader, awaits_outcome_since } =
-        memory;
+    let Memory {
+        wish,
+        reports,
+        gateways,
+        scaler,
+        pacer,
+        user_budgets,
+        served,
+        traffic,
+        log,
+        was_leader,
+        awaits_outcome_since,
+    } = memory;
     if observed.is_leader && *was_leader {
         log.note_outcomes(observed);
     } else {
@@ -102,14 +120,20 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
     let running = Running::new(observed, spec, deployment.as_deref(), reports, log.pods.failure().is_some());
 
     let count = scaler.decide(log, observed, spec, &running, &counted);
-    let fleet = Fleet { replicas: &running.replicas, rejection: running.rejection(), desired: count.desired };
+    let fleet = Fleet {
+        replicas: &running.replicas,
+        rejection: running.rejection(),
+        desired: count.desired,
+        has_wait_for_capacity: spec.wait_for_capacity().is_some(),
+    };
     let rollout = Rollout::decide(pacer, wish, observed, &running, &fleet);
     let delivery = settings::deliver(observed, spec, &running.replicas, [running.record(), rollout.record.as_ref()]);
     if delivery.patches.is_empty() {
         log.pods = Retry::Clear;
     }
-    let has_user_budget = user_budgets.cover_pods(observed, spec);
-    let decided = Decided { observed, spec, wish, running: &running, fleet, count, rollout, delivery, has_user_budget };
+    let budget = drain(observed, spec, &running, &count).budget(served);
+    let budget = (!user_budgets.cover_pods(observed, spec)).then_some(budget);
+    let decided = Decided { observed, spec, wish, running: &running, fleet, count, rollout, delivery, budget };
 
     let writes = Writes { deployment: deployment.clone(), ..decided.writes(log) };
     let snapshot = decided.report(log, &scaler.rates, reports, traffic);
@@ -117,6 +141,24 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
     let is_held = awaits_outcome_since.is_some_and(|since| now < since + LONGEST_WAIT_FOR_OUTCOME);
     let status = if is_held { None } else { status_write(log, &snapshot.status, now) };
     Plan { writes, status, snapshot, activity: decided.count.activity }
+}
+
+fn drain<'a>(
+    observed: &Observed<'_>,
+    spec: &InferenceServiceSpec,
+    running: &'a Running<'a>,
+    count: &Count,
+) -> Drain<'a> {
+    Drain {
+        replicas: &running.replicas,
+        // A count that rises is written first, and does not wait for a new budget.
+        count: count.desired.min(running.size.count),
+        is_rejected: running.rejection().is_some(),
+        watches_nodes: observed.installation.watches_nodes,
+        patience: spec.wait_for_capacity().unwrap_or(DEFAULT_WAIT_FOR_CAPACITY),
+        now: observed.now,
+        time: observed.time,
+    }
 }
 
 /// Its children are left as they are.
@@ -158,8 +200,7 @@ impl Decided<'_> {
             generation: observed.resource.generation,
             record: self.rollout.record.clone()?,
             keys_label: self.delivery.keys_label.clone(),
-            // Replicas that are stuck are not waited for, so that the budget never blocks a node's drain.
-            disruptions: (!self.has_user_budget).then(|| 1 + self.fleet.stuck_replicas()),
+            budget: self.budget,
             // An HPA that existed before the hand-over would read the old count.
             has_hpa: self.count.mode == Mode::Hpa,
         };
@@ -178,7 +219,7 @@ impl Decided<'_> {
     fn awaits_outcome(&self, log: &WriteLog) -> bool {
         let awaits_apply = !self.is_applied(log) && self.rollout.record.is_some() && log.children.failure().is_none();
         let awaits_hand_over = self.count.hand_over.is_some() && log.hand_over.failure().is_none();
-        let awaits_count = self.count.desired != self.running.count && self.running.deployment.is_some();
+        let awaits_count = self.count.desired != self.running.size.count && self.running.deployment.is_some();
         awaits_apply || awaits_hand_over || awaits_count
     }
 
@@ -194,7 +235,7 @@ impl Decided<'_> {
         let spec_failure = self.spec_failure(log);
         let blocked = log.count.failure().or(spec_failure.as_ref()).or(running.rejection());
         let revisions = revisions::list(spec, running.deployment, &running.replicas, rates, previous);
-        let is_asleep = count.mode == Mode::Auto && count.desired == 0 && running.count == 0;
+        let is_asleep = count.mode == Mode::Auto && count.desired == 0 && running.size.count == 0;
         let last_fault = revisions::last_fault(&revisions).filter(|_| is_asleep && self.is_applied(log));
         let situation = health::Situation {
             replicas: &running.replicas,
@@ -204,6 +245,7 @@ impl Decided<'_> {
             missed: health::missed_target(spec, &rates.autoscaler, count.target),
             blocked,
             last_fault: last_fault.as_ref(),
+            ending: observed.objects.ending.as_ref().and_then(|ending| ending.recent_cause(observed.time)),
             is_making_room: count.desired > 0 && running.record().is_some_and(|record| record.served_before.is_some()),
         };
         let findings = Findings {

@@ -17,7 +17,7 @@ enum Startup {
 }
 
 impl Startups {
-    /// Returns the shortest among these pods.
+    /// Returns the mean among these pods. The shortest would leave out the time to get a node and an image.
     pub fn observe<'a>(&mut self, pods: impl Iterator<Item = &'a Pod>) -> Option<Duration> {
         let next = |pod: &Pod| match self.0.get(&pod.name) {
             None | Some(Startup::UnderWay) if pod.has_restarted => Startup::Unknown,
@@ -26,13 +26,25 @@ impl Startups {
             known => known.copied().unwrap_or(Startup::UnderWay),
         };
         self.0 = pods.map(|pod| (pod.name.clone(), next(pod))).collect();
-        self.0.values().filter_map(|startup| if let Startup::Took(time) = startup { Some(*time) } else { None }).min()
+        let times = || self.0.values().filter_map(|it| if let Startup::Took(time) = it { Some(*time) } else { None });
+        times().sum::<Duration>().checked_div(times().count() as u32)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pod_that_waited_for_a_node_counts_beside_a_quick_one() {
+        let pods = |is_ready| {
+            let ready_after = |seconds| Some(Duration::from_secs(seconds));
+            [20, 300].map(|it| Pod { name: it.to_string(), is_ready, ready_after: ready_after(it), ..Pod::default() })
+        };
+        let mut startups = Startups::default();
+        startups.observe(pods(false).iter());
+        assert_eq!(startups.observe(pods(true).iter()), Some(Duration::from_secs(160)));
+    }
 
     #[test]
     fn a_later_failure_of_a_probe_is_no_start() {

@@ -74,7 +74,7 @@ impl WriteLog {
         if self.failed_generation != resource.generation {
             self.children = Retry::Clear;
         }
-        if let Some(decision) = self.count.note(outcomes.count.as_ref(), now, LONGEST_PAUSE) {
+        if let Some(Some(decision)) = self.count.note(outcomes.count.as_ref(), now, LONGEST_PAUSE) {
             self.unwritten_decisions.push(decision.clone());
         }
         if let Some(deployment) = &outcomes.deployment {

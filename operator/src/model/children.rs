@@ -9,7 +9,7 @@ use kube::api::ObjectMeta;
 use weir_protocol::failure::Failure;
 
 use super::faults;
-use super::names::{KEYS_LABEL_PREFIX, RESTART_ANNOTATION};
+use super::names::{KEYS_LABEL_PREFIX, RESTART_ANNOTATION, SUCCESSORS_ANNOTATION};
 use super::record::Record;
 use super::revision::{Revision, annotation};
 use super::stored_record::StoredRecord;
@@ -44,12 +44,27 @@ impl Child {
     }
 }
 
+/// What a Deployment's `replicas` is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size {
+    /// The replicas that the service is to have.
+    pub count: u32,
+    /// Extra pods, to take over from those on nodes that are going.
+    pub successors: u32,
+}
+
+impl Size {
+    pub fn total(self) -> u32 {
+        self.count + self.successors
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Deployment {
     pub child: Child,
     pub resource_version: Option<String>,
     pub generation: i64,
-    pub replicas: u32,
+    pub size: Size,
     pub record: Option<Record>,
     /// The latest `kubectl rollout restart`.
     pub restarted_at: Option<String>,
@@ -61,11 +76,14 @@ impl Deployment {
     pub fn of(deployment: &apps::Deployment) -> Self {
         let spec = deployment.spec.as_ref();
         let template = spec.and_then(|spec| spec.template.metadata.as_ref());
+        let total = spec.and_then(|spec| spec.replicas).unwrap_or(0).unsigned_abs();
+        let successors = annotation(&deployment.metadata, SUCCESSORS_ANNOTATION).and_then(|text| text.parse().ok());
+        let successors = total.min(successors.unwrap_or(0));
         Self {
             child: Child::of(&deployment.metadata),
             resource_version: deployment.metadata.resource_version.clone(),
             generation: deployment.metadata.generation.unwrap_or(0),
-            replicas: spec.and_then(|spec| spec.replicas).unwrap_or(0).unsigned_abs(),
+            size: Size { count: total - successors, successors },
             record: StoredRecord::of(deployment).map(|stored| stored.record()),
             restarted_at: template.and_then(|template| annotation(template, RESTART_ANNOTATION)).map(Into::into),
             rejection: faults::of_deployment(deployment),

@@ -2,7 +2,6 @@
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition};
-use weir_crds::is_gpu;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
@@ -19,12 +18,7 @@ pub fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
         .flat_map(|status| status.init_container_statuses.iter().chain(&status.container_statuses).flatten())
 }
 
-pub fn of_pod(pod: &Pod) -> Option<Failure> {
-    let unscheduled =
-        condition(pod, "PodScheduled").filter(|scheduled| scheduled.reason.as_deref() == Some("Unschedulable"));
-    if let Some(unscheduled) = unscheduled {
-        return Some(of_scheduler(unscheduled.message.as_deref().unwrap_or_default()));
-    }
+pub fn of_containers(pod: &Pod) -> Option<Failure> {
     containers(pod).filter(|container| !container.ready).find_map(of_container)
 }
 
@@ -50,32 +44,6 @@ pub fn of_volume(words: &str) -> Option<Failure> {
         Some(advised(Reason::Unschedulable, "Use a ReadWriteMany claim, or keep the pods on one node", words))
     } else {
         missing_object(words)
-    }
-}
-
-/// Whether a shortage could end if another of the service's pods went. A pod that `is_resized` may lack CPU or memory
-/// that no other pod holds.
-pub fn may_yield_to_room(shortage: &Failure, is_resized: bool) -> bool {
-    let says = |signs: &[&str]| signs.iter().any(|sign| shortage.message.contains(sign));
-    let quota_gpus = |heading: &str| -> Option<u32> {
-        let amounts = shortage.message.split_once(heading)?.1.split(' ').next()?.split(',');
-        amounts.filter_map(|amount| amount.split_once('=')).find(|(name, _)| is_gpu(name))?.1.parse().ok()
-    };
-    shortage.reason == Reason::NoGpu
-        || says(&["anti-affinity", "Multi-Attach", "ReadWriteOncePod", "Too many pods"])
-        || (says(&["Insufficient", "exceeded quota"]) && !is_resized)
-        || quota_gpus("requested: ").zip(quota_gpus("limited: ")).is_some_and(|(asked, most)| asked <= most)
-}
-
-fn of_scheduler(words: &str) -> Failure {
-    let words = words.split(" preemption:").next().unwrap_or(words);
-    let lacks_gpu = |after: &str| after.split([',', ' ']).next().is_some_and(|name| is_gpu(name.trim_end_matches('.')));
-    if words.split("Insufficient ").skip(1).any(lacks_gpu) {
-        advised(Reason::NoGpu, "No node has a free GPU for it. Add or free one, or check the device plugin", words)
-    } else if words.contains("persistentvolumeclaim") && words.contains("not found") {
-        advised(Reason::ClaimNotFound, "Create the claim in this namespace, or correct its name", words)
-    } else {
-        advised(Reason::Unschedulable, "No node can take it. Add one, or change engine.resources or pod", words)
     }
 }
 
@@ -124,6 +92,10 @@ fn of_exit(container: &str, ended: &ContainerStateTerminated) -> Failure {
             format!("The {container} container ran out of memory. Raise {field}."),
         );
     }
+    // The runtime's words for a container that it found dead at boot.
+    if ended.exit_code == 255 && ended.reason.as_deref() == Some("Unknown") {
+        return Failure::new(Reason::NodeLost, "Its node has restarted, so it is starting again.");
+    }
     // Either a failure that Weir's own program wrote, or the end of the container's log.
     let written = ended.message.as_deref().unwrap_or_default();
     if let Some(failure) = written.lines().next().and_then(Failure::parse) {
@@ -136,28 +108,13 @@ fn of_exit(container: &str, ended: &ContainerStateTerminated) -> Failure {
 }
 
 /// The advice comes first, since a long message loses its end.
-fn advised(reason: Reason, advice: &str, words: &str) -> Failure {
+pub fn advised(reason: Reason, advice: &str, words: &str) -> Failure {
     Failure::new(reason, format!("{advice}. Kubernetes says: {words}"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_gpu_or_a_claim_that_is_lacking_is_told_from_other_shortages() {
-        for (words, expected) in [
-            (
-                "0/3 nodes are available: 1 Insufficient cpu, 2 Insufficient nvidia.com/gpu. no new claims",
-                Reason::NoGpu,
-            ),
-            ("1 Insufficient nvidia.com/mig-1g.5gb.", Reason::NoGpu),
-            ("1 Insufficient cpu, 2 node(s) had untolerated taint {nvidia.com/gpu: }", Reason::Unschedulable),
-            ("0/1 nodes are available: persistentvolumeclaim \"models\" not found.", Reason::ClaimNotFound),
-        ] {
-            assert_eq!(of_scheduler(words).reason, expected, "{words}");
-        }
-    }
 
     #[test]
     fn a_volume_is_a_fault_only_when_waiting_will_not_mend_it() {
@@ -185,18 +142,6 @@ mod tests {
             let ended = ContainerStateTerminated { exit_code: 1, message: Some(log.into()), ..Default::default() };
             let message = of_exit(ENGINE, &ended).message;
             assert!(message.contains(expected) && !message.contains("PROMPT"), "{message}");
-        }
-    }
-
-    #[test]
-    fn room_is_not_made_for_a_pod_that_could_never_fit() {
-        let quota =
-            |asked| format!("exceeded quota: q, requested: a.io/gpu={asked}, used: a.io/gpu=1, limited: a.io/gpu=1");
-        for (words, expected) in
-            [("1 Insufficient memory.".into(), [true, false]), (quota(1), [true, true]), (quota(2), [true, false])]
-        {
-            let shortage = Failure::new(Reason::Unschedulable, &words);
-            assert_eq!([false, true].map(|is_resized| may_yield_to_room(&shortage, is_resized)), expected, "{words}");
         }
     }
 }

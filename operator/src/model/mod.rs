@@ -3,9 +3,11 @@
 pub(crate) mod children;
 mod crash_causes;
 pub(crate) mod digests;
+pub(crate) mod ending;
 pub(crate) mod faults;
 pub(crate) mod installation;
 pub(crate) mod names;
+pub(crate) mod node;
 pub(crate) mod observed;
 pub(crate) mod outcomes;
 pub(crate) mod plan;
@@ -14,5 +16,6 @@ pub(crate) mod record;
 pub(crate) mod replica;
 pub(crate) mod resource;
 pub(crate) mod revision;
+pub(crate) mod scheduling;
 pub mod snapshot;
 pub(crate) mod stored_record;

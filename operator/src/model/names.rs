@@ -12,6 +12,8 @@ pub const SLOTS_VARIABLE: &str = "WEIR_SLOTS";
 
 /// On the Deployment: the templates that it runs and may go back to.
 pub const RECORD_ANNOTATION: &str = "serving.weir.dev/record";
+/// On the Deployment: how many of its replicas are beyond the count, to take over from pods on nodes that are going.
+pub const SUCCESSORS_ANNOTATION: &str = "serving.weir.dev/successors";
 /// On a pod: a hash of its template, leaving out what can change while it runs.
 pub const REVISION_ANNOTATION: &str = "serving.weir.dev/revision";
 /// On a pod: a hash of all that decides its speed.

@@ -12,9 +12,12 @@ use weir_protocol::queues::QueueReport;
 use weir_protocol::report::LoadReport;
 
 use super::children::{Child, Deployment, Hpa, Service};
+use super::ending::Ending;
 use super::installation::Installation;
+use super::node::Departures;
 use super::outcomes::Outcomes;
 use super::pod::Pod;
+use super::replica::FromEvents;
 use super::resource::Resource;
 
 /// A report stands in for missed ones this long. After that the load of its pod or gateway is unknown.
@@ -46,6 +49,8 @@ pub struct Objects {
     pub budget: Option<Child>,
     pub policy: Option<Child>,
     pub pods: BTreeMap<String, Arc<Pod>>,
+    /// Of the pod that a node ended last.
+    pub ending: Option<Arc<Ending>>,
 }
 
 impl Objects {
@@ -66,7 +71,9 @@ pub struct Readings {
     /// An entry for each running sidecar, with its report if one came.
     pub reports: BTreeMap<String, Option<Arc<LoadReport>>>,
     pub downloads: BTreeMap<String, Download>,
-    pub mount_faults: BTreeMap<String, Failure>,
+    pub events: BTreeMap<String, FromEvents>,
+    /// This one is by the node's name.
+    pub nodes: Arc<Departures>,
     pub gateways: GatewayReports,
     /// The keys of the spec's `apiKeySecret`, while some pod does not mount it.
     pub secret: Option<SecretKeys>,

@@ -31,7 +31,7 @@ pub struct Outcomes {
     pub hand_over: Option<Outcome<()>>,
     pub pods: Option<Outcome<()>>,
     pub children: Option<Outcome<Applied>>,
-    pub count: Option<Outcome<Decision>>,
+    pub count: Option<Outcome<Option<Decision>>>,
     /// As the API server last returned it. The cache may be behind that.
     pub deployment: Option<Arc<Deployment>>,
     pub status: Option<Outcome<WrittenStatus>>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use weir_crds::{Decision, InferenceServiceStatus};
 use weir_protocol::health::Level;
 
-use super::children::Deployment;
+use super::children::{Deployment, Size};
 use super::record::Record;
 use super::snapshot::Snapshot;
 
@@ -78,14 +78,26 @@ pub struct Children {
     pub record: Record,
     /// If the Service is to select only the pods that check the spec's keys.
     pub keys_label: Option<String>,
-    /// How many pods may be disrupted at once. `None` if the user has a budget of their own.
-    pub disruptions: Option<u32>,
+    /// `None` if the user has a budget of their own.
+    pub budget: Option<Budget>,
     pub has_hpa: bool,
+}
+
+/// Which ready pods may be evicted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Budget {
+    /// One, while all the others are ready.
+    OneAtATime,
+    /// Any, as long as so many stay ready.
+    Keep(u32),
 }
 
 #[derive(Debug)]
 pub struct CountChange {
-    pub decision: Decision,
+    pub from: Size,
+    pub to: Size,
+    /// `None` if only the successors change.
+    pub decision: Option<Decision>,
     /// The pods whose deletion cost is to change first.
     pub deletion_costs: Vec<DeletionCost>,
 }

@@ -15,6 +15,7 @@ use super::names::{
     DELETION_COST_ANNOTATION, ENGINE, FETCH, KEYS_LABEL_PREFIX, LOWEST_DELETION_COST, SETTINGS_ANNOTATION, SIDECAR,
 };
 use super::revision::{Revision, annotation};
+use super::{node, scheduling};
 
 #[derive(Clone, Debug, Default)]
 pub struct Pod {
@@ -29,7 +30,14 @@ pub struct Pod {
     pub has_lowest_deletion_cost: bool,
     pub is_deleted: bool,
     pub is_scheduled: bool,
+    /// Empty until it is scheduled.
+    pub node: String,
+    /// It has no node yet, and something is finding it one.
+    pub is_promised_node: bool,
+    pub tolerates_cordon: bool,
     pub is_ready: bool,
+    /// When it last turned ready or unready, or else was created.
+    pub readiness_since: Timestamp,
     pub has_restarted: bool,
     /// These three hold its address while that container runs.
     pub fetch: Option<IpAddr>,
@@ -53,6 +61,7 @@ impl Pod {
         let metadata = &pod.metadata;
         let settings = annotation(metadata, SETTINGS_ANNOTATION);
         let unprepared = condition(pod, "PodReadyToStartContainers").filter(|prepared| prepared.status == "False");
+        let turned_at = condition(pod, "Ready").and_then(|ready| ready.last_transition_time.as_ref());
         let revision = pod.spec.as_ref().map(|spec| Revision::of(metadata, spec)).unwrap_or_default();
         Some(Self {
             name: metadata.name.clone().unwrap_or_default(),
@@ -64,14 +73,18 @@ impl Pod {
             has_lowest_deletion_cost: annotation(metadata, DELETION_COST_ANNOTATION) == Some(LOWEST_DELETION_COST),
             is_deleted: metadata.deletion_timestamp.is_some(),
             is_scheduled: holds(pod, "PodScheduled"),
+            node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default(),
+            is_promised_node: scheduling::is_promised_node(pod),
+            tolerates_cordon: pod.spec.as_ref().is_some_and(node::tolerates_cordon),
             is_ready: holds(pod, "Ready"),
+            readiness_since: turned_at.or(metadata.creation_timestamp.as_ref()).map(|time| time.0).unwrap_or_default(),
             has_restarted: containers(pod).any(|container| container.restart_count > 0),
             fetch: address(pod, FETCH),
             sidecar: address(pod, SIDECAR),
             engine: address(pod, ENGINE),
             unprepared_since: unprepared.and_then(|condition| Some(condition.last_transition_time.as_ref()?.0)),
             ready_after: ready_after(pod),
-            fault: faults::of_pod(pod),
+            fault: scheduling::fault(pod).or_else(|| faults::of_containers(pod)),
         })
     }
 
@@ -81,6 +94,16 @@ impl Pod {
 
     pub fn keys_labels(&self) -> impl Iterator<Item = &str> {
         self.labels.keys().map(String::as_str).filter(|name| name.starts_with(KEYS_LABEL_PREFIX))
+    }
+
+    /// There is no room for it. One that the scheduler has yet to look at lacks none.
+    pub fn lacks_node(&self) -> bool {
+        !self.is_scheduled && self.fault.as_ref().is_some_and(|fault| fault.reason.is_shortage())
+    }
+
+    /// For a pod that is not ready.
+    pub fn unready_for(&self, time: Timestamp) -> Duration {
+        time.duration_since(self.readiness_since).try_into().unwrap_or_default()
     }
 
     pub fn unprepared_for(&self, time: Timestamp) -> Duration {

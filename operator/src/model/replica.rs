@@ -8,10 +8,13 @@ use weir_protocol::failure::Failure;
 use weir_protocol::health::{Level, Reason, Verdict};
 use weir_protocol::report::LoadReport;
 
+use super::node::Departure;
 use super::pod::Pod;
 
 /// Attaching a disk can take a minute or two.
 const LONGEST_PREPARATION: Duration = Duration::from_mins(3);
+/// Stands for `rollout.waitForCapacity`. An autoscaler takes minutes to bring a node with GPUs.
+pub const DEFAULT_WAIT_FOR_CAPACITY: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ReplicaState {
@@ -51,12 +54,23 @@ impl Stage {
     }
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct FromEvents {
+    pub mount_fault: Option<Failure>,
+    /// An autoscaler is bringing a node for the pod.
+    pub is_node_ordered: bool,
+}
+
 /// What has been read of a pod, beside its own status.
 #[derive(Clone, Copy, Default)]
 pub struct PodReadings<'a> {
     pub report: Option<&'a LoadReport>,
     pub download: Option<Download>,
-    pub mount_fault: Option<&'a Failure>,
+    pub events: Option<&'a FromEvents>,
+    /// Of its node.
+    pub departure: Option<Departure>,
+    /// The spec's `rollout.waitForCapacity`.
+    pub wait_for_capacity: Option<Duration>,
     pub is_outdated: bool,
     /// The spec asks for keys that it does not check, so the Service leaves it out.
     pub is_filtered_out: bool,
@@ -71,6 +85,8 @@ pub struct Replica<'a> {
     pub stage: Stage,
     /// It is of an older revision, and is to be replaced.
     pub is_outdated: bool,
+    /// Of its node.
+    pub departure: Option<Departure>,
 }
 
 impl<'a> Replica<'a> {
@@ -82,7 +98,8 @@ impl<'a> Replica<'a> {
             None => Stage::Scheduling,
         };
         let state = state(pod, &readings, time);
-        Self { pod, state, report: readings.report, stage, is_outdated: readings.is_outdated }
+        let PodReadings { report, is_outdated, departure, .. } = readings;
+        Self { pod, state, report, stage, is_outdated, departure }
     }
 
     /// It takes requests.
@@ -99,6 +116,21 @@ impl<'a> Replica<'a> {
         self.state == ReplicaState::Draining
     }
 
+    /// Its node is lost, or is leaving while it serves. A leaving pod that does not serve can simply be evicted.
+    pub fn needs_successor(&self) -> bool {
+        match self.departure {
+            _ if self.pod.tolerates_cordon => false,
+            Some(Departure::Lost) => true,
+            Some(Departure::Leaving) => self.is_serving(),
+            None => false,
+        }
+    }
+
+    /// It has no node, and that is no fault yet.
+    pub fn awaits_node(&self) -> bool {
+        self.state == ReplicaState::Starting && self.pod.lacks_node()
+    }
+
     /// Why it is not ready.
     pub fn fault(&self) -> Option<&Failure> {
         if let ReplicaState::Faulty(failure) = &self.state { Some(failure) } else { None }
@@ -112,8 +144,14 @@ impl<'a> Replica<'a> {
         match &self.state {
             ReplicaState::Serving => match self.report {
                 Some(report) => report.verdict.clone(),
-                None => Verdict::new(Level::Warning, Reason::StaleData, "It is not reporting its load."),
+                None => {
+                    let message = format!("It is not reporting its load from node {}.", self.pod.node);
+                    Verdict::new(Level::Warning, Reason::StaleData, message)
+                }
             },
+            ReplicaState::Starting if self.awaits_node() => {
+                Verdict::new(Level::Warning, Reason::WaitingForNode, "It waits for a node, which can take minutes.")
+            }
             ReplicaState::Starting => Verdict::new(Level::Warning, Reason::Starting, "It is starting."),
             ReplicaState::Locked(failure) | ReplicaState::Faulty(failure) => {
                 Verdict::new(Level::Critical, failure.reason, &failure.message)
@@ -126,6 +164,12 @@ impl<'a> Replica<'a> {
 fn state(pod: &Pod, readings: &PodReadings<'_>, time: Timestamp) -> ReplicaState {
     if pod.is_deleted {
         return ReplicaState::Draining;
+    }
+    if readings.departure == Some(Departure::Lost) {
+        return ReplicaState::Faulty(Failure::new(Reason::NodeLost, format!("Its node {} is lost.", pod.node)));
+    }
+    if pod.lacks_node() && pod.unready_for(time) < longest_wait_for_node(pod, readings) {
+        return ReplicaState::Starting;
     }
     // The sidecar knows before the kubelet does.
     let reported = |reason: Reason| {
@@ -147,13 +191,19 @@ fn state(pod: &Pod, readings: &PodReadings<'_>, time: Timestamp) -> ReplicaState
     }
     let unprepared = (pod.unprepared_for(time) > LONGEST_PREPARATION)
         .then(|| Failure::new(Reason::PodRejected, "Its volumes or network are not ready. See its Events."));
-    let fault = readings.mount_fault.cloned().or(unprepared).or_else(|| pod.fault.clone()).or(engine_down);
+    let mount_fault = readings.events.and_then(|events| events.mount_fault.clone());
+    let fault = mount_fault.or(unprepared).or_else(|| pod.fault.clone()).or(engine_down);
     let has_resumed = readings.download.is_some_and(|download| download.received_bytes > 0 && download.pause.is_none());
     match fault {
         Some(fault) if has_resumed && is_refused_download(fault.reason) => ReplicaState::Starting,
         Some(fault) => ReplicaState::Faulty(fault),
         None => ReplicaState::Starting,
     }
+}
+
+fn longest_wait_for_node(pod: &Pod, readings: &PodReadings<'_>) -> Duration {
+    let is_expected = pod.is_promised_node || readings.events.is_some_and(|events| events.is_node_ordered);
+    readings.wait_for_capacity.unwrap_or(if is_expected { DEFAULT_WAIT_FOR_CAPACITY } else { Duration::ZERO })
 }
 
 fn is_refused_download(reason: Reason) -> bool {
@@ -195,6 +245,7 @@ mod tests {
             (format!("name: fetch, state: {{terminated: {{exitCode: 0}}}}, lastState: {missing}"), None),
             ("name: engine, state: {terminated: {exitCode: 0}}".into(), Some(Reason::EngineCrashed)),
             ("name: engine, state: {terminated: {exitCode: 137, reason: OOMKilled}}".into(), Some(Reason::OutOfMemory)),
+            ("name: engine, state: {terminated: {exitCode: 255, reason: Unknown}}".into(), Some(Reason::NodeLost)),
             ("name: engine, state: {waiting: {reason: ImagePullBackOff}}".into(), Some(Reason::ImagePullFailed)),
             ("name: engine, state: {waiting: {reason: PodInitializing}}".into(), None),
         ] {
@@ -211,6 +262,17 @@ mod tests {
             state(&format!("{{conditions: [{condition}]}}")) == Some(ReplicaState::Starting)
         };
         assert_eq!(["00:03:00", "00:00:00"].map(unprepared_since), [true, false]);
+    }
+
+    #[test]
+    fn a_scheduling_gate_is_a_fault_only_after_ten_minutes() {
+        let pod = "{spec: {containers: [], schedulingGates: [{name: kueue.x-k8s.io/admission}]},
+            status: {conditions: [{type: PodScheduled, status: 'False', reason: SchedulingGated}]}}";
+        let pod = Pod::of(&serde_yaml::from_str(pod).unwrap()).unwrap();
+        let reason = |second| {
+            Replica::of(&pod, PodReadings::default(), Timestamp::from_second(second).unwrap()).verdict().reason
+        };
+        assert_eq!([599, 600].map(reason), [Reason::WaitingForNode, Reason::QuotaExceeded]);
     }
 
     #[test]

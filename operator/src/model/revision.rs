@@ -67,6 +67,10 @@ pub struct Template {
     pub revision: Revision,
     /// A digest of the engine's CPU, memory and GPUs.
     pub resources: String,
+    /// A digest of which nodes it asks for.
+    pub nodes: String,
+    /// A digest of each.
+    pub tolerations: Vec<String>,
     pub has_gpus: bool,
 }
 
@@ -74,12 +78,20 @@ impl Template {
     pub fn of(template: &PodTemplateSpec) -> Self {
         let engine = template.spec.as_ref().and_then(|spec| spec.containers.first());
         let resources = engine.and_then(|engine| engine.resources.clone()).unwrap_or_default();
+        let pod = template.spec.as_ref();
+        let node_affinity = pod.and_then(|pod| pod.affinity.as_ref()?.node_affinity.as_ref());
         let parts = template.metadata.as_ref().zip(template.spec.as_ref());
         Self {
             digest: digest(json!(template)),
             revision: parts.map(|(metadata, spec)| Revision::of(metadata, spec)).unwrap_or_default(),
             has_gpus: has_gpus(&resources),
             resources: digest(json!(resources)),
+            tolerations: pod
+                .iter()
+                .flat_map(|pod| pod.tolerations.iter().flatten())
+                .map(|it| digest(json!(it)))
+                .collect(),
+            nodes: digest(json!([pod.and_then(|pod| pod.node_selector.as_ref()), node_affinity])),
         }
     }
 }

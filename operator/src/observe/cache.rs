@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::core::{PartialObjectMeta, Selector};
@@ -12,10 +13,14 @@ use kube::{Client, ResourceExt};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 use weir_crds::SERVICE_LABEL;
 use weir_watch::{Change, Key, Scope, Watchable};
 
+use super::nodes::Nodes;
 use crate::model::children::{Child, Deployment, Hpa, Service};
+use crate::model::ending::Ending;
+use crate::model::node::Departures;
 use crate::model::observed::Objects;
 use crate::model::pod::Pod;
 use crate::model::resource::{RawResource, Resource};
@@ -27,6 +32,7 @@ pub struct Cache {
     services: Mutex<HashMap<Key, watch::Sender<Arc<Objects>>>>,
     /// The PodDisruptionBudgets that are not Weir's, by namespace.
     user_budgets: RwLock<HashMap<String, Selectors>>,
+    nodes: RwLock<Nodes>,
     new_services: mpsc::UnboundedSender<watch::Receiver<Arc<Objects>>>,
     unsynced_kinds: watch::Sender<usize>,
 }
@@ -40,11 +46,12 @@ pub struct Watches {
 }
 
 impl Watches {
-    pub fn start(client: &Client, scope: &Scope) -> Self {
+    pub fn start(client: &Client, scope: &Scope, watches_nodes: bool) -> Self {
         let (sender, new_services) = mpsc::unbounded_channel();
         let cache = Cache {
             services: Mutex::default(),
             user_budgets: RwLock::default(),
+            nodes: RwLock::default(),
             new_services: sender,
             unsynced_kinds: watch::Sender::new(0),
         };
@@ -56,10 +63,14 @@ impl Watches {
             cache.edit(service, |objects| objects.resource = resource);
         });
         watches.follow(scope.follow(client, label, label), |cache, service, name, pod| {
+            let ending = pod.as_ref().and_then(Ending::of).map(Arc::new);
             let pod = pod.as_ref().and_then(Pod::of);
-            cache.edit(service, |objects| match pod {
-                Some(pod) => drop(objects.pods.insert(name, Arc::new(pod))),
-                None => drop(objects.pods.remove(&name)),
+            cache.edit(service, |objects| {
+                match pod {
+                    Some(pod) => objects.pods.insert(name, Arc::new(pod)),
+                    None => objects.pods.remove(&name),
+                };
+                objects.ending = objects.ending.take().into_iter().chain(ending).max_by_key(|ending| ending.at);
             });
         });
         watches.follow_child(client, scope, |all| &mut all.deployment, |whole| Arc::new(Deployment::of(whole)));
@@ -71,6 +82,11 @@ impl Watches {
         watches.follow(scope.follow(client, Some(&unlabelled), None), |cache, (namespace, _), name, budget| {
             cache.put_user_budget(namespace, name, budget);
         });
+        if watches_nodes {
+            watches.follow(weir_watch::follow_cluster(client), |cache, _, name, node: Option<Node>| {
+                cache.nodes.write().put(name, node.as_ref(), Instant::now());
+            });
+        }
         watches
     }
 
@@ -92,7 +108,7 @@ impl Watches {
     }
 
     /// `file` gets an object's service and name, and the object unless it has gone.
-    fn follow<K: Watchable>(
+    fn follow<K: kube::Resource + Send + 'static>(
         &mut self,
         mut changes: BoxStream<'static, Change<K>>,
         file: impl Fn(&Cache, Key, String, Option<K>) + Send + 'static,
@@ -123,6 +139,10 @@ impl Cache {
 
     pub fn user_budgets(&self, namespace: &str) -> Selectors {
         self.user_budgets.read().get(namespace).cloned().unwrap_or_default()
+    }
+
+    pub fn departures(&self) -> Arc<Departures> {
+        self.nodes.read().departures.clone()
     }
 
     fn put_user_budget(&self, namespace: String, name: String, budget: Option<PodDisruptionBudget>) {

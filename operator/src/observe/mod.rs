@@ -3,7 +3,8 @@
 pub mod api_server;
 pub mod cache;
 pub mod gateways;
-mod mounts;
+mod nodes;
 pub mod observer;
+mod pod_events;
 mod secret;
 mod sockets;

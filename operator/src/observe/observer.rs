@@ -12,9 +12,10 @@ use weir_protocol::report::LoadReport;
 use super::api_server::ApiServer;
 use super::cache::Cache;
 use super::gateways::Gateways;
-use super::mounts::Mounts;
+use super::pod_events::PodEvents;
 use super::secret::SecretReader;
 use super::sockets::Sockets;
+use crate::model::node::Departure;
 use crate::model::observed::{Objects, Readings};
 use crate::model::pod::Pod;
 use crate::model::resource::Resource;
@@ -30,7 +31,7 @@ pub struct Sources {
 pub struct Observer {
     sidecars: Sockets,
     fetchers: Sockets,
-    mounts: Mounts,
+    events: PodEvents,
     secret: SecretReader,
 }
 
@@ -38,12 +39,15 @@ impl Observer {
     pub async fn read(&mut self, sources: &Sources, resource: &Resource, objects: &Objects) -> Readings {
         // The calls to the API server are rare, and large if they are not boxed.
         let secret = Box::pin(self.secret.read(&sources.server, resource, objects)).await;
-        Box::pin(self.mounts.read(&sources.server, &resource.namespace, &objects.pods, Timestamp::now())).await;
+        Box::pin(self.events.read(&sources.server, &resource.namespace, &objects.pods, Timestamp::now())).await;
 
+        let nodes = sources.cache.departures();
         let running = |container: fn(&Pod) -> Option<IpAddr>| {
             objects
                 .pods
                 .values()
+                // A lost node's containers still read as running.
+                .filter(|pod| nodes.get(&pod.node) != Some(&Departure::Lost))
                 .filter_map(|pod| Some((pod.name.clone(), container(pod)?)))
                 .collect::<BTreeMap<_, _>>()
         };
@@ -56,7 +60,8 @@ impl Observer {
         Readings {
             reports,
             downloads: downloads.into_iter().filter_map(|(pod, download)| Some((pod, download?))).collect(),
-            mount_faults: self.mounts.faults(),
+            events: self.events.by_pod(),
+            nodes,
             gateways: gateways.map(|gateways| gateways.reports(resource)).unwrap_or_default(),
             secret,
             user_budgets: sources.cache.user_budgets(&resource.namespace),

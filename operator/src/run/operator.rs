@@ -67,7 +67,7 @@ async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
     weir_runtime::raise_open_file_limit()?;
     let config = kube::Config::infer().await?;
     let client = kube::Client::try_from(config.clone())?;
-    let Watches { cache, mut new_services, tasks: mut watches } = Watches::start(&client, &args.scope);
+    let Watches { cache, mut new_services, tasks: mut watches } = Watches::start(&client, &args.scope, !args.no_nodes);
     let snapshots = Arc::new(Snapshots::default());
     let metrics = Arc::new(Metrics::new()?);
     let (ready, readiness) = watch::channel(false);

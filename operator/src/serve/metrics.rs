@@ -81,7 +81,7 @@ impl Metrics {
         if matches!(outcomes.children, Some(Outcome::Done(_) | Outcome::Failed(_))) {
             self.reconciles.inc();
         }
-        if let Some(Outcome::Done(decision)) = &outcomes.count {
+        if let Some(Outcome::Done(Some(decision))) = &outcomes.count {
             self.decisions.with_label_values(&[if decision.to > decision.from { "up" } else { "down" }]).inc();
         }
         self.count_error("apply", &outcomes.children);

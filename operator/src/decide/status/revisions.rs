@@ -34,7 +34,7 @@ pub fn list(
     }
 
     let current_serves = replicas.iter().any(|replica| !replica.is_outdated && replica.is_serving());
-    let has_no_replicas = deployment.is_some_and(|deployment| deployment.replicas == 0);
+    let has_no_replicas = deployment.is_some_and(|deployment| deployment.size.count == 0);
     let mut list = Vec::new();
     for revision in revisions {
         let mut entry = describe(revision, spec, replicas, rates);

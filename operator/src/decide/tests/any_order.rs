@@ -6,6 +6,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::world::{Call, World};
+use crate::model::node::Departure;
 
 #[derive(Clone, Debug)]
 enum Happening {
@@ -14,6 +15,7 @@ enum Happening {
     EditRest(Value),
     RolloutRestart,
     Evict,
+    Node(&'static str, Option<Departure>),
     Fail(Vec<Call>),
     Lead(Option<usize>),
     RestartOperators,
@@ -42,6 +44,8 @@ fn happening() -> impl Strategy<Value = Happening> {
         6 => rest.prop_map(Happening::EditRest),
         1 => Just(Happening::RolloutRestart),
         1 => Just(Happening::Evict),
+        2 => (select(vec!["a", "b"]), select(vec![None, Some(Departure::Leaving), Some(Departure::Lost)]))
+            .prop_map(|(node, departure)| Happening::Node(node, departure)),
         3 => subsequence(calls, 0..=2).prop_map(Happening::Fail),
         2 => select(vec![Some(0), Some(1), None]).prop_map(Happening::Lead),
         1 => Just(Happening::RestartOperators),
@@ -55,6 +59,7 @@ fn happen(world: &mut World, happening: Happening) {
         Happening::EditPods(fields) | Happening::EditRest(fields) => world.edit(fields),
         Happening::RolloutRestart => world.rollout_restart(),
         Happening::Evict => world.pods.evict_first(world.time()),
+        Happening::Node(node, departure) => world.pods.set_node(node, departure),
         Happening::Fail(calls) => world.failing = calls,
         Happening::Lead(leader) => world.leader = leader,
         Happening::RestartOperators => world.restart_operators(),
@@ -98,6 +103,7 @@ proptest! {
         }
 
         world.failing.clear();
+        world.pods.nodes.clear();
         world.leader = Some(0);
         world.clients = 0;
         world.secrets.push("typo");

@@ -16,11 +16,14 @@ use weir_protocol::settings::{self, Keys, Settings};
 use weir_scaler::{Finish, Meter};
 
 use crate::model::names::SETTINGS_ANNOTATION;
+use crate::model::node::{Departure, Departures};
 use crate::model::pod::Pod;
 use crate::model::revision::Template;
 
 const SECONDS_TO_START: u32 = 3;
 const SECONDS_TO_DRAIN: u32 = 2;
+/// A pod goes to the first that is sound.
+const NODES: [&str; 2] = ["a", "b"];
 
 /// An engine whose image has "broken" in its name cannot be pulled, and one with "slow" has a fifth of the speed.
 pub struct FakePod {
@@ -165,26 +168,31 @@ impl FakePod {
 pub struct FakePods {
     pub all: Vec<FakePod>,
     pub created: u32,
+    pub nodes: Departures,
 }
 
 impl FakePods {
     /// A second passes. The cluster has so many `gpus`.
     pub fn tick(&mut self, deployment: Option<&Deployment>, gpus: usize, time: Timestamp) {
-        self.all.iter_mut().filter_map(|pod| pod.draining_for.as_mut()).for_each(|seconds| *seconds += 1);
+        for pod in self.all.iter_mut().filter(|pod| self.nodes.get(&pod.kept.node) != Some(&Departure::Lost)) {
+            pod.draining_for = pod.draining_for.map(|seconds| seconds + 1);
+            pod.live(time);
+        }
         self.all.retain(|pod| pod.draining_for.is_none_or(|seconds| seconds <= SECONDS_TO_DRAIN));
-        self.all.iter_mut().for_each(|pod| pod.live(time));
         if let Some(deployment) = deployment {
             self.roll(deployment, time);
         }
         let mut taken = self.all.iter().filter(|pod| pod.has_gpus && pod.age.is_some()).count();
+        let node = NODES.into_iter().find(|node| !self.nodes.contains_key(*node));
         for pod in self.all.iter_mut().filter(|pod| pod.age.is_none() && pod.draining_for.is_none()) {
-            if pod.has_gpus && taken >= gpus {
+            if node.is_none() || (pod.has_gpus && taken >= gpus) {
                 let message = "0/1 nodes are available: 1 Insufficient nvidia.com/gpu.";
                 let condition =
                     json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
                 pod.set_status(json!({"conditions": [condition]}));
             } else {
                 pod.age = Some(0);
+                pod.object.spec.as_mut().unwrap().node_name = node.map(Into::into);
                 pod.set_status(json!({}));
                 taken += usize::from(pod.has_gpus);
             }
@@ -199,7 +207,7 @@ impl FakePods {
         let fewest_ready = replicas.saturating_sub(max_unavailable as usize);
 
         let mut staying: Vec<_> = self.all.iter_mut().filter(|pod| pod.draining_for.is_none()).collect();
-        staying.sort_by_key(|pod| (pod.kept.is_ready, !pod.kept.has_lowest_deletion_cost));
+        staying.sort_by_key(|pod| (pod.age.is_some(), pod.kept.is_ready, !pod.kept.has_lowest_deletion_cost));
         let mut ready = staying.iter().filter(|pod| pod.is_ready()).count();
         let mut new = staying.iter().filter(|pod| pod.template == spec.template).count();
         let mut total = staying.len();
@@ -217,6 +225,18 @@ impl FakePods {
         for _ in 0..(replicas + surge).saturating_sub(total).min(replicas - new) {
             self.created += 1;
             self.all.push(FakePod::new(self.created, &spec.template, time));
+        }
+    }
+
+    /// A lost node's pods turn unready. When it is back, they start again.
+    pub fn set_node(&mut self, node: &str, departure: Option<Departure>) {
+        match departure {
+            Some(departure) => self.nodes.insert(node.into(), departure),
+            None => self.nodes.remove(node),
+        };
+        for pod in self.all.iter_mut().filter(|pod| pod.kept.node == node && departure == Some(Departure::Lost)) {
+            pod.age = Some(0);
+            pod.set_status(json!({"conditions": [{"type": "PodScheduled", "status": "True"}]}));
         }
     }
 

@@ -4,11 +4,13 @@ use kube::core::{Expression, Selector};
 use serde_json::{Value, json};
 
 use super::world::World;
+use crate::model::plan::Budget;
 
 fn on_gpus(gpus: usize, replicas: u32) -> World {
     let mut world =
         World::serving(json!({"replicas": replicas, "engine": {"resources": {"limits": {"nvidia.com/gpu": 1}}}}));
     world.gpus = gpus;
+    world.edit(json!({"rollout": {"waitForCapacity": "0s"}}));
     world
 }
 
@@ -139,7 +141,7 @@ fn the_budget_waits_for_no_stuck_replica_and_gives_way_to_one_of_the_user() {
     let mut world = on_gpus(2, 2);
     world.edit(json!({"replicas": 4, "pod": {"labels": {"team": "a"}}}));
     world.run(90);
-    assert_eq!((world.budget, world.condition("ScalingLimited")), (Some(3), "NoCapacity".into()));
+    assert_eq!((world.budget, world.condition("ScalingLimited")), (Some(Budget::Keep(1)), "NoCapacity".into()));
     let of_team = |team: &str| Selector::from(Expression::Equal("team".into(), team.into()));
     for (selector, has_ours) in [(Selector::default(), false), (of_team("b"), true), (of_team("a"), false)] {
         world.user_budgets = vec![selector];

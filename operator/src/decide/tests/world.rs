@@ -21,11 +21,12 @@ use crate::model::children::{Child, Deployment, Hpa, Service, Versions};
 use crate::model::installation::Installation;
 use crate::model::names::{
     DELETION_COST_ANNOTATION, KEYS_ENFORCED, LOWEST_DELETION_COST, RECORD_ANNOTATION, RESTART_ANNOTATION,
-    SETTINGS_ANNOTATION, SETTINGS_VOLUME,
+    SETTINGS_ANNOTATION, SETTINGS_VOLUME, SUCCESSORS_ANNOTATION,
 };
 use crate::model::observed::{Objects, Observed, Readings, SecretKeys};
 use crate::model::outcomes::{Applied, Outcome, Outcomes, WrittenStatus};
-use crate::model::plan::{Children, CountChange, Plan, PodPatch, StatusWrite};
+use crate::model::plan::{Budget, Children, CountChange, Plan, PodPatch, StatusWrite};
+use crate::model::replica::FromEvents;
 use crate::model::resource::Resource;
 use crate::model::snapshot::Snapshot;
 
@@ -64,7 +65,7 @@ pub struct World {
     /// The calls that have been made, and the Events.
     pub calls: Vec<Call>,
     pub events: Vec<String>,
-    pub budget: Option<u32>,
+    pub budget: Option<Budget>,
     // The rest is for tests to set.
     pub leader: Option<usize>,
     /// These get a 500.
@@ -75,6 +76,8 @@ pub struct World {
     /// Requests in flight. Those that find no slot wait at the gateway.
     pub clients: u32,
     pub gpus: usize,
+    /// An autoscaler takes up every pod that has no node.
+    pub is_node_ordered: bool,
     pub secrets: Vec<&'static str>,
     pub user_budgets: Vec<Selector>,
     pub silent_pods: usize,
@@ -104,6 +107,7 @@ impl World {
             cache_lag: 0,
             clients: 0,
             gpus: 100,
+            is_node_ordered: false,
             secrets: vec!["keys", "other-keys"],
             user_budgets: Vec::new(),
             silent_pods: 0,
@@ -135,6 +139,17 @@ impl World {
         let Some(mut deployment) = self.deployment.clone() else { return };
         template_annotations(&mut deployment).insert(RESTART_ANNOTATION.into(), self.time().to_string());
         self.store_deployment(deployment);
+    }
+
+    /// Evicts the oldest pod, if the budget allows it.
+    pub fn try_eviction(&mut self) {
+        let must_stay = match self.budget.unwrap() {
+            Budget::OneAtATime => self.objects.deployment.as_ref().unwrap().size.total() - 1,
+            Budget::Keep(pods) => pods,
+        };
+        if self.endpoints().count() > must_stay as usize {
+            self.pods.evict_first(self.time());
+        }
     }
 
     /// Both operators start afresh.
@@ -193,7 +208,7 @@ impl World {
     }
 
     pub fn count(&self) -> u32 {
-        self.objects.deployment.as_ref().unwrap().replicas
+        self.objects.deployment.as_ref().unwrap().size.count
     }
 
     pub fn snapshot(&self, operator: usize) -> &Snapshot {
@@ -280,7 +295,9 @@ impl World {
     }
 
     fn readings(&self, resource: &Resource, cached: &Objects, queued: u32) -> Readings {
-        let mut readings = Readings::default();
+        let mut readings = Readings { nodes: self.pods.nodes.clone().into(), ..Readings::default() };
+        let events = FromEvents { is_node_ordered: self.is_node_ordered, mount_fault: None };
+        readings.events = cached.pods.keys().map(|pod| (pod.clone(), events.clone())).collect();
         for (index, kept) in cached.pods.values().filter(|pod| pod.sidecar.is_some()).enumerate() {
             let pod = self.pods.all.iter().find(|pod| pod.kept.name == kept.name).filter(|_| index >= self.silent_pods);
             readings.reports.insert(kept.name.clone(), pod.map(|pod| Arc::new(pod.report(&self.secrets))));
@@ -318,7 +335,8 @@ impl World {
                 Some(self.call(Call::Children, |world| world.apply(resource, write.children, &mut deployment)));
         }
         if let Some(change) = writes.count {
-            outcomes.count = Some(self.call(Call::Count, |world| world.scale(change, &mut deployment)));
+            outcomes.count =
+                Some(self.call(Call::Count, |world| world.scale(&change, &mut deployment).map(|()| change.decision)));
         }
         outcomes.deployment = deployment.filter(|latest| writes.deployment.as_ref() != Some(latest));
         outcomes.status =
@@ -364,7 +382,10 @@ impl World {
             build::deployment::deployment(resource, spec, &self.installation.pods, &children.record, live)?;
         assert!(wanted.annotations()[RECORD_ANNOTATION].len() < MAX_ANNOTATION_BYTES);
         // An apply leaves the fields of other managers.
-        wanted.spec.as_mut().unwrap().replicas = Some(seen.as_ref().map_or(1, |seen| seen.replicas.cast_signed()));
+        wanted.spec.as_mut().unwrap().replicas = Some(seen.as_ref().map_or(1, |seen| seen.size.total().cast_signed()));
+        if let Some(successors) = live.and_then(|live| live.annotations().get(SUCCESSORS_ANNOTATION)) {
+            wanted.annotations_mut().insert(SUCCESSORS_ANNOTATION.into(), successors.clone());
+        }
         if let Some(time) = seen.as_ref().and_then(|seen| seen.restarted_at.clone()) {
             template_annotations(&mut wanted).entry(RESTART_ANNOTATION.into()).or_insert(time);
         }
@@ -376,7 +397,7 @@ impl World {
         self.objects.service = Some(Service::of(&service));
         self.objects.hpa =
             build::hpa::hpa(resource, spec).filter(|_| children.has_hpa).map(|hpa| Arc::new(Hpa::of(&hpa)));
-        self.budget = children.disruptions;
+        self.budget = children.budget;
         self.objects.budget = self.budget.map(|_| Child::of(&service.metadata));
         let versions = Versions {
             deployment: seen.as_ref().map(|it| it.child.version),
@@ -388,13 +409,12 @@ impl World {
         Some(Applied { children, versions })
     }
 
-    fn scale(&mut self, change: CountChange, seen: &mut Option<Arc<Deployment>>) -> Option<weir_crds::Decision> {
-        let decision = change.decision;
-        let before = seen.clone().filter(|it| it.replicas == decision.from.unsigned_abs())?;
+    fn scale(&mut self, change: &CountChange, seen: &mut Option<Arc<Deployment>>) -> Option<()> {
+        let before = seen.clone().filter(|it| it.size == change.from)?;
         if before.resource_version != self.objects.deployment.as_ref()?.resource_version {
             return None;
         }
-        for cost in change.deletion_costs {
+        for cost in &change.deletion_costs {
             if let Some(pod) = self.pods.all.iter_mut().find(|pod| pod.kept.name == cost.pod) {
                 let value = if cost.is_lowest { LOWEST_DELETION_COST } else { "0" };
                 pod.object.annotations_mut().insert(DELETION_COST_ANNOTATION.into(), value.into());
@@ -402,14 +422,15 @@ impl World {
             }
         }
         let mut deployment = json!(self.deployment);
-        deployment["spec"]["replicas"] = decision.to.into();
-        if let Some(limit) = before.record.as_ref().and_then(|it| it.max_unavailable(decision.to.unsigned_abs())) {
+        deployment["spec"]["replicas"] = change.to.total().into();
+        deployment["metadata"]["annotations"][SUCCESSORS_ANNOTATION] = change.to.successors.to_string().into();
+        if let Some(limit) = before.record.as_ref().and_then(|it| it.max_unavailable(change.to.total())) {
             deployment["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] = limit.into();
         }
         self.store_deployment(serde_json::from_value(deployment).unwrap());
         seen.clone_from(&self.objects.deployment);
-        self.events.push(format!("From {} to {}", decision.from, decision.to));
-        Some(decision)
+        self.events.extend(change.decision.iter().map(|it| format!("From {} to {}", it.from, it.to)));
+        Some(())
     }
 
     fn write_status(&mut self, seen: &Resource, write: StatusWrite) -> WrittenStatus {

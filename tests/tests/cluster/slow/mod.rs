@@ -2,5 +2,6 @@
 
 mod alone;
 mod long;
+mod nodes;
 mod shared;
 mod upgrade;

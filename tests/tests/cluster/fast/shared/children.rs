@@ -31,8 +31,7 @@ async fn children_are_restored_and_go_with_their_resource() {
         |service| service["spec"]["ports"][0]["port"] == 80,
     )
     .await;
-    eventually(PATIENCE, async || namespace.get("pdb chat").await, |budget| budget["spec"]["maxUnavailable"] == 1)
-        .await;
+    eventually(PATIENCE, async || namespace.get("pdb chat").await, |budget| budget["spec"]["minAvailable"] == 1).await;
     let restored = |spec: &serde_json::Value| {
         spec["replicas"] == 1
             && !spec.to_string().contains("other:dev")

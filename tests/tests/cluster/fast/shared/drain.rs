@@ -54,7 +54,9 @@ async fn an_eviction_and_a_delete_wait_for_streams_but_only_up_to_the_drain_time
     assert!(namespace.evict(&pods[1]).await.unwrap_err().contains("disruption budget"));
     namespace.kubectl("delete infer chat").await;
     namespace.kubectl("create quota none --hard pods=0").await;
-    namespace.evict(&namespace.pod_names("hasty").await[0]).await.unwrap();
+    let only_pod = namespace.pod_names("hasty").await.remove(0);
+    assert!(namespace.evict(&only_pod).await.unwrap_err().contains("disruption budget"));
+    namespace.kubectl(&format!("delete pod {only_pod} --wait=false")).await;
 
     assert!(endless.await.unwrap().unwrap().trim_end().ends_with(r#""code":"engine_failed"}}"#));
     streams.await.unwrap();

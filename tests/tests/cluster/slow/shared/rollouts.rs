@@ -95,7 +95,7 @@ async fn a_pod_that_cannot_use_its_gpu_fails_by_name_and_one_with_a_cpu_limit_ke
 async fn a_replica_with_no_gpu_blocks_neither_a_drain_nor_a_rollout_that_is_scaled_down() {
     let namespace = Namespace::new("stuck").await;
     serve_on_gpus(&namespace, 2, 2).await;
-    change(&namespace, json!({"replicas": 4})).await;
+    change(&namespace, json!({"replicas": 4, "rollout": {"waitForCapacity": "5s"}})).await;
     namespace.until("chat", |status| status["reason"] == "NoGpu").await;
     let pods = namespace.pods("chat").await;
     let running =
