@@ -10,7 +10,7 @@ use crate::support::eventually;
 #[tokio::test]
 async fn only_a_gateway_makes_offers_and_a_new_key_fails_no_request_and_restarts_no_model_pod() {
     let namespace = Namespace::alone("offers").await;
-    namespace.apply(&fake("chat", json!({}))).await;
+    namespace.apply(&fake("chat", json!({"engine": {"slots": 8}}))).await;
     namespace.until_rolled_out("chat", 1).await;
     let restarts = namespace.restart_counts("chat").await;
     let pod = async || namespace.pods("chat").await.remove(0);
