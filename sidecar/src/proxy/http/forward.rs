@@ -183,7 +183,7 @@ async fn send_until_taken(
             return Ok(response);
         }
         drop(response);
-        ticket.set_awaiting_engine(false);
+        ticket.note_engine_full();
         sleep(pause).await;
         ticket.set_awaiting_engine(true);
         pause = (pause * 2).min(LONGEST_PAUSE);

@@ -179,6 +179,10 @@ impl Ticket {
         self.pod.ledger.lock().set_awaiting_engine(self.id, awaiting);
     }
 
+    pub fn note_engine_full(&self) {
+        self.pod.ledger.lock().note_engine_full(self.pod.now(), self.id);
+    }
+
     pub fn has_outcome(&self) -> bool {
         self.outcome.is_some()
     }

@@ -90,6 +90,21 @@ async fn a_request_waits_while_the_engine_says_that_it_is_full() {
 }
 
 #[tokio::test]
+async fn an_engine_that_says_it_is_full_for_ever_is_silent_through_a_gateway_and_without_one() {
+    let check = async |through_gateway: bool| {
+        let pod = Pod::start("", "--slots 2").await;
+        pod.set_faults(failing(503, 0, false)).await;
+        let gateway = Gateway::of(service(2, [&pod], json!({}))).await;
+        let answer = tokio::spawn(text(if through_gateway { gateway.chat(stream(1)) } else { pod.chat(stream(1)) }));
+        pod.until(|report| report.verdict.reason == Reason::EngineSilent).await;
+        pod.set_faults(Faults::default()).await;
+        assert_whole(&answer.await.unwrap());
+        pod.until(|report| report.verdict.level == Level::Ok).await;
+    };
+    tokio::join!(check(true), check(false));
+}
+
+#[tokio::test]
 async fn a_pod_that_hangs_on_unstreamed_requests_says_so_and_gets_no_more() {
     let pods = [Pod::start("", "--slots 8").await, Pod::start("", "--slots 8").await];
     let [hung, sound] = &pods;

@@ -1,5 +1,7 @@
 //! The table of requests in flight, and the only authority on slots. Time is passed in.
 
+mod refusals;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +16,8 @@ use weir_relay::api::errors::ErrorKind;
 use weir_scaler::{Finish, Meter, Run};
 
 use super::window::TokenWindow;
+
+use refusals::IdleRefusals;
 
 /// Offers may wait beyond the queue's limit, so that direct requests cannot crowd them out. A gateway has one at a time.
 const EXTRA_QUEUE_FOR_OFFERS: u32 = 64;
@@ -78,6 +82,7 @@ pub struct Ledger<Waker> {
     stuck: bool,
     /// The engine has been silent for suspiciously long, though not yet long enough for a stall.
     silent: bool,
+    idle_refusals: IdleRefusals,
     outcomes: RecentTally,
     /// Tokens that were counted and that the engine's `usage` then denied.
     overcounted: u64,
@@ -135,6 +140,7 @@ impl<Waker> Ledger<Waker> {
             stuck: false,
             overcounted: 0,
             silent: false,
+            idle_refusals: IdleRefusals::default(),
             outcomes: RecentTally::default(),
             abandoned: Abandoned::default(),
             generated: TokenWindow::default(),
@@ -232,6 +238,9 @@ impl<Waker> Ledger<Waker> {
     /// Records the engine's error for a running request, before it leaves.
     pub fn count_error(&mut self, now: Duration, id: TaskId, error: ErrorKind, is_probe: bool) {
         let is_alone = self.running() == 1;
+        if error == ErrorKind::Full {
+            self.note_engine_full(now, id);
+        }
         let Some(task) = self.tasks.get_mut(&id) else { return };
         if let Some(run) = task.run.take() {
             self.meter.discard(now, run);
@@ -259,6 +268,14 @@ impl<Waker> Ledger<Waker> {
                 let reaches_caller = is_direct || task.tokens > 0;
                 self.totals.failed += u64::from(reaches_caller && !is_probe);
             }
+        }
+    }
+
+    /// The engine has answered that it has no room for this request.
+    pub fn note_engine_full(&mut self, now: Duration, id: TaskId) {
+        self.set_awaiting_engine(id, false);
+        if !self.tasks.values().any(|task| task.started.is_some() && (task.awaiting_engine || task.tokens > 0)) {
+            self.idle_refusals.add(now);
         }
     }
 
@@ -336,6 +353,7 @@ impl<Waker> Ledger<Waker> {
         self.last_progress = now;
         self.stuck = false;
         self.silent = false;
+        self.idle_refusals = IdleRefusals::default();
         self.abandoned = Abandoned::default();
     }
 
@@ -377,7 +395,7 @@ impl<Waker> Ledger<Waker> {
             queued: self.queued(),
             peak_in_flight: self.peak.within(now, CALM_PERIOD),
             refusing: self.last_refusal.is_some_and(|refused| now < refused + CALM_PERIOD),
-            silent: self.silent,
+            silent: self.silent || self.idle_refusals.are_lasting(now),
             outcomes: self.outcomes.get(now),
             tokens_per_second: self.generated.per_second(now),
             prompt_tokens_per_second: self.prompts.per_second(now),

@@ -130,6 +130,25 @@ fn a_rejected_request_is_never_demand_and_only_a_failure_that_no_gateway_mends_c
 }
 
 #[test]
+fn an_engine_that_stays_full_while_it_runs_nothing_is_silent_until_it_works_or_is_left_alone() {
+    let after_refusals = |runs_another: bool| {
+        let mut ledger = Ledger::new(2, 0);
+        for _ in 0..=u8::from(runs_another) {
+            ledger.arrive(at(0), Arrival::default(), || ());
+        }
+        for millis in [0, 4000] {
+            ledger.note_engine_full(Duration::from_millis(millis), 1);
+        }
+        ledger
+    };
+    let silent_at = |ledger: &Ledger<()>| [4, 5, 9].map(|second| ledger.load(Duration::from_secs(second)).silent);
+    let mut idle = after_refusals(false);
+    assert_eq!((silent_at(&idle), silent_at(&after_refusals(true))), ([false, true, false], [false; 3]));
+    idle.note_progress(Duration::from_secs(4));
+    assert_eq!(silent_at(&idle), [false; 3]);
+}
+
+#[test]
 fn an_overcount_is_taken_from_the_next_tokens() {
     let mut ledger = Ledger::<()>::new(1, 0);
     ledger.add_generated(at(0), 1, 5);
