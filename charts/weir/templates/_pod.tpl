@@ -4,7 +4,12 @@
 {{- $own := index (first .).Values (last .) -}}
 {{- /* In a merge the first wins, so the selector's labels stay. */ -}}
 labels: {{- merge (include "weir.selector" (last .) | fromYaml) ($own.podLabels | default dict) | toYaml | nindent 2 }}
-{{- with $own.podAnnotations }}
+{{- $annotations := $own.podAnnotations | default dict | deepCopy }}
+{{- /* The API server is outside any mesh, and this port has TLS of its own. */}}
+{{- if and (eq (last .) "operator") (first .).Values.customMetrics.enabled }}
+{{- $annotations = merge $annotations (dict "traffic.sidecar.istio.io/excludeInboundPorts" "10250") }}
+{{- end }}
+{{- with $annotations }}
 annotations: {{ toJson . }}
 {{- end }}
 {{- end }}

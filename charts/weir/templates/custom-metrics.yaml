@@ -1,28 +1,12 @@
 {{- if .Values.customMetrics.enabled }}
-{{- /* Another provider's version would not collide with ours by name. But HPAs would use only one of the two. */}}
+{{- /* Where nothing can be looked up, as under Argo CD, the operator leaves the API to the other provider. */}}
 {{- range list "v1beta1" "v1beta2" }}
 {{- $service := dig "spec" "service" dict (lookup "apiregistration.k8s.io/v1" "APIService" "" (print . ".custom.metrics.k8s.io")) }}
 {{- if and $service (ne $service.name "weir-operator") }}
 {{- fail (printf "%s/%s already serves custom.metrics.k8s.io, and a cluster has room for one provider. Leave customMetrics.enabled off; docs/hpa.md has rules for prometheus-adapter." $service.namespace $service.name) }}
 {{- end }}
 {{- end }}
-{{- /* `helm template` can look nothing up, but may be told the cluster's APIs. Argo CD leaves this one out. */}}
-{{- if .Capabilities.APIVersions.Has "custom.metrics.k8s.io/v1beta1" }}
-{{- fail "Another provider already serves custom.metrics.k8s.io. Leave customMetrics.enabled off." }}
-{{- end }}
 {{- $subjects := list (dict "kind" "ServiceAccount" "name" "weir-operator" "namespace" .Release.Namespace) | toJson }}
-# The chart owns it, so that uninstalling removes it. The operator fills in caBundle.
-apiVersion: apiregistration.k8s.io/v1
-kind: APIService
-metadata:
-  name: v1beta2.custom.metrics.k8s.io
-spec:
-  group: custom.metrics.k8s.io
-  version: v1beta2
-  groupPriorityMinimum: 100
-  # HPAs use the version with the highest priority. This is the lowest allowed, so another provider keeps them.
-  versionPriority: 1
-  service: {name: weir-operator, namespace: {{ .Release.Namespace }}, port: 443}
 {{- if not .Values.customMetrics.tlsSecret }}
 ---
 # The operator fills it.
@@ -33,6 +17,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
 {{- end }}
 ---
+# The operator registers the API, and makes this the owner of its APIService.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -42,7 +27,9 @@ rules:
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]
     resourceNames: [v1beta2.custom.metrics.k8s.io]
-    verbs: [get, patch]
+    # Some clusters let only whoever may delete an object set its owner.
+    verbs: [get, create, patch, delete]
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [weir-custom-metrics], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -270,13 +270,15 @@ async fn every_listener_takes_ipv6() {
 }
 
 #[tokio::test]
-async fn custom_metrics_are_on_a_port_that_private_gke_reaches_and_outrank_no_provider() {
+async fn custom_metrics_are_on_a_port_that_private_gke_and_a_strict_mesh_reach_and_overwrite_no_provider() {
     let chart = Rendered::with(json!({"customMetrics": {"enabled": true}, "networkPolicies": {"enabled": true}})).await;
     assert_eq!(chart.container("operator")["ports"][1], json!({"name": "https", "containerPort": 10250}));
     assert_eq!(chart.object("Service", "weir-operator")["spec"]["ports"][1]["targetPort"], "https");
     let policy = chart.object("NetworkPolicy", "weir-operator");
     assert_eq!(policy["spec"]["ingress"], json!([{"ports": [{"port": 10250}]}]));
-    assert_eq!(chart.object("APIService", "v1beta2.custom.metrics.k8s.io")["spec"]["versionPriority"], 1);
+    let annotations = &chart.deployment("operator")["template"]["metadata"]["annotations"];
+    assert_eq!(annotations["traffic.sidecar.istio.io/excludeInboundPorts"], "10250");
+    assert_eq!(chart.names("APIService"), [""; 0]);
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The serving certificate: kept in a Secret that the replicas share, and vouched for in the APIService.
+//! The serving certificate, kept in a Secret that the replicas share.
 
 use std::collections::BTreeMap;
 
@@ -6,14 +6,12 @@ use anyhow::Context;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use rcgen::{CertificateParams, DnType, KeyPair, date_time_ymd};
 use serde_json::json;
 use x509_parser::pem::parse_x509_pem;
 
-use super::group::{GROUP, VERSION};
 use crate::model::names::OPERATOR;
 
 /// The chart makes it empty, so that the operator needs no right to create Secrets.
@@ -29,16 +27,13 @@ pub struct Certificate {
     pub chain: Vec<u8>,
     pub key: Vec<u8>,
     /// What the aggregator is to trust.
-    bundle: Vec<u8>,
+    pub bundle: Vec<u8>,
 }
 
-/// Returns only once the APIService trusts it.
+/// Renews it if it is due, unless it is from the user's own Secret.
 pub async fn current(client: &Client, own_secret: Option<&str>) -> anyhow::Result<Certificate> {
-    let (services, secrets) =
-        (Api::<APIService>::all(client.clone()), Api::<Secret>::default_namespaced(client.clone()));
+    let secrets = Api::<Secret>::default_namespaced(client.clone());
     let options = PatchParams { field_manager: Some(OPERATOR.into()), ..PatchParams::default() };
-    // Read first and patched at that version, so that a slow replica cannot put an older bundle back.
-    let service = services.get(&format!("{VERSION}.{GROUP}")).await?;
     let name = own_secret.unwrap_or(MANAGED_SECRET);
     let secret = secrets.get(name).await?;
     let mut certificate = Certificate::read(&secret.data.clone().unwrap_or_default());
@@ -53,13 +48,7 @@ pub async fn current(client: &Client, own_secret: Option<&str>) -> anyhow::Resul
         tracing::info!("made a new serving certificate");
         certificate = Some(new);
     }
-    let certificate = certificate.with_context(|| format!("the Secret {name} lacks tls.crt or tls.key"))?;
-    let bundle = ByteString(certificate.bundle.clone());
-    if service.spec.as_ref().and_then(|spec| spec.ca_bundle.as_ref()) != Some(&bundle) {
-        let patch = json!({"metadata": {"resourceVersion": service.resource_version()}, "spec": {"caBundle": bundle}});
-        services.patch(&service.name_any(), &options, &Patch::Merge(patch)).await?;
-    }
-    Ok(certificate)
+    certificate.with_context(|| format!("the Secret {name} lacks tls.crt or tls.key"))
 }
 
 impl Certificate {

@@ -5,6 +5,7 @@ mod authenticate;
 mod authorize;
 mod certificate;
 mod group;
+mod registration;
 mod selector;
 mod tls;
 
@@ -20,6 +21,7 @@ use crate::serve::snapshots::Snapshots;
 pub use api::Server;
 pub use authenticate::{FrontProxy, User};
 pub use authorize::{Access, Authorizer};
+use registration::Registration;
 pub use tls::{Credentials, serve};
 
 const REFRESH_PERIOD: Duration = Duration::from_secs(10);
@@ -68,7 +70,12 @@ async fn load(client: &Client, own_secret: Option<&str>) -> Arc<Credentials> {
         let settings = Api::<ConfigMap>::namespaced(client.clone(), "kube-system");
         let front_proxy =
             FrontProxy::new(&settings.get("extension-apiserver-authentication").await?.data.unwrap_or_default())?;
+        let registration = Registration::read(client).await?;
         let certificate = certificate::current(client, own_secret).await?;
+        registration.write(client, &certificate.bundle).await?;
+        if let Some(provider) = registration.other_provider() {
+            tracing::warn!("{provider} serves custom.metrics.k8s.io, so HPAs read it and not Weir");
+        }
         Credentials::new(&certificate.chain, &certificate.key, front_proxy)
     };
     let mut pause = FIRST_RETRY;

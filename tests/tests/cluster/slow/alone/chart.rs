@@ -34,12 +34,12 @@ async fn discovery_survives_the_loss_of_the_leader() {
 #[tokio::test]
 async fn a_default_install_takes_no_seat_and_scales_beside_another_provider() {
     let namespace = Namespace::alone("seat").await;
-    assert_eq!(providers(&namespace).await.len(), 1);
+    assert_eq!(providers(&namespace).await[0]["versionPriority"], 1);
     namespace.apply(&fake("chat", json!({}))).await;
     namespace.until_serving("chat", 1).await;
     let pods = namespace.pod_names("chat").await;
     run(in_cluster("helm").args(["uninstall", "weir", "-n", "weir-system", "--wait"]), "").await.unwrap();
-    assert_eq!(providers(&namespace).await, [Value::Null; 0]);
+    eventually(PATIENCE, async || providers(&namespace).await, Vec::is_empty).await;
     namespace.load("chat", "--clients 1 --duration 2s").await.unwrap();
 
     let by_default = "upgrade --install weir charts/weir -n weir-system --wait".split(' ');

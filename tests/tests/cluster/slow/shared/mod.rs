@@ -6,6 +6,7 @@ mod engines;
 mod gateway;
 mod gitops;
 mod hpa;
+mod mesh;
 mod metrics_api;
 mod monitoring;
 mod page;
