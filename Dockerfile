@@ -1,7 +1,8 @@
 # docker build --target weir        -t REGISTRY/weir:TAG .
 # docker build --target weir-server -t REGISTRY/weir-server:TAG .
 # docker build --target weir-server-cuda -t REGISTRY/weir-server:TAG-cuda .
-ARG RUST_IMAGE=rust:1.95-bookworm
+# On arm64, llama.cpp needs GCC 14.
+ARG RUST_IMAGE=rust:1.95-trixie
 ARG CUDA_BUILD_IMAGE=nvidia/cuda:13.0.0-devel-ubuntu24.04
 ARG CUDA_IMAGE=nvidia/cuda:13.0.0-base-ubuntu24.04
 

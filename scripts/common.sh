@@ -22,6 +22,9 @@ die() {
 
 has() { command -v "$1" >/dev/null; }
 
+# Prints this machine's architecture as Kubernetes names it.
+architecture() { uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'; }
+
 as_root() {
   if ((EUID == 0)); then
     "$@"

@@ -27,6 +27,9 @@ for_build() {
   is_at_least 1.95 cargo --version || die "needs Rust 1.95 or later: see https://rustup.rs"
   need cmake cmake
   need g++ g++
+  if [[ $(architecture) == arm64 ]] && ! is_at_least 14 "${CXX:-g++}" -dumpfullversion; then
+    die "on arm64, llama.cpp needs GCC 14 or later: install g++-14, and set CC=gcc-14 CXX=g++-14"
+  fi
   [[ -n ${LIBCLANG_PATH:-} ]] || [[ $(ldconfig -p) =~ libclang(-[0-9]+)?\.so ]] || debian+=(libclang-dev)
 }
 

@@ -4,6 +4,8 @@ image:
   tag: dev
   # Each is sha256:..., and takes the tag's place for that image.
   digests: {weir: "", weir-server: ""}
+  # What the images were built for: amd64, arm64, or any if they hold both. Weir's pods and model pods select such nodes.
+  architecture: amd64
   pullPolicy: IfNotPresent
   # For the operator and the gateway. Model pods take theirs from the resource's pod.imagePullSecrets.
   pullSecrets: []

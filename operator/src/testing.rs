@@ -26,6 +26,7 @@ pub fn installation() -> Installation {
         sidecar_image: "weir:test".into(),
         server_image: "weir-server:test".into(),
         image_pull_policy: None,
+        architecture: None,
         hub_url: "http://hub.test".parse().unwrap(),
         download_proxy: None,
         download_proxy_secret: None,

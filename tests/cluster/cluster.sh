@@ -66,7 +66,8 @@ install_weir() {
   cd "$ROOT"
   load_images target/images/*.tar target/test-images/*.tar
   cluster exec kubectl apply -f tests/cluster/base.yaml
-  cluster exec helm upgrade --install weir charts/weir -n weir-system --set hub.url=http://mirror.weir-test.svc --wait "$@"
+  cluster exec helm upgrade --install weir charts/weir -n weir-system --wait \
+    --set "hub.url=http://mirror.weir-test.svc,image.architecture=$(architecture)" "$@"
   cluster exec kubectl wait -n weir-test --for=condition=Ready pod/testkit --timeout=2m
 }
 

@@ -15,6 +15,11 @@ app.kubernetes.io/component: {{ . }}
 {{- end -}}
 {{- end }}
 
+{{/* Takes the root context, and gives nothing for images that run anywhere. */}}
+{{- define "weir.architecture" -}}
+{{- if ne (toString .Values.image.architecture) "any" }}{{ .Values.image.architecture | default "amd64" }}{{ end }}
+{{- end }}
+
 {{/* These two take the root context, and give "true" or nothing. */}}
 {{- define "weir.watchesNodes" -}}
 {{- if kindIs "bool" .Values.watchNodes | ternary .Values.watchNodes (empty .Values.watchNamespaces) }}true{{ end }}

@@ -23,7 +23,14 @@ imagePullSecrets: {{ toJson $root.Values.image.pullSecrets }}
 {{- with $own.priorityClassName }}
 priorityClassName: {{ quote . }}
 {{- end }}
-nodeSelector: {{ toJson $own.nodeSelector }}
+{{- $nodes := $own.nodeSelector | default dict | deepCopy }}
+{{- with include "weir.architecture" $root }}
+{{- if ne . (get $nodes "kubernetes.io/arch" | default .) }}
+{{- fail (printf "A nodeSelector asks for %s, but image.architecture says that the images are for %s" (get $nodes "kubernetes.io/arch") .) }}
+{{- end }}
+{{- $_ := set $nodes "kubernetes.io/arch" . }}
+{{- end }}
+nodeSelector: {{ toJson $nodes }}
 tolerations: {{ toJson $own.tolerations }}
 topologySpreadConstraints: {{- include "weir.spread" . | nindent 2 }}
 affinity: {{- include "weir.affinity" . | nindent 2 }}

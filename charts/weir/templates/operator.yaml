@@ -28,6 +28,9 @@ spec:
             - {name: WEIR_SIDECAR_IMAGE, value: {{ include "weir.image" (list . "weir") }}}
             - {name: WEIR_SERVER_IMAGE, value: {{ include "weir.image" (list . "weir-server") }}}
             - {name: WEIR_IMAGE_PULL_POLICY, value: {{ quote .Values.image.pullPolicy }}}
+            {{- with include "weir.architecture" . }}
+            - {name: WEIR_ARCHITECTURE, value: {{ quote . }}}
+            {{- end }}
             - {name: WEIR_HUB_URL, value: {{ quote .Values.hub.url }}}
             {{- if eq (toString .Values.operator.statusPage) "false" }}
             - {name: WEIR_NO_STATUS_PAGE, value: "true"}

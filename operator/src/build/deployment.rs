@@ -28,7 +28,7 @@ pub fn deployment(
         templates.push(stored.template);
         templates.extend(stored.fallback);
     }
-    templates.extend(pod_template(resource, spec, options).ok());
+    templates.extend(pod_template(resource, spec, options, record.disk_to_request(spec)).ok());
     let stored = StoredRecord::new(record, &templates)?;
 
     let replicas = live.and_then(|live| live.spec.as_ref()?.replicas).unwrap_or(0);

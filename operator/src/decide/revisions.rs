@@ -8,6 +8,7 @@ use super::running::Running;
 use crate::build::pod::template::pod_template;
 use crate::model::digests::SpecDigests;
 use crate::model::installation::PodOptions;
+use crate::model::model_size::ModelSize;
 use crate::model::observed::Observed;
 use crate::model::record::{Phase, Record};
 use crate::model::resource::Resource;
@@ -27,6 +28,7 @@ impl Rollout {
         pacer: &mut Pacer,
         wish: &Wish,
         observed: &Observed<'_>,
+        spec: &InferenceServiceSpec,
         running: &Running<'_>,
         fleet: &Fleet<'_>,
     ) -> Self {
@@ -38,9 +40,11 @@ impl Rollout {
         }
         if let Some(record) = &mut record {
             wish.migrate(record, observed);
+            wish.learn_size(record, spec, running);
         }
         let restarted_at = running.deployment.and_then(|deployment| deployment.restarted_at.as_ref());
-        match wish.next_record(record.as_ref(), restarted_at) {
+        let lacked_disk = observed.objects.ending.as_ref().is_some_and(|ending| ending.was_for_disk(observed.time));
+        match wish.next_record(record.as_ref(), restarted_at, lacked_disk) {
             Ok(next) => Self { record: Some(next), refusal: None },
             // The pods that run are still looked after.
             Err(refusal) => Self { record, refusal: Some(refusal) },
@@ -55,17 +59,42 @@ pub struct Wish {
     digests: SpecDigests,
     /// As this operator builds it, or why it cannot.
     template: Result<Template, Failure>,
+    /// The bytes that the template requests for the model.
+    pub disk: Option<u64>,
+    /// Of the pods that were built before the model's size was known. They are as good, until a disk fills.
+    hash_without_disk: Option<String>,
 }
 
 impl Wish {
-    pub fn of(resource: &Resource, spec: &InferenceServiceSpec, options: &PodOptions) -> Self {
-        let template = pod_template(resource, spec, options).map(|template| Template::of(&template));
-        Self { generation: resource.generation, digests: SpecDigests::of(spec), template }
+    pub fn of(resource: &Resource, spec: &InferenceServiceSpec, options: &PodOptions, disk: Option<u64>) -> Self {
+        let build = |disk| pod_template(resource, spec, options, disk).map(|template| Template::of(&template));
+        let hash_without_disk = disk.and_then(|_| Some(build(None).ok()?.revision.hash));
+        let digests = SpecDigests::of(spec);
+        Self { generation: resource.generation, digests, template: build(disk), disk, hash_without_disk }
     }
 
     /// This operator would build other pods than those of `record`.
     pub fn differs_from(&self, record: &Record) -> bool {
-        self.template.as_ref().is_ok_and(|template| template.revision.hash != record.current.revision.hash)
+        let current = &record.current;
+        self.template.as_ref().is_ok_and(|template| template.revision.hash != current.revision.hash)
+            && !self.lacks_only_disk(current)
+    }
+
+    fn lacks_only_disk(&self, template: &Template) -> bool {
+        self.hash_without_disk.as_ref() == Some(&template.revision.hash)
+    }
+
+    /// Keeps the size that a pod of the spec's model gives for its download.
+    fn learn_size(&self, record: &mut Record, spec: &InferenceServiceSpec, running: &Running<'_>) {
+        let runs_spec = running.record().is_some_and(|stored| stored.asked.pods == self.digests.pods);
+        if self.disk.is_some() || !runs_spec || matches!(record.phase, Phase::RolledBack { .. }) {
+            return;
+        }
+        let new = running.replicas.iter().filter(|replica| !replica.is_outdated);
+        let bytes = new.filter_map(|replica| replica.stage.download()?.total_bytes).max();
+        if let Some(size) = bytes.and_then(|bytes| ModelSize::new(spec, bytes)) {
+            record.model_size = Some(size);
+        }
     }
 
     /// A record of the first format holds a spec that asks for the same pods as the latest one that it has seen, but may
@@ -73,16 +102,17 @@ impl Wish {
     fn migrate(&self, record: &mut Record, observed: &Observed<'_>) {
         if let Some(spec) = record.first_format_spec.take()
             && record.asked != self.digests
-            && Self::of(observed.resource, &spec, &observed.installation.pods).template == self.template
+            && Self::of(observed.resource, &spec, &observed.installation.pods, self.disk).template == self.template
         {
             record.asked = self.digests.clone();
         }
     }
 
-    /// The record that follows `stored`. `restarted_at` is the Deployment's latest restart.
+    /// The record that follows `stored`. `restarted_at` is the Deployment's latest restart. `lacked_disk` if a node
+    /// has lately evicted a pod because its disk was full.
     ///
     /// Fails if new pods are needed and cannot be built.
-    fn next_record(&self, stored: Option<&Record>, restarted_at: Option<&String>) -> Result<Record, Failure> {
+    fn next_record(&self, stored: Option<&Record>, restarted_at: Option<&String>, lacked_disk: bool) -> Result<Record, Failure> {
         // The user may set it in `pod.annotations`.
         let own_restart = self.template.as_ref().ok().and_then(|template| template.revision.restarted_at.as_ref());
         let restarted_at = own_restart.or(restarted_at).cloned();
@@ -95,19 +125,25 @@ impl Wish {
                 current: self.template.clone()?,
                 phase,
                 served_before: None,
+                model_size: None,
                 first_format_spec: None,
             });
         };
 
         let is_restarted = restarted_at != stored.restarted_at;
         let lacks_settings = !stored.current.revision.takes_settings && asked.settings != stored.asked.settings;
-        let needs_new_pods = is_restarted || lacks_settings || asked.pods != stored.asked.pods;
+        let is_rolled_back = matches!(stored.phase, Phase::RolledBack { .. });
+        let needs_disk = lacked_disk && self.lacks_only_disk(&stored.current) && !is_rolled_back;
+        let needs_new_pods = is_restarted || lacks_settings || needs_disk || asked.pods != stored.asked.pods;
         let kept = Record { asked, restarted_at, ..stored.clone() };
         if !needs_new_pods {
             return Ok(kept);
         }
         let template = self.template.clone()?;
-        let is_wished_for = |known: &Template| !is_restarted && known.revision.hash == template.revision.hash;
+        let is_wished_for = |known: &Template| {
+            let is_same = known.revision.hash == template.revision.hash || (self.lacks_only_disk(known) && !needs_disk);
+            is_same && !is_restarted
+        };
         Ok(match stored.last_proven() {
             // An edit that is undone leaves the pods that serve as they are.
             Some(proven) if is_wished_for(proven) => Record { current: proven.clone(), phase: Phase::Proven, ..kept },

@@ -204,6 +204,7 @@ mod tests {
             current: template(new_has_gpus),
             phase: Phase::Starting { fallback: old_has_gpus.map(template) },
             served_before: None,
+            model_size: None,
             first_format_spec: None,
         }
     }

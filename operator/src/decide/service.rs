@@ -109,10 +109,11 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
         Err(error) => return plan_for_unreadable(log, observed, error),
     };
 
-    wish.take_if(|wish| wish.generation != resource.generation);
-    let wish = wish.get_or_insert_with(|| Wish::of(resource, spec, &observed.installation.pods));
     let cached = observed.objects.deployment.as_ref().filter(|it| it.child.is_owned_by(&resource.uid));
     let deployment = log.latest_deployment(cached, now);
+    let disk = deployment.as_ref().and_then(|it| it.record.as_ref()?.disk_to_request(spec));
+    wish.take_if(|wish| wish.generation != resource.generation || wish.disk != disk);
+    let wish = wish.get_or_insert_with(|| Wish::of(resource, spec, &observed.installation.pods, disk));
     let at_gateways = queues::counted_since(&observed.readings.gateways, gateways);
     gateways.clone_from(&observed.readings.gateways);
     let counted = Counted { at_gateways, ..reports.record(now, &observed.readings.reports) };
@@ -126,7 +127,7 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
         desired: count.desired,
         has_wait_for_capacity: spec.wait_for_capacity().is_some(),
     };
-    let rollout = Rollout::decide(pacer, wish, observed, &running, &fleet);
+    let rollout = Rollout::decide(pacer, wish, observed, spec, &running, &fleet);
     let delivery = settings::deliver(observed, spec, &running.replicas, [running.record(), rollout.record.as_ref()]);
     if delivery.patches.is_empty() {
         log.pods = Retry::Clear;

@@ -6,6 +6,7 @@ use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
 use super::faults::condition;
+use super::model_size::DISK;
 
 /// For this long, an ending is taken for the reason that a replica is missing.
 const RELEVANT_FOR: SignedDuration = SignedDuration::from_mins(10);
@@ -33,6 +34,10 @@ impl Ending {
         };
         let ended = condition(pod, "DisruptionTarget").or(condition(pod, "Ready"))?;
         Some(Self { at: ended.last_transition_time.as_ref()?.0, cause })
+    }
+
+    pub fn was_for_disk(&self, time: Timestamp) -> bool {
+        self.recent_cause(time).is_some_and(|cause| cause.reason == Reason::Evicted && cause.message.contains(DISK))
     }
 
     pub fn recent_cause(&self, time: Timestamp) -> Option<&Failure> {

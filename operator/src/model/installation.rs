@@ -28,6 +28,9 @@ pub struct PodOptions {
     /// The pull policy of those two images [default: Kubernetes' own]
     #[arg(long, env = "WEIR_IMAGE_PULL_POLICY", value_name = "POLICY", value_parser = ["Always", "IfNotPresent", "Never"])]
     pub image_pull_policy: Option<String>,
+    /// The only architecture that those two images hold, such as amd64 [default: any]
+    #[arg(long, env = "WEIR_ARCHITECTURE", value_name = "NAME")]
+    pub architecture: Option<String>,
     /// The hub behind hf:// sources
     #[arg(long, env = "WEIR_HUB_URL", value_name = "URL", default_value = "https://huggingface.co", value_parser = PublicUrl)]
     pub hub_url: reqwest::Url,

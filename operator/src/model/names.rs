@@ -30,3 +30,6 @@ pub const LOWEST_DELETION_COST: &str = "-1";
 /// pod might not.
 pub const KEYS_LABEL_PREFIX: &str = "keys.serving.weir.dev/";
 pub const KEYS_ENFORCED: &str = "enforced";
+
+/// Kubernetes' own label on every node.
+pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use weir_crds::InferenceServiceSpec;
 
 use super::digests::SpecDigests;
+use super::model_size::ModelSize;
 use super::revision::Template;
 
 /// A template is built afresh only when the user changes the pods or asks for a restart. So a new operator, with other
@@ -20,6 +21,8 @@ pub struct Record {
     pub phase: Phase,
     /// While old pods go first to make room for new ones: how many served when that began.
     pub served_before: Option<u32>,
+    /// Templates that are built once it is known request that much disk.
+    pub model_size: Option<ModelSize>,
     /// What `asked` was computed from, until a record of the first format has been rewritten.
     pub first_format_spec: Option<Arc<InferenceServiceSpec>>,
 }
@@ -41,6 +44,10 @@ impl Record {
             Phase::Starting { fallback } => fallback.as_ref(),
             Phase::Proven | Phase::RolledBack { .. } => None,
         }
+    }
+
+    pub fn disk_to_request(&self, spec: &InferenceServiceSpec) -> Option<u64> {
+        self.model_size.as_ref()?.to_request(spec)
     }
 
     pub fn last_proven(&self) -> Option<&Template> {

@@ -7,7 +7,7 @@ use weir_crds::has_gpus;
 
 use super::digests::digest;
 use super::names::{
-    FINGERPRINT_ANNOTATION, KEYS_VOLUME, RESTART_ANNOTATION, REVISION_ANNOTATION, SETTINGS_VOLUME, SIDECAR,
+    ARCHITECTURE_LABEL, FINGERPRINT_ANNOTATION, KEYS_VOLUME, RESTART_ANNOTATION, REVISION_ANNOTATION, SETTINGS_VOLUME, SIDECAR,
     SLOTS_VARIABLE,
 };
 
@@ -80,6 +80,9 @@ impl Template {
         let resources = engine.and_then(|engine| engine.resources.clone()).unwrap_or_default();
         let pod = template.spec.as_ref();
         let node_affinity = pod.and_then(|pod| pod.affinity.as_ref()?.node_affinity.as_ref());
+        let mut node_selector = pod.and_then(|pod| pod.node_selector.clone()).unwrap_or_default();
+        // An old pod that selects none runs on the architecture of Weir's images all the same.
+        node_selector.remove(ARCHITECTURE_LABEL);
         let parts = template.metadata.as_ref().zip(template.spec.as_ref());
         Self {
             digest: digest(json!(template)),
@@ -91,7 +94,7 @@ impl Template {
                 .flat_map(|pod| pod.tolerations.iter().flatten())
                 .map(|it| digest(json!(it)))
                 .collect(),
-            nodes: digest(json!([pod.and_then(|pod| pod.node_selector.as_ref()), node_affinity])),
+            nodes: digest(json!([node_selector, node_affinity])),
         }
     }
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use weir_crds::InferenceServiceSpec;
 
 use super::digests::SpecDigests;
+use super::model_size::ModelSize;
 use super::names::RECORD_ANNOTATION;
 use super::record::{Phase, Record};
 use super::revision::{Template, annotation};
@@ -25,6 +26,8 @@ pub struct StoredRecord {
     served_before: Option<u32>,
     failure: Option<String>,
     failed_revision: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model_size: Option<ModelSize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,6 +55,7 @@ impl StoredRecord {
             served_before: record.served_before,
             failure: None,
             failed_revision: None,
+            model_size: record.model_size.clone(),
         };
         match &record.phase {
             Phase::Starting { fallback } => {
@@ -85,6 +89,7 @@ impl StoredRecord {
             current: Template::of(&self.template),
             phase,
             served_before: self.served_before,
+            model_size: self.model_size.clone(),
             first_format_spec,
         }
     }

@@ -300,6 +300,20 @@ async fn openshift_is_detected_unless_the_value_is_set_and_no_pod_names_a_user()
 }
 
 #[tokio::test]
+async fn pods_select_the_architecture_that_the_images_were_built_for() {
+    for (image, expected) in
+        [(json!({}), Some("amd64")), (json!({"architecture": "arm64"}), Some("arm64")), (json!({"architecture": "any"}), None)]
+    {
+        let chart = Rendered::with(json!({"image": image, "gateway": {"nodeSelector": {"pool": "a"}}})).await;
+        assert_eq!(chart.variable("operator", "WEIR_ARCHITECTURE"), expected);
+        assert_eq!(COMPONENTS.map(|it| chart.pod(it)["nodeSelector"]["kubernetes.io/arch"].as_str()), [expected; 2]);
+        assert_eq!(chart.pod("gateway")["nodeSelector"]["pool"], "a");
+    }
+    let on_arm = r"template weir charts/weir --set gateway.nodeSelector.kubernetes\.io/arch=arm64";
+    assert!(outcome("helm", on_arm).await.unwrap_err().contains("image.architecture"));
+}
+
+#[tokio::test]
 async fn a_private_ca_is_named_to_the_operator() {
     for (name, expected) in [("", None), ("our-ca", Some("our-ca"))] {
         let chart = Rendered::with(json!({"hub": {"caConfigMap": name}})).await;
@@ -331,7 +345,7 @@ async fn nodes_are_watched_by_default_but_an_install_for_some_namespaces_must_as
 #[tokio::test]
 async fn values_that_an_older_release_lacks_act_as_their_defaults() {
     let mut values = json!({
-        "image": {"digests": null}, "watchNodes": null, "openShift": null,
+        "image": {"digests": null, "architecture": null}, "watchNodes": null, "openShift": null,
         "gateway": {"service": null}, "hub": {"proxySecret": null, "caConfigMap": null},
     });
     let placement = ["priorityClassName", "affinity", "topologySpreadConstraints"];

@@ -15,6 +15,7 @@ use super::parts::{
 use super::volumes::{CA_FILE, CA_VOLUME, MODEL_VOLUME, RUN_VOLUME, SETTINGS_FILE, TOOLS_VOLUME};
 use crate::build::engines::preset::Preset;
 use crate::model::installation::PodOptions;
+use crate::model::model_size::DISK;
 use crate::model::names::{ENGINE, FETCH, KEYS_VOLUME, SETTINGS_VOLUME, SIDECAR, SLOTS_VARIABLE};
 
 /// A sidecar that hangs heeds neither its hook nor SIGTERM.
@@ -41,6 +42,8 @@ pub struct Containers<'a> {
     pub engine_mounts: &'a [VolumeMount],
     /// Whether the pod has the volume of a private CA.
     pub has_ca: bool,
+    /// The bytes of the node's disk that the model takes.
+    pub disk: Option<u64>,
 }
 
 impl Containers<'_> {
@@ -118,6 +121,12 @@ impl Containers<'_> {
             env.push(variable("WEIR_API_KEYS_DIR", KEYS_DIR));
             mounts.push(mount(KEYS_VOLUME, KEYS_DIR, true));
         }
+        let mut helper = self.helper(SIDECAR, env);
+        // Any container may request it for the pod. The engine's own resources stay as the user wrote them.
+        if let Some(bytes) = self.disk {
+            let requests = helper.resources.get_or_insert_default().requests.get_or_insert_default();
+            requests.insert(DISK.into(), Quantity(format!("{}Gi", bytes.div_ceil(1 << 30))));
+        }
         Container {
             command: command(OWN_PROGRAM, &["proxy", CONTROL_SOCKET, RESOURCES_FILE]),
             restart_policy: Some("Always".into()),
@@ -129,7 +138,7 @@ impl Containers<'_> {
                 ..probe(REPORT_ROUTE, 5, 4)
             }),
             lifecycle: before_stop(command(OWN_PROGRAM, &["drain", CONTROL_SOCKET])),
-            ..self.helper(SIDECAR, env)
+            ..helper
         }
     }
 

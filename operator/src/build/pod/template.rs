@@ -17,7 +17,7 @@ use crate::build::{engines, meta};
 use crate::model::digests::{digest, fingerprint};
 use crate::model::installation::PodOptions;
 use crate::model::names::{
-    ENGINE, FINGERPRINT_ANNOTATION, KEYS_LABEL_PREFIX, REVISION_ANNOTATION, SETTINGS_ANNOTATION,
+    ARCHITECTURE_LABEL, ENGINE, FINGERPRINT_ANNOTATION, KEYS_LABEL_PREFIX, REVISION_ANNOTATION, SETTINGS_ANNOTATION,
 };
 use crate::model::resource::Resource;
 use crate::model::stored_record::MAX_TEMPLATE_BYTES;
@@ -29,23 +29,38 @@ const SAFE_TO_EVICT_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/safe-to
 const GRACE_MARGIN_SECONDS: u64 = 10;
 
 /// Its pods start with the spec's settings and mount its Secret of keys. Neither counts in the revision's hash.
+///
+/// `disk` is the bytes to request of the node for the model.
 pub fn pod_template(
     resource: &Resource,
     spec: &InferenceServiceSpec,
     options: &PodOptions,
+    disk: Option<u64>,
 ) -> Result<PodTemplateSpec, Failure> {
     let source: ModelSource = (spec.model.source.parse())
         .map_err(|error| Failure::new(Reason::InvalidSpec, format!("Correct model.source: {error}.")))?;
+    check_architecture(spec, options)?;
     let keyless = InferenceServiceSpec { api_key_secret: None, ..spec.clone() };
-    let hash = digest(json!(without_settings(resource, &keyless, &source, options)));
+    let hash = digest(json!(without_settings(resource, &keyless, &source, options, disk)));
     let keys = if spec.api_key_secret.is_some() { Keys::Mounted } else { Keys::Open };
 
-    let mut template = without_settings(resource, spec, &source, options);
+    let mut template = without_settings(resource, spec, &source, options, disk);
     let annotations = template.metadata.get_or_insert_default().annotations.get_or_insert_default();
     annotations.insert(REVISION_ANNOTATION.into(), hash);
     annotations.insert(SETTINGS_ANNOTATION.into(), settings_text(resource, spec, options, keys));
     check_size(&template, spec)?;
     Ok(template)
+}
+
+fn check_architecture(spec: &InferenceServiceSpec, options: &PodOptions) -> Result<(), Failure> {
+    let asked = spec.pod.as_ref().and_then(|pod| pod.node_selector.as_ref()?.get(ARCHITECTURE_LABEL));
+    match asked.zip(options.architecture.as_ref()) {
+        Some((asked, built)) if asked != built => Err(Failure::new(
+            Reason::InvalidSpec,
+            format!("pod.nodeSelector asks for {asked}, and Weir's images are for {built}. See the chart's image.architecture."),
+        )),
+        _ => Ok(()),
+    }
 }
 
 fn check_size(template: &PodTemplateSpec, spec: &InferenceServiceSpec) -> Result<(), Failure> {
@@ -73,6 +88,7 @@ fn without_settings(
     spec: &InferenceServiceSpec,
     source: &ModelSource,
     options: &PodOptions,
+    disk: Option<u64>,
 ) -> PodTemplateSpec {
     let gpus = Gpus::of(spec);
     let preset = engines::preset(&resource.name, &spec.engine, gpus);
@@ -90,6 +106,7 @@ fn without_settings(
         preset: &preset,
         engine_mounts: &volumes.engine_mounts,
         has_ca: ca.is_some(),
+        disk,
     };
     let mut pod = spec.pod.clone().unwrap_or_default();
     pod.labels.extend(meta::labels(resource));
@@ -98,6 +115,9 @@ fn without_settings(
     pod.annotations.insert(FINGERPRINT_ANNOTATION.into(), fingerprint(spec));
     pod.annotations.entry(SAFE_TO_EVICT_ANNOTATION.into()).or_insert_with(|| volumes.on_local_disk());
     spread::add_default(&mut pod, meta::label_selector(resource));
+    if let Some(architecture) = &options.architecture {
+        pod.node_selector.get_or_insert_default().insert(ARCHITECTURE_LABEL.into(), architecture.clone());
+    }
     let claims: Vec<_> = spec.engine.resource_claims.iter().cloned().map(Into::into).collect();
     let pod_spec = PodSpec {
         init_containers: Some(vec![containers.install(), containers.fetch(), containers.sidecar()]),
@@ -151,7 +171,7 @@ mod tests {
 
     fn built_with(spec: &str, options: &PodOptions) -> Value {
         let resource = resource(spec);
-        json!(pod_template(&resource, resource.spec.as_ref().unwrap(), options).unwrap())
+        json!(pod_template(&resource, resource.spec.as_ref().unwrap(), options, None).unwrap())
     }
 
     fn variable<'a>(container: &'a Value, name: &str) -> &'a Value {
@@ -344,5 +364,22 @@ mod tests {
         assert!(!pod["initContainers"].to_string().contains("claims"));
         assert_eq!(variable(&pod["containers"][0], "WEIR_REQUIRE_GPU")["value"], "true");
         assert!(Template::of(&serde_json::from_value(template).unwrap()).has_gpus);
+    }
+
+    #[test]
+    fn a_pod_selects_the_architecture_of_weirs_images_and_still_fits_the_nodes_of_one_that_did_not() {
+        let build = |architecture: Option<&str>, selector: &str| {
+            let resource = resource(&format!("{{model: {{source: 'hf://o/r/m.gguf'}}, pod: {{{selector}}}}}"));
+            let options = PodOptions { architecture: architecture.map(Into::into), ..installation().pods };
+            pod_template(&resource, resource.spec.as_ref().unwrap(), &options, None)
+        };
+        for selector in ["", "nodeSelector: {pool: gpu}"] {
+            let pinned = build(Some("amd64"), selector).unwrap();
+            assert_eq!(json!(pinned)["spec"]["nodeSelector"][ARCHITECTURE_LABEL], "amd64");
+            assert_eq!(Template::of(&pinned).nodes, Template::of(&build(None, selector).unwrap()).nodes);
+        }
+        let on_arm = "nodeSelector: {kubernetes.io/arch: arm64}";
+        assert!(build(Some("amd64"), on_arm).unwrap_err().message.contains("image.architecture"));
+        assert!(build(None, on_arm).is_ok());
     }
 }

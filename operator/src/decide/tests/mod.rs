@@ -2,6 +2,7 @@
 
 mod any_order;
 mod counts;
+mod disk;
 mod nodes;
 mod pods;
 mod rollouts;

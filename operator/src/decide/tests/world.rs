@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use kube::core::Selector;
 use serde_json::{Value, json};
 use weir_crds::InferenceServiceStatus;
+use weir_protocol::download::Download;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 use weir_protocol::queues::QueueReport;
@@ -81,6 +82,8 @@ pub struct World {
     pub secrets: Vec<&'static str>,
     pub user_budgets: Vec<Selector>,
     pub silent_pods: usize,
+    /// The size that pods give for their download, until they are ready.
+    pub model_bytes: Option<u64>,
 }
 
 impl World {
@@ -111,6 +114,7 @@ impl World {
             secrets: vec!["keys", "other-keys"],
             user_budgets: Vec::new(),
             silent_pods: 0,
+            model_bytes: None,
         };
         world.edit(fields);
         world
@@ -301,6 +305,11 @@ impl World {
         for (index, kept) in cached.pods.values().filter(|pod| pod.sidecar.is_some()).enumerate() {
             let pod = self.pods.all.iter().find(|pod| pod.kept.name == kept.name).filter(|_| index >= self.silent_pods);
             readings.reports.insert(kept.name.clone(), pod.map(|pod| Arc::new(pod.report(&self.secrets))));
+        }
+        if self.model_bytes.is_some() {
+            let download = Download { total_bytes: self.model_bytes, ..Download::default() };
+            let starting = cached.pods.values().filter(|pod| !pod.is_ready);
+            readings.downloads = starting.map(|pod| (pod.name.clone(), download)).collect();
         }
         readings.gateways.by_boot_id.insert("gateway".into(), QueueReport { queued, ..QueueReport::default() });
         readings.user_budgets = Arc::new(self.user_budgets.iter().map(|it| (it.to_string(), it.clone())).collect());
