@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
+use weir_relay::http::lifecycle::Phase;
 use weir_relay::http::memory::Budget;
 
 use crate::discovery::writer::Writer;
@@ -73,7 +74,12 @@ async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     gateway.mark_started();
 
     termination.await;
-    gateway.lifecycle.drain(|| gateway.quiet_for()).await;
+    // Not before it has stopped listening, so that a request that is sent again reaches another gateway.
+    let stop_holding = async {
+        gateway.lifecycle.reached(Phase::Closing).await;
+        gateway.shared.catalog.note_gateway_stopping();
+    };
+    tokio::join!(gateway.lifecycle.drain(|| gateway.quiet_for()), stop_holding);
     Ok(ExitCode::SUCCESS)
 }
 

@@ -17,6 +17,8 @@ pub struct Settings {
     pub slots: Option<u32>,
     /// Why no new pod can start, if waiting will not mend it.
     pub final_fault: Option<Reason>,
+    /// No pod is on its way: each has failed, or waits for a node.
+    pub is_stuck: bool,
     /// A services file gives none.
     pub uid: Option<String>,
     /// What proves to its sidecars that an offer is a gateway's.
@@ -54,7 +56,7 @@ impl Settings {
     pub fn new(queue: &Queue, target: &Target, access: Access, slots: Option<u32>) -> Self {
         let rules = Rules { max_queue: queue.max_length, target: target.time_to_first_token.get() };
         let queue = QueueSettings { rules, max_wait: queue.max_wait.get(), max_priority: queue.max_priority };
-        Self { queue, access, slots, final_fault: None, uid: None, token: None }
+        Self { queue, access, slots, final_fault: None, is_stuck: false, uid: None, token: None }
     }
 
     pub fn needs_key(&self) -> bool {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 use weir_protocol::error::ApiError;
-use weir_protocol::health::{CALM_PERIOD, Reason};
+use weir_protocol::health::CALM_PERIOD;
 use weir_protocol::offer::Refusal;
 use weir_protocol::peak::RecentPeak;
 use weir_protocol::queues::QueueReport;
@@ -17,7 +17,7 @@ use weir_scaler::route::{
     AfterFailure, Assignment, Dispatcher, Ending, Fault, RECHECK_PERIOD, Request, RequestId, Rules,
 };
 
-use super::error::unknown_service;
+use super::error::{NoWait, unknown_service};
 
 /// While a pod's first probe is under way, this many requests may wait past `queue.maxLength`. That pod may well have
 /// slots for them.
@@ -40,8 +40,7 @@ pub struct Capacity {
     pub has_listed_pods: bool,
     pub has_usable_pods: bool,
     pub has_unprobed_pods: bool,
-    /// Why there is no pod, if none can come.
-    pub final_fault: Option<Reason>,
+    pub no_wait: Option<NoWait>,
 }
 
 struct QueueState {
@@ -81,10 +80,10 @@ impl QueueState {
                 let _ = sender.send(Ok(offer));
             }
         }
-        if let Some(reason) = self.capacity.final_fault {
+        if let Some(no_wait) = self.capacity.no_wait {
             for (id, sender) in self.waiting.drain() {
                 self.dispatcher.leave(now, id);
-                let _ = sender.send(Err(ApiError::cannot_start(reason)));
+                let _ = sender.send(Err(no_wait.error()));
             }
         }
     }
@@ -157,11 +156,11 @@ impl Queue {
         let mut is_wake = false;
         let bytes = request.bytes;
         let ticket = self.change(|state, now| {
-            let Capacity { has_listed_pods, final_fault, .. } = state.capacity;
-            is_wake = !has_listed_pods && final_fault.is_none() && state.dispatcher.queued() == 0;
+            let Capacity { has_listed_pods, no_wait, .. } = state.capacity;
+            is_wake = !has_listed_pods && no_wait.is_none() && state.dispatcher.queued() == 0;
             state.counts.arrived += 1;
             state.counts.arrived_bytes += u64::from(bytes);
-            if final_fault.is_some() {
+            if no_wait.is_some() {
                 state.discount(bytes);
             }
             let id = state.dispatcher.arrive(arrived - self.started, request);
@@ -312,6 +311,8 @@ impl Drop for Ticket {
 
 #[cfg(test)]
 mod tests {
+    use weir_protocol::health::Reason;
+
     use super::*;
 
     const RULES: Rules = Rules { max_queue: 2, target: Duration::from_secs(2) };
@@ -352,7 +353,7 @@ mod tests {
     async fn once_no_pod_can_come_every_request_is_refused_with_the_reason_and_is_no_demand() {
         let queue = Queue::new(RULES, watch::Sender::new(0));
         let mut waiting = enter(&queue);
-        let hopeless = Capacity { final_fault: Some(Reason::ModelNotFound), ..Capacity::default() };
+        let hopeless = Capacity { no_wait: Some(NoWait::CannotStart(Reason::ModelNotFound)), ..Capacity::default() };
         queue.update(RULES, hopeless, BTreeMap::new());
         for ticket in [&mut waiting, &mut enter(&queue)] {
             assert_eq!(turn(ticket).await, Err(ApiError::cannot_start(Reason::ModelNotFound)));

@@ -6,12 +6,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use tokio::sync::watch;
 use weir_protocol::error::ApiError;
-use weir_protocol::health::Reason;
 use weir_protocol::offer::{Offer, Terms};
 use weir_protocol::queues::QueueReport;
 use weir_relay::http::memory::Budget;
 
-use super::error::unknown_service;
+use super::error::{NoWait, unknown_service};
 use super::listing::{Endpoint, QueueSettings, Settings};
 use super::pod::{Facts, Pod};
 use super::pods::{Known, Pods};
@@ -53,6 +52,7 @@ struct ServiceState {
     key_epoch: KeyEpoch,
     pods: Pods,
     is_removed: bool,
+    is_gateway_stopping: bool,
 }
 
 impl ServiceState {
@@ -60,9 +60,12 @@ impl ServiceState {
         self.pods.usable().next().is_some()
     }
 
-    /// Why there is no pod, if none can come.
-    fn final_fault(&self) -> Option<Reason> {
-        self.settings.final_fault.filter(|_| self.pods.is_empty())
+    fn no_wait(&self) -> Option<NoWait> {
+        if !self.pods.is_empty() {
+            return None;
+        }
+        let stopping = (self.is_gateway_stopping && self.settings.is_stuck).then_some(NoWait::Stopping);
+        self.settings.final_fault.map(NoWait::CannotStart).or(stopping)
     }
 }
 
@@ -84,7 +87,7 @@ impl Service {
         wakes: watch::Sender<u64>,
     ) -> Self {
         let queue = Queue::new(settings.queue.rules, wakes);
-        let state = ServiceState { settings, key_epoch: KeyEpoch::next(), pods: Pods::default(), is_removed: false };
+        let state = ServiceState { settings, key_epoch: KeyEpoch::next(), pods: Pods::default(), is_removed: false, is_gateway_stopping: false };
         Self {
             name,
             queue,
@@ -118,6 +121,13 @@ impl Service {
             state.key_epoch = KeyEpoch::next();
             state.pods = Pods::default();
             self.queue.close();
+        });
+    }
+
+    pub fn note_gateway_stopping(&self) {
+        self.state.send_modify(|state| {
+            state.is_gateway_stopping = true;
+            self.update_queue(state);
         });
     }
 
@@ -180,11 +190,11 @@ impl Service {
         if ahead == 0 && !self.has_listed_pods() {
             self.queue.wake();
         }
-        self.until(|state| state.has_usable_pod() || state.is_removed || state.final_fault().is_some()).await;
+        self.until(|state| state.has_usable_pod() || state.is_removed || state.no_wait().is_some()).await;
         let state = self.state.borrow();
-        match state.final_fault() {
+        match state.no_wait() {
             _ if state.is_removed => Err(unknown_service()),
-            Some(reason) => Err(ApiError::cannot_start(reason)),
+            Some(no_wait) => Err(no_wait.error()),
             None => Ok(()),
         }
     }
@@ -229,7 +239,7 @@ impl Service {
             has_listed_pods: !state.pods.is_empty(),
             has_usable_pods: state.has_usable_pod(),
             has_unprobed_pods: !state.pods.are_all_probed(),
-            final_fault: state.final_fault(),
+            no_wait: state.no_wait(),
         };
         self.queue.update(state.settings.queue.rules, capacity, state.pods.slots());
     }

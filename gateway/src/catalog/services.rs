@@ -74,6 +74,13 @@ impl Catalog {
         }
     }
 
+    /// From now on, no request waits for a service that is stuck.
+    pub fn note_gateway_stopping(&self) {
+        for service in self.all() {
+            service.note_gateway_stopping();
+        }
+    }
+
     pub fn report(&self) -> GatewayReport {
         // Read first, so that a wake in between is reported again and not lost.
         let wakes = *self.wakes.borrow();
@@ -85,5 +92,32 @@ impl Catalog {
             }
         }
         GatewayReport { boot_id: self.boot_id.clone(), wakes, services }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::time::Instant;
+
+    use super::*;
+    use crate::catalog::listing::Access;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_gateway_that_is_stopping_holds_requests_only_for_a_pod_that_is_on_its_way() {
+        for (is_stopping, is_stuck, expected) in
+            [(true, true, "engine_unavailable"), (true, false, "queue_timeout"), (false, true, "queue_timeout")]
+        {
+            let catalog = Catalog::new(Budget::new(0));
+            let settings = Settings::new(&Default::default(), &Default::default(), Access::Open, None);
+            catalog.set("team/chat", Settings { is_stuck, ..settings }, Vec::new());
+            let mut ticket = catalog.get("team/chat").unwrap().queue.enter(Instant::now(), Default::default());
+            if is_stopping {
+                catalog.note_gateway_stopping();
+            }
+            let error = ticket.next_assignment(Instant::now(), Duration::from_mins(5)).await.unwrap_err();
+            assert_eq!((error.code, error.is_final), (expected, false));
+        }
     }
 }

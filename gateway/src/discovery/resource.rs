@@ -20,6 +20,7 @@ pub struct PartialService {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct PartialStatus {
+    health: Value,
     reason: Value,
     observed_generation: Value,
     revisions: Value,
@@ -42,6 +43,16 @@ struct PartialScaling {
     target: Target,
 }
 
+impl PartialStatus {
+    fn has_starting_pod(&self) -> bool {
+        self.pods.as_array().is_some_and(|pods| pods.iter().any(|pod| pod["reason"] == "Starting"))
+    }
+
+    fn is_stuck(&self) -> bool {
+        !self.has_starting_pod() && (self.health == "Critical" || self.reason == "WaitingForNode")
+    }
+}
+
 impl PartialService {
     /// `None` for a service that has opted out of the gateway.
     pub fn settings(&self) -> Option<Settings> {
@@ -56,7 +67,8 @@ impl PartialService {
         let scaling = spec.scaling.clone().unwrap_or_default();
         // The spec's slots are those of the next pod to start. The ones that run may have others.
         let settings = Settings::new(&spec.queue, &scaling.target, access, None);
-        Some(Settings { final_fault: self.final_fault(), uid: self.metadata.uid.clone(), ..settings })
+        let is_stuck = self.status.as_ref().is_some_and(PartialStatus::is_stuck);
+        Some(Settings { final_fault: self.final_fault(), is_stuck, uid: self.metadata.uid.clone(), ..settings })
     }
 
     fn final_fault(&self) -> Option<Reason> {
@@ -66,7 +78,7 @@ impl PartialService {
             return None;
         }
         // The fault may be that of one pod or its node.
-        if status.pods.as_array().is_some_and(|pods| pods.iter().any(|pod| pod["reason"] == "Starting")) {
+        if status.has_starting_pod() {
             return None;
         }
         let reason = Reason::deserialize(&status.reason).ok()?;
@@ -143,5 +155,18 @@ mod tests {
     #[test]
     fn it_is_listed_at_the_path_of_the_whole_resource() {
         assert_eq!(PartialService::url_path(&(), Some("team")), InferenceService::url_path(&(), Some("team")));
+    }
+
+    #[test]
+    fn a_service_is_stuck_while_it_has_a_fault_or_no_node_and_no_pod_is_starting() {
+        for (health, reason, pod, expected) in [
+            ("Critical", "NoGpu", "NoGpu", true),
+            ("Warning", "WaitingForNode", "WaitingForNode", true),
+            ("Critical", "NodeLost", "Starting", false),
+            ("OK", "ScaledToZero", "", false),
+        ] {
+            let status = json!({"health": health, "reason": reason, "pods": [{"reason": pod}]});
+            assert_eq!(settings(json!({}), status).unwrap().is_stuck, expected, "{reason}");
+        }
     }
 }
