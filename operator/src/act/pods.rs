@@ -18,47 +18,59 @@ const MARKING: &str = "set a pod's deletion cost";
 /// The Service's filter and the count wait behind these patches.
 const PATCH_LIMIT: Duration = Duration::from_secs(3);
 
-/// Returns the first failure. Only a patch that hangs keeps the others from being tried.
 pub async fn deliver(server: &ApiServer, namespace: &str, patches: &[PodPatch]) -> Result<(), Setback> {
-    let mut outcome = Ok(());
-    for change in patches {
-        let mut metadata = json!({"labels": {}});
-        for label in &change.remove_labels {
-            metadata["labels"][label] = Value::Null;
-        }
-        if let Some(label) = &change.add_label {
-            metadata["labels"][label] = KEYS_ENFORCED.into();
-        }
-        if let Some(settings) = &change.settings {
-            metadata["annotations"] = json!({SETTINGS_ANNOTATION: **settings});
-        }
-        let patched = timeout(PATCH_LIMIT, patch(server, namespace, &change.pod, metadata)).await;
-        match patched
-            .map_err(|_| Setback::Failed(no_answer(DELIVERING)))?
-            .map_err(|error| Setback::of(DELIVERING, error))
-        {
-            // A pod that has gone needs none.
-            Ok(()) | Err(Setback::Stale) => {}
-            failed => outcome = outcome.and(failed),
-        }
-    }
-    outcome
+    let changes = patches.iter().map(|patch| (patch.pod.as_str(), metadata_of(patch)));
+    patch_each(server, namespace, DELIVERING, changes.collect(), IfGone::Skip).await
 }
 
-/// Returns the first failure, as [`deliver`] does.
+fn metadata_of(patch: &PodPatch) -> Value {
+    let mut metadata = json!({"labels": {}});
+    for label in &patch.remove_labels {
+        metadata["labels"][label] = Value::Null;
+    }
+    if let Some(label) = &patch.add_label {
+        metadata["labels"][label] = KEYS_ENFORCED.into();
+    }
+    if let Some(settings) = &patch.settings {
+        metadata["annotations"] = json!({SETTINGS_ANNOTATION: **settings});
+    }
+    metadata
+}
+
 pub async fn set_deletion_costs(server: &ApiServer, namespace: &str, costs: &[DeletionCost]) -> Result<(), Setback> {
-    let mut outcome = Ok(());
-    for cost in costs {
-        let metadata =
-            json!({"annotations": {DELETION_COST_ANNOTATION: cost.is_lowest.then_some(LOWEST_DELETION_COST)}});
-        let patched = timeout(PATCH_LIMIT, patch(server, namespace, &cost.pod, metadata)).await;
-        let patched = patched.map_err(|_| Setback::Failed(no_answer(MARKING)))?;
-        outcome = outcome.and(patched.map_err(|error| Setback::of(MARKING, error)));
-    }
-    outcome
+    let changes = costs.iter().map(|cost| {
+        let value = cost.is_lowest.then_some(LOWEST_DELETION_COST);
+        (cost.pod.as_str(), json!({"annotations": {DELETION_COST_ANNOTATION: value}}))
+    });
+    patch_each(server, namespace, MARKING, changes.collect(), IfGone::Report).await
 }
 
-async fn patch(server: &ApiServer, namespace: &str, pod: &str, metadata: Value) -> kube::Result<()> {
-    let patch = Patch::Merge(json!({"metadata": metadata}));
-    server.api::<Pod>(namespace).patch_metadata(pod, &patch_options("pods"), &patch).await.map(drop)
+/// What a pod that no longer exists means for a write.
+#[derive(PartialEq)]
+enum IfGone {
+    Skip,
+    Report,
+}
+
+/// Merges some metadata into each pod, and returns the first failure. Only a patch that hangs keeps the others from
+/// being tried.
+async fn patch_each(
+    server: &ApiServer,
+    namespace: &str,
+    doing: &str,
+    changes: Vec<(&str, Value)>,
+    if_gone: IfGone,
+) -> Result<(), Setback> {
+    let api = server.api::<Pod>(namespace);
+    let mut outcome = Ok(());
+    for (pod, metadata) in changes {
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        let patched = timeout(PATCH_LIMIT, api.patch_metadata(pod, &patch_options("pods"), &patch)).await;
+        let patched = patched.map_err(|_| Setback::Failed(no_answer(doing)))?;
+        match patched.map(drop).map_err(|error| Setback::of(doing, error)) {
+            Err(Setback::Stale) if if_gone == IfGone::Skip => {}
+            patched => outcome = outcome.and(patched),
+        }
+    }
+    outcome
 }

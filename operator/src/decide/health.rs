@@ -14,7 +14,7 @@ use weir_scaler::{Autoscaler, Target};
 
 use super::queues::Queues;
 use crate::model::node::Departure;
-use crate::model::replica::{Replica, serving_reports, total};
+use crate::model::replica::{Replica, how_many, serving_reports, total};
 
 /// What is remembered of the traffic, so that the level falls only after a calm period.
 #[derive(Debug, Default)]
@@ -60,7 +60,7 @@ pub fn grade(situation: &Situation<'_>, traffic: &mut RecentTraffic, now: Durati
     let Situation { replicas, queues, .. } = *situation;
     let in_flight = total(serving_reports(replicas), LoadReport::in_flight).saturating_add(queues.queued);
     traffic.in_flight.set(now, in_flight);
-    let serving = replicas.iter().filter(|replica| replica.is_serving()).count() as u32;
+    let serving = how_many(replicas, Replica::is_serving);
     traffic.most_serving = traffic.most_serving.max(serving).min(situation.desired);
     let at_gateway = if queues.refusing {
         Some(Verdict::new(Level::Critical, Reason::RefusingRequests, "The gateway's queue is turning requests away."))

@@ -7,7 +7,7 @@ use weir_protocol::peak::RecentPeak;
 
 use crate::model::node::Departure;
 use crate::model::plan::Budget;
-use crate::model::replica::Replica;
+use crate::model::replica::{Replica, how_many};
 use crate::model::scheduling::lacks_held_volume;
 
 /// How many pods the Deployment needs beyond `count`, so that `count` of them are on nodes that stay.
@@ -63,10 +63,6 @@ impl Drain<'_> {
             && replica.departure != Some(Departure::Lost)
             && replica.pod.unready_for(self.time) >= self.patience
     }
-}
-
-fn how_many<'a>(replicas: &[Replica<'a>], counts: impl Fn(&Replica<'a>) -> bool) -> u32 {
-    replicas.iter().filter(|replica| counts(replica)).count() as u32
 }
 
 #[cfg(test)]

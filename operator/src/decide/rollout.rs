@@ -7,7 +7,7 @@ use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
 use crate::model::record::{Phase, Record};
-use crate::model::replica::{Replica, ReplicaState, Stage};
+use crate::model::replica::{Replica, ReplicaState, Stage, how_many};
 use crate::model::scheduling::may_yield_to_room;
 
 /// Long enough for the scheduler to notice a GPU that has just come free.
@@ -71,10 +71,6 @@ impl Fleet<'_> {
     pub fn has_old_pods(&self) -> bool {
         self.replicas.iter().any(|replica| replica.is_outdated && !replica.is_draining())
     }
-
-    fn count(&self, counts: impl Fn(&Replica<'_>) -> bool) -> u32 {
-        self.replicas.iter().filter(|replica| counts(replica)).count() as u32
-    }
 }
 
 /// A step, and for how long it must be called for before it is taken.
@@ -114,7 +110,7 @@ impl Pacer {
 
 fn called_for(record: &Record, fleet: &Fleet<'_>) -> Option<Call> {
     let new = || fleet.replicas.iter().filter(|replica| !replica.is_outdated);
-    let ready = fleet.count(|replica| replica.is_ready());
+    let ready = how_many(fleet.replicas, Replica::is_ready);
     let has_ready_new = new().any(Replica::is_ready);
     if has_ready_new && !fleet.has_old_pods() {
         let is_unfinished = matches!(record.phase, Phase::Starting { .. }) || record.served_before.is_some();
@@ -122,7 +118,7 @@ fn called_for(record: &Record, fleet: &Fleet<'_>) -> Option<Call> {
     }
 
     // While the old pods do all the work, and can stay where they are, the new ones can go on trying.
-    let staying = fleet.count(|replica| replica.is_ready() && !replica.needs_successor());
+    let staying = how_many(fleet.replicas, |replica| replica.is_ready() && !replica.needs_successor());
     let is_short = staying < fleet.desired.min(record.served_before.unwrap_or(u32::MAX));
     let may_roll_back = record.fallback().is_some() && !has_ready_new && is_short;
     let roll_back = |cause, patience| may_roll_back.then_some(Call { step: Step::RollBack { cause }, patience });

@@ -210,6 +210,10 @@ fn is_refused_download(reason: Reason) -> bool {
     matches!(reason, Reason::DownloadFailed | Reason::ModelNotFound | Reason::ModelAccessDenied)
 }
 
+pub fn how_many<'a>(replicas: &[Replica<'a>], counts: impl Fn(&Replica<'a>) -> bool) -> u32 {
+    replicas.iter().filter(|replica| counts(replica)).count() as u32
+}
+
 /// The fresh reports of the replicas that take requests.
 pub fn serving_reports<'a>(replicas: &'a [Replica<'a>]) -> impl Iterator<Item = &'a LoadReport> {
     replicas.iter().filter(|replica| replica.is_serving()).filter_map(|replica| replica.report)
