@@ -1,6 +1,6 @@
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: build images demo demo-down test test-full test-up test-on-cluster test-down bench fuzz lint crds demo-images
+.PHONY: build images demo demo-down test test-full test-up test-on-cluster test-down test-arm64 bench fuzz lint crds demo-images
 
 build:
 	scripts/setup.sh build
@@ -31,6 +31,10 @@ test-on-cluster:
 
 test-down:
 	tests/cluster/cluster.sh test down
+
+test-arm64: setup-arm64 setup-demo build
+	tests/model/make.sh
+	tests/arm64/run.sh
 
 bench: setup-bench demo-images
 	images/build.sh weir-next

@@ -1,13 +1,16 @@
 #!/usr/bin/env bash
 # Installs what a make target needs and the machine lacks, or stops at once and names it.
-# Usage: setup.sh build | images | demo | test | bench
+# Usage: setup.sh build | images | demo | test | full | bench | arm64
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
 readonly KUBERNETES=1.34.3 HELM=4.2.0 COREDNS=1.8.4 KIND=0.31.0 GRPCURL=1.9.3 CARGO_DENY=0.19.0 ACTIONLINT=1.7.12 LLAMA_CPP=9222
+readonly OLDEST_KUBERNETES=1.29.4 ARGO_CD=3.4.3
 readonly NEEDS_DOCKER="needs a Docker engine that answers 'docker info' for this user: see https://docs.docker.com/engine/install"
 debian=() conda=() python=()
+# The packages of each conda environment beside the tools', by its folder.
+declare -A environments=()
 
 need() { # COMMAND DEBIAN_PACKAGE
   has "$1" || debian+=("$2")
@@ -76,13 +79,30 @@ for_test() {
   cargo fmt --version &>/dev/null || die "needs rustfmt: rustup component add rustfmt"
   need shellcheck shellcheck
   need promtool prometheus
-  need chromium chromium
-  need lua5.1 lua5.1
   has actionlint || conda+=("actionlint=$ACTIONLINT")
   has cargo-deny || conda+=("cargo-deny=$CARGO_DENY")
   has grpcurl || conda+=("grpcurl=$GRPCURL")
   has llama-server || conda+=("llama.cpp=$LLAMA_CPP=cpu_*")
   python+=(mypy==2.5.0 openai==3.76.1 ruff==0.17.8)
+}
+
+for_full() {
+  for_test
+  # On Ubuntu, AppArmor lets only Google's build start its sandbox.
+  has google-chrome || need chromium chromium
+  need lua5.1 lua5.1
+  need redis-server redis-server
+  has argocd || conda+=("argocd-cli=$ARGO_CD")
+  if [[ $(cluster_backend) == builtin && ! -x $TOOLS-oldest/bin/kubelet ]]; then
+    environments[$TOOLS-oldest]=kubernetes-server=$OLDEST_KUBERNETES
+  fi
+}
+
+for_arm64() {
+  for_images
+  need curl curl
+  need qemu-aarch64 qemu-user
+  [[ -x $TOOLS-arm64/bin/cargo ]] || environments[$TOOLS-arm64]="rust=1.95.0 rust-src=1.95.0 gxx_impl_linux-aarch64=14.3.0"
 }
 
 for_bench() {
@@ -99,6 +119,7 @@ stop_new_services() {
   for package in "${debian[@]}"; do
     case $package in
       containerd | etcd-server | haproxy | nginx-light | prometheus) as_root systemctl disable --now "${package%-*}" ;;
+      redis-server) as_root systemctl disable --now "$package" ;;
     esac
   done
 }
@@ -116,8 +137,8 @@ stop_unless_installable() {
       needs+=("needs packages that only root can install: sudo apt-get install --no-install-recommends ${debian[*]}")
     fi
   fi
-  if ((${#conda[@]})) && ! has micromamba; then
-    needs+=("needs micromamba (https://mamba.readthedocs.io; one file, no root), to install: ${conda[*]}")
+  if ((${#conda[@]} + ${#environments[@]})) && ! has micromamba; then
+    needs+=("needs micromamba (https://mamba.readthedocs.io; one file, no root), to install: ${conda[*]} ${environments[*]}")
   fi
   ((${#needs[@]})) || return 0
   printf 'setup.sh: %s\n' "${needs[@]}" >&2
@@ -136,6 +157,11 @@ install_all() {
     [[ ! -d $TOOLS/conda-meta ]] || verb=install
     micromamba "$verb" -qy -p "$TOOLS" --override-channels -c conda-forge "${conda[@]}"
   fi
+  local folder packages
+  for folder in "${!environments[@]}"; do
+    read -ra packages <<<"${environments[$folder]}"
+    micromamba create -qy -p "$folder" --override-channels -c conda-forge "${packages[@]}"
+  done
   if ((${#python[@]})); then
     [[ -x $VENV/bin/pip ]] || python3 -m venv "$VENV"
     "$VENV/bin/pip" install -q "${python[@]}"
@@ -143,8 +169,8 @@ install_all() {
 }
 
 case ${1:-} in
-  build | images | demo | test | bench) "for_$1" ;;
-  *) die "usage: setup.sh build | images | demo | test | bench" ;;
+  build | images | demo | test | full | bench | arm64) "for_$1" ;;
+  *) die "usage: setup.sh build | images | demo | test | full | bench | arm64" ;;
 esac
 stop_unless_installable
 install_all

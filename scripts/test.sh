@@ -12,10 +12,10 @@ usage() {
 Usage: test.sh COMMAND
 
   fast                the linters, the process and unit tests, and the fast tier on a new cluster, which it removes
-  full                the same, then the slow tier on that cluster, and the nodes tier on three new nodes
+  full                the same, then the slow tier on that cluster, and the tiers nodes and oldest on new ones
   up                  start a cluster that any cluster test can use, and leave it running
   on-cluster WHAT...  run on that cluster: fast, slow, or the tests whose names hold one of these words.
-                      nodes replaces the cluster with one of three nodes
+                      nodes replaces the cluster with one of three nodes, and oldest with one of Kubernetes 1.29
 USAGE
   exit 2
 }
@@ -107,15 +107,26 @@ slow_tier() {
 # The tests cut and drain every node but the first, so Weir's own pods stay on that.
 start_three_nodes() {
   WEIR_NODES=3 WEIR_IP_FAMILY=6 tests/cluster/cluster.sh test up
+  tests/cluster/cluster.sh test exec kubectl apply -f tests/cluster/user-ranges.yaml
   tests/cluster/cluster.sh test install -f tests/cluster/values.yaml \
     --set-json '{"operator": {"nodeSelector": {"kubernetes.io/hostname": "node"}}}' \
     --set-json '{"gateway": {"nodeSelector": {"kubernetes.io/hostname": "node"}}}'
 }
 
 nodes_tier() {
-  needed_phase "Start three nodes, with IPv6 only" start_three_nodes
-  phase "Cluster tests: the main job on IPv6" cluster_tests 1 fast::alone::demo::
+  needed_phase "Start three nodes, with IPv6 only and a range of user ids" start_three_nodes
+  phase "Cluster tests: the main job there" cluster_tests 1 fast::alone::demo::
   phase "Cluster tests: nodes" cluster_tests 1 slow::nodes::
+}
+
+start_oldest() {
+  WEIR_KUBERNETES=oldest tests/cluster/cluster.sh test up
+  tests/cluster/cluster.sh test install -f tests/cluster/values.yaml
+}
+
+oldest_tier() {
+  needed_phase "Start the oldest Kubernetes" start_oldest
+  fast_tier
 }
 
 named_tests() { # FILTER...
@@ -133,7 +144,7 @@ remove_cluster_and_summarise() {
 case ${1:-} in
   fast | full)
     trap remove_cluster_and_summarise EXIT
-    needed_phase "Install the tools" scripts/setup.sh test
+    needed_phase "Install the tools" scripts/setup.sh "${1/fast/test}"
     prepare
     phase "Lint" scripts/lint.sh
     phase "Process tests" process_tests
@@ -143,11 +154,12 @@ case ${1:-} in
     if [[ $1 == full ]]; then
       slow_tier
       nodes_tier
+      oldest_tier
     fi
     ;;
   up)
     trap summarise_phases EXIT
-    needed_phase "Install the tools" scripts/setup.sh test
+    needed_phase "Install the tools" scripts/setup.sh full
     needed_phase "Build the release to upgrade from" tests/release/build.sh
     prepare
     needed_phase "Start the cluster" start_cluster
@@ -158,7 +170,7 @@ case ${1:-} in
     tests/cluster/cluster.sh test exec kubectl get --raw /readyz >/dev/null || die "start the cluster with: make test-up"
     trap summarise_phases EXIT
     case ${*:2} in
-      fast | slow | nodes) "$2_tier" ;;
+      fast | slow | nodes | oldest) "$2_tier" ;;
       *) phase "Cluster tests" named_tests "${@:2}" ;;
     esac
     ;;

@@ -24,6 +24,7 @@ Usage: cluster.sh NAME COMMAND
 `up` reads:
   WEIR_NODES      1 to 9 (default 1). They are named node, node2, node3 and so on
   WEIR_IP_FAMILY  4 or 6 (default 4)
+  WEIR_KUBERNETES current (default), or oldest for the first release that Weir supports
 USAGE
   exit 2
 }
@@ -31,7 +32,7 @@ USAGE
 [[ $# -ge 2 && $1 =~ ^[a-z][a-z0-9-]*$ ]] || usage
 NAME=$1 command=$2
 shift 2
-NODES=${WEIR_NODES:-1} IP_FAMILY=${WEIR_IP_FAMILY:-4}
+NODES=${WEIR_NODES:-1} IP_FAMILY=${WEIR_IP_FAMILY:-4} RELEASE=${WEIR_KUBERNETES:-current}
 state=$CACHE/clusters/$NAME
 export KUBECONFIG=$state/kubeconfig
 # For kubectl to find the plugin.
@@ -42,7 +43,7 @@ unset "${!HELM_KUBE@}"
 # sudo changes HOME, so WEIR_CACHE_DIR is what lets this script find the cluster from within `exec`.
 builtin_cluster() {
   as_root env PATH="$PATH" WEIR_CACHE_DIR="$CACHE" CLUSTER_DIR="$state/builtin" TOOLS="$TOOLS" \
-    NODES="$NODES" IP_FAMILY="$IP_FAMILY" HPA_SYNC_PERIOD="${WEIR_HPA_SYNC_PERIOD:-2s}" \
+    NODES="$NODES" IP_FAMILY="$IP_FAMILY" RELEASE="$RELEASE" HPA_SYNC_PERIOD="${WEIR_HPA_SYNC_PERIOD:-2s}" \
     "$ROOT/tests/cluster/builtin/main.sh" "$@"
 }
 
@@ -75,6 +76,7 @@ case $command in
   up)
     [[ $NODES == [1-9] ]] || die "WEIR_NODES must be 1 to 9"
     [[ $IP_FAMILY == [46] ]] || die "WEIR_IP_FAMILY must be 4 or 6"
+    [[ $RELEASE == current || $RELEASE == oldest ]] || die "WEIR_KUBERNETES must be current or oldest"
     remove
     mkdir -p "$state"
     cluster_backend >"$state/backend"

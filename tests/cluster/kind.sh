@@ -3,6 +3,7 @@
 
 # Published with the kind release that scripts/setup.sh asks for.
 readonly KIND_IMAGE=kindest/node:v1.34.3@sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48
+readonly OLDEST_KIND_IMAGE=kindest/node:v1.29.14
 
 kind_node() { # ROLE KUBEADM_KIND NAME
   echo "- {role: $1, kubeadmConfigPatches: ['{\"kind\": \"$2\", \"nodeRegistration\": {\"name\": \"$3\"}}']}"
@@ -14,6 +15,10 @@ kind_config() {
   echo "kind: Cluster"
   echo "apiVersion: kind.x-k8s.io/v1alpha4"
   echo "networking: {ipFamily: ipv$IP_FAMILY}"
+  if [[ $RELEASE == current ]]; then
+    echo "featureGates: {MutatingAdmissionPolicy: true}"
+    echo "runtimeConfig: {admissionregistration.k8s.io/v1beta1: 'true'}"
+  fi
   ((NODES > 1)) || return 0
   echo "nodes:"
   kind_node control-plane InitConfiguration node
@@ -21,7 +26,9 @@ kind_config() {
 }
 
 kind_up() {
-  kind_config | kind create cluster --name "weir-$NAME" --kubeconfig "$KUBECONFIG" --image "$KIND_IMAGE" --config - --wait 5m
+  local image=$KIND_IMAGE
+  [[ $RELEASE == current ]] || image=$OLDEST_KIND_IMAGE
+  kind_config | kind create cluster --name "weir-$NAME" --kubeconfig "$KUBECONFIG" --image "$image" --config - --wait 5m
   # kind keeps pods off the first node unless it is the only one.
   ((NODES == 1)) || kubectl taint node node node-role.kubernetes.io/control-plane-
   kubectl wait nodes --all --for=condition=Ready --timeout=5m

@@ -15,7 +15,9 @@ impl NoWait {
     pub fn error(self) -> ApiError {
         match self {
             Self::CannotStart(reason) => ApiError::cannot_start(reason),
-            Self::Stopping => ApiError::new(503, "engine_unavailable", "No pod is ready, and this gateway is stopping. Try again."),
+            Self::Stopping => {
+                ApiError::new(503, "engine_unavailable", "No pod is ready, and this gateway is stopping. Try again.")
+            }
         }
     }
 }

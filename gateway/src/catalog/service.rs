@@ -87,7 +87,13 @@ impl Service {
         wakes: watch::Sender<u64>,
     ) -> Self {
         let queue = Queue::new(settings.queue.rules, wakes);
-        let state = ServiceState { settings, key_epoch: KeyEpoch::next(), pods: Pods::default(), is_removed: false, is_gateway_stopping: false };
+        let state = ServiceState {
+            settings,
+            key_epoch: KeyEpoch::next(),
+            pods: Pods::default(),
+            is_removed: false,
+            is_gateway_stopping: false,
+        };
         Self {
             name,
             queue,

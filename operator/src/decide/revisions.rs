@@ -112,7 +112,12 @@ impl Wish {
     /// has lately evicted a pod because its disk was full.
     ///
     /// Fails if new pods are needed and cannot be built.
-    fn next_record(&self, stored: Option<&Record>, restarted_at: Option<&String>, lacked_disk: bool) -> Result<Record, Failure> {
+    fn next_record(
+        &self,
+        stored: Option<&Record>,
+        restarted_at: Option<&String>,
+        lacked_disk: bool,
+    ) -> Result<Record, Failure> {
         // The user may set it in `pod.annotations`.
         let own_restart = self.template.as_ref().ok().and_then(|template| template.revision.restarted_at.as_ref());
         let restarted_at = own_restart.or(restarted_at).cloned();

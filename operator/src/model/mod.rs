@@ -6,6 +6,7 @@ pub(crate) mod digests;
 pub(crate) mod ending;
 pub(crate) mod faults;
 pub(crate) mod installation;
+pub(crate) mod model_size;
 pub(crate) mod names;
 pub(crate) mod node;
 pub(crate) mod observed;

@@ -17,7 +17,8 @@ pub struct ModelSize {
 impl ModelSize {
     /// `None` if it is not worth a request.
     pub fn new(spec: &InferenceServiceSpec, bytes: u64) -> Option<Self> {
-        (BELIEVED_BYTES.contains(&bytes) && spec.model.cache_claim.is_none()).then(|| Self { model: model_of(spec), bytes })
+        (BELIEVED_BYTES.contains(&bytes) && spec.model.cache_claim.is_none())
+            .then(|| Self { model: model_of(spec), bytes })
     }
 
     /// The disk that a pod of this spec should request. `None` for another model, a cached one, or a spec that asks

@@ -7,8 +7,8 @@ use weir_crds::has_gpus;
 
 use super::digests::digest;
 use super::names::{
-    ARCHITECTURE_LABEL, FINGERPRINT_ANNOTATION, KEYS_VOLUME, RESTART_ANNOTATION, REVISION_ANNOTATION, SETTINGS_VOLUME, SIDECAR,
-    SLOTS_VARIABLE,
+    ARCHITECTURE_LABEL, FINGERPRINT_ANNOTATION, KEYS_VOLUME, RESTART_ANNOTATION, REVISION_ANNOTATION, SETTINGS_VOLUME,
+    SIDECAR, SLOTS_VARIABLE,
 };
 
 /// What a pod or a template really runs. It is read from the pod, never from the resource's spec.

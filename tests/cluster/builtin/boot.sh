@@ -39,6 +39,7 @@ cmd_init() { # NUMBER
   # /proc is still that of whoever started this node, so this is our PID as they know it.
   read -ra stat </proc/self/stat
   echo "${stat[0]} ${stat[21]}" >"$STATE/init"
+  [[ $RELEASE != oldest ]] || PATH=$TOOLS-oldest/bin:$PATH
   set_up_mounts
   set_up_network
   spawn containerd --config "$STATE/containerd.toml"

@@ -47,11 +47,14 @@ node_schedulable() {
 }
 
 start_control_plane() {
+  local features=()
+  [[ $RELEASE == oldest ]] ||
+    features=(--feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true)
   # No fsync, because the data is thrown away. Debian 12's etcd (3.4.23) is too old
   # for streaming lists (sendInitialEvents): clients must list, then watch.
   spawn etcd --data-dir /var/lib/etcd --unsafe-no-fsync --logger zap \
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
-  spawn kube-apiserver --etcd-servers http://127.0.0.1:2379 \
+  spawn kube-apiserver --etcd-servers http://127.0.0.1:2379 "${features[@]}" \
     --advertise-address "$(node_ip 1)" --service-cluster-ip-range "$(service_range)" \
     --tls-cert-file "$PKI/apiserver.crt" --tls-private-key-file "$PKI/apiserver.key" \
     --client-ca-file "$PKI/ca.crt" --authorization-mode Node,RBAC --allow-privileged \

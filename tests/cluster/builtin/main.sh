@@ -5,7 +5,7 @@
 # This contains accidents, not attackers: there is no user namespace.
 # The first node also holds the control plane and DNS, and `exec` runs there.
 # ../cluster.sh runs this as root, with CLUSTER_DIR for its state and TOOLS for Kubernetes' programs.
-# `up` also reads NODES, IP_FAMILY and HPA_SYNC_PERIOD.
+# `up` also reads NODES, IP_FAMILY, RELEASE and HPA_SYNC_PERIOD.
 set -euo pipefail
 
 HERE=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
@@ -82,7 +82,7 @@ cmd_up() {
     lay_out
     # A bare environment keeps proxy settings and the caller's secrets out.
     env -i PATH=/usr/bin:/bin HOME="$DATA" CLUSTER_DIR="$CLUSTER_DIR" TOOLS="$TOOLS" \
-      NODES="${NODES:?}" IP_FAMILY="${IP_FAMILY:?}" HPA_SYNC_PERIOD="${HPA_SYNC_PERIOD:?}" \
+      NODES="${NODES:?}" IP_FAMILY="${IP_FAMILY:?}" RELEASE="${RELEASE:?}" HPA_SYNC_PERIOD="${HPA_SYNC_PERIOD:?}" \
       setsid -f bash "$SELF" _supervise </dev/null >"$LOG/init.log" 2>&1
   fi
   exec 9<&-

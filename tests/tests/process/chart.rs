@@ -301,9 +301,11 @@ async fn openshift_is_detected_unless_the_value_is_set_and_no_pod_names_a_user()
 
 #[tokio::test]
 async fn pods_select_the_architecture_that_the_images_were_built_for() {
-    for (image, expected) in
-        [(json!({}), Some("amd64")), (json!({"architecture": "arm64"}), Some("arm64")), (json!({"architecture": "any"}), None)]
-    {
+    for (image, expected) in [
+        (json!({}), Some("amd64")),
+        (json!({"architecture": "arm64"}), Some("arm64")),
+        (json!({"architecture": "any"}), None),
+    ] {
         let chart = Rendered::with(json!({"image": image, "gateway": {"nodeSelector": {"pool": "a"}}})).await;
         assert_eq!(chart.variable("operator", "WEIR_ARCHITECTURE"), expected);
         assert_eq!(COMPONENTS.map(|it| chart.pod(it)["nodeSelector"]["kubernetes.io/arch"].as_str()), [expected; 2]);

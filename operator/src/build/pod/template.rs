@@ -57,7 +57,9 @@ fn check_architecture(spec: &InferenceServiceSpec, options: &PodOptions) -> Resu
     match asked.zip(options.architecture.as_ref()) {
         Some((asked, built)) if asked != built => Err(Failure::new(
             Reason::InvalidSpec,
-            format!("pod.nodeSelector asks for {asked}, and Weir's images are for {built}. See the chart's image.architecture."),
+            format!(
+                "pod.nodeSelector asks for {asked}, and Weir's images are for {built}. See the chart's image.architecture."
+            ),
         )),
         _ => Ok(()),
     }

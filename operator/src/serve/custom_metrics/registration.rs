@@ -115,7 +115,11 @@ mod tests {
     use super::*;
 
     fn reading(live: Option<APIService>) -> Registration {
-        Registration { live, owner: OwnerReference { uid: "role".into(), ..Default::default() }, namespace: "weir".into() }
+        Registration {
+            live,
+            owner: OwnerReference { uid: "role".into(), ..Default::default() },
+            namespace: "weir".into(),
+        }
     }
 
     #[test]

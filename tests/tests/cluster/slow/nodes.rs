@@ -1,4 +1,4 @@
-//! Drains and a lost node, on three nodes. Weir's own pods and the load run on the first.
+//! Drains, a lost node and a range of user ids, on three nodes. Weir's own pods and the load run on the first.
 
 use std::time::Duration;
 
@@ -69,6 +69,38 @@ async fn draining_the_only_usable_node_waits_until_another_is_usable() {
     namespace.until_serving("chat", 1).await;
     futures::future::join_all(loads.map(SteadyLoad::stop)).await;
     assert_eq!(nodes_of_pods(&namespace).await, ["node3"]);
+}
+
+#[tokio::test]
+async fn a_drain_in_the_middle_of_a_rollout_fails_no_request() {
+    let namespace = Namespace::alone("both").await;
+    serve_on(&namespace, "node2").await;
+    namespace.patch("infer chat", &json!({"spec": {"replicas": 2}})).await;
+    namespace.until_serving("chat", 2).await;
+    namespace.kubectl("uncordon node3").await;
+    let (history, loads) = (namespace.watch(), start_loads(&namespace));
+    namespace.patch("infer chat", &json!({"spec": {"engine": {"slots": 6}}})).await;
+    namespace.until("chat", |status| status["revisions"][1].is_object()).await;
+
+    start_drain(&namespace, "node2").await.unwrap();
+    namespace.until_rolled_out("chat", 2).await;
+    futures::future::join_all(loads.map(SteadyLoad::stop)).await;
+    eventually(PATIENCE, async || nodes_of_pods(&namespace).await, |nodes| *nodes == ["node3"; 2]).await;
+    assert!(history.changes("readyReplicas").iter().all(|ready| ready.as_u64() > Some(0)));
+}
+
+#[tokio::test]
+async fn every_pod_takes_its_user_from_the_namespaces_range() {
+    let namespace = Namespace::alone("users").await;
+    namespace.kubectl("uncordon node").await;
+    namespace.apply(&fake("chat", json!({}))).await;
+    namespace.apply(&fake("fixed", json!({"pod": {"runAsUser": 65532}}))).await;
+    namespace.until_serving("chat", 1).await;
+    for pod in [namespace.pods("chat").await, namespace.list("-n weir-system pods").await].concat() {
+        assert_eq!(pod["spec"]["securityContext"]["runAsUser"], 1_000_680_000);
+    }
+    let status = namespace.until("fixed", |status| status["reason"] == "PodRejected").await;
+    assert!(status["message"].to_string().contains("must be in the range"), "{status}");
 }
 
 /// Heals the node when it is dropped.

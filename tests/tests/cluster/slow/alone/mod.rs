@@ -1,5 +1,6 @@
 //! Tests that need the machine's cores, or disturb Weir or Kubernetes. They run one by one.
 
+mod argo_cd;
 mod certificate;
 mod chaos;
 mod chart;

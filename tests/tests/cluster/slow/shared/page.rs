@@ -13,7 +13,8 @@ const MARKUP: &str = "<img src=x onerror=document.write(6*7)><script>document.wr
 
 async fn chromium(flags: &str, url: &str) -> String {
     let profile = tempfile::tempdir().unwrap();
-    let mut browser = in_cluster("chromium");
+    let has_chrome = run(in_cluster("google-chrome").arg("--version"), "").await.is_ok();
+    let mut browser = in_cluster(if has_chrome { "google-chrome" } else { "chromium" });
     browser.args("--headless --disable-gpu --disable-background-networking --window-size=1200,800".split(' '));
     // The built-in cluster runs it as root, where it cannot start with its sandbox.
     if run(in_cluster("id").arg("-u"), "").await.unwrap().trim() == "0" {
