@@ -51,6 +51,8 @@ gateway:
     # ClusterIP, NodePort or LoadBalancer
     type: ClusterIP
     annotations: {}
+  # The origins whose pages may call it from a browser, such as https://chat.example.com, or "*" for all.
+  allowedOrigins: []
   # The memory for waiting requests in each replica. It gets at most half of the limit below.
   queueMiB: 1024
   # How long a replica that is going may take to finish its requests.

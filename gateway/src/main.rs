@@ -19,6 +19,7 @@ use weir_relay::http::memory::Budget;
 
 use crate::discovery::writer::Writer;
 use crate::http::gateway::Gateway;
+use crate::http::origins::Origins;
 
 /// The longest that the start waits for pods to be probed.
 const FIRST_PROBES_LIMIT: Duration = Duration::from_secs(5);
@@ -45,6 +46,8 @@ struct Args {
     #[arg(long, env = "WEIR_SERVICES_FILE", value_name = "FILE")]
     services_file: Option<PathBuf>,
     #[command(flatten)]
+    origins: Origins,
+    #[command(flatten)]
     scope: weir_watch::Scope,
     #[command(flatten)]
     common: weir_runtime::CommonArgs,
@@ -62,7 +65,7 @@ async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let memory = Budget::of_container(args.memory_limit);
     let for_queues = memory.part(args.max_queue_bytes.min(args.memory_limit / 2));
     let for_connections = memory.part(memory.limit() / 2);
-    let gateway = Arc::new(Gateway::new(for_queues)?);
+    let gateway = Arc::new(Gateway::new(for_queues, args.origins.clone())?);
     let admin = weir_runtime::listen("admin", args.admin_listen).await?;
     tokio::spawn(weir_relay::http::admin::serve(admin, http::admin::router(gateway.clone())));
     tokio::select! {

@@ -49,7 +49,7 @@ impl ApiError {
     }
 
     pub fn invalid_key() -> Self {
-        Self::new(401, "invalid_api_key", "Send a valid API key as `Authorization: Bearer KEY`.")
+        Self::new(401, "invalid_api_key", "Send a valid API key as `Authorization: Bearer KEY`, or as `x-api-key`.")
     }
 
     pub fn queue_full() -> Self {

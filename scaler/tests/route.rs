@@ -25,7 +25,7 @@ fn dispatcher(slots: u32, pods: &str) -> Dispatcher<char> {
 }
 
 fn stream(letter: u8, bytes: u32) -> Request {
-    Request { bytes, streamed: true, prefix: Prefix::of(&vec![letter; bytes as usize]), ..Request::default() }
+    Request { bytes, streamed: true, prefix: Prefix::of([&*vec![letter; bytes as usize]]), ..Request::default() }
 }
 
 fn offers(dispatcher: &mut Dispatcher<char>, millis: u64) -> Vec<(RequestId, char)> {
@@ -189,5 +189,19 @@ proptest! {
             offers(&mut dispatcher, now + later);
         }
         prop_assert_eq!(dispatcher.queued() as usize, pod_of.len().saturating_sub(6));
+    }
+}
+
+#[test]
+fn a_request_waits_for_a_slot_for_each_sequence_and_is_not_overtaken() {
+    let now = Duration::ZERO;
+    let mut dispatcher = Dispatcher::new(Rules { max_queue: 9, target: Duration::from_secs(2) });
+    dispatcher.set_pods([('a', 4)]);
+    let [first, wide, last] =
+        [0, 15, 0].map(|extra_sequences| dispatcher.arrive(now, Request { extra_sequences, ..Request::default() }));
+    for (expected, slots) in [(first, 1), (wide, 4), (last, 1)] {
+        assert_eq!(dispatcher.next(now).unwrap().request, expected);
+        assert_eq!((dispatcher.next(now), dispatcher.in_flight() - dispatcher.queued()), (None, slots));
+        dispatcher.leave(now, expected);
     }
 }

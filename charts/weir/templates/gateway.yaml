@@ -23,6 +23,9 @@ spec:
             - {name: WEIR_ADMIN_LISTEN, value: "[::]:9090"}
             - {name: WEIR_MEMORY_LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}}
             - {name: WEIR_MAX_QUEUE_BYTES, value: {{ mul .Values.gateway.queueMiB 1048576 | quote }}}
+            {{- with .Values.gateway.allowedOrigins }}
+            - {name: WEIR_ALLOWED_ORIGINS, value: {{ join "," . | quote }}}
+            {{- end }}
             {{- include "weir.namespaces" . | nindent 12 }}
             {{- include "weir.env" (list . "gateway") | nindent 12 }}
           ports:

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use http::header::CONNECTION;
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::header::{CONNECTION, ORIGIN};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -14,8 +14,8 @@ use weir_relay::http::body::AnswerBody;
 use weir_relay::http::lifecycle::{Lifecycle, Phase};
 use weir_relay::http::listener::Proxy;
 use weir_relay::http::memory::Budget;
-use weir_relay::http::message::error_response;
 
+use super::origins::Origins;
 use super::routes;
 use crate::catalog::services::Catalog;
 use crate::metrics::Metrics;
@@ -24,16 +24,18 @@ use crate::request::shared::Shared;
 pub struct Gateway {
     pub lifecycle: Lifecycle,
     pub shared: Arc<Shared>,
+    origins: Origins,
     has_started: AtomicBool,
     last_arrival: Mutex<Instant>,
 }
 
 impl Gateway {
-    pub fn new(queue_memory: Arc<Budget>) -> anyhow::Result<Self> {
+    pub fn new(queue_memory: Arc<Budget>, origins: Origins) -> anyhow::Result<Self> {
         let catalog = Arc::new(Catalog::new(queue_memory));
         Ok(Self {
             lifecycle: Lifecycle::default(),
             shared: Arc::new(Shared { catalog, keys: Arc::default(), metrics: Metrics::new()? }),
+            origins,
             has_started: AtomicBool::new(false),
             last_arrival: Mutex::new(Instant::now()),
         })
@@ -61,7 +63,15 @@ impl Proxy for Gateway {
 
     async fn answer(self: &Arc<Self>, request: Request<Incoming>) -> Result<Response<AnswerBody>, ApiError> {
         *self.last_arrival.lock() = Instant::now();
-        let mut response = routes::serve(&self.shared, request).await.unwrap_or_else(|error| error_response(&error));
+        // A copy, since a slice would hold on to the connection's buffer.
+        let origin = request.headers().get(ORIGIN).and_then(|origin| HeaderValue::from_bytes(origin.as_bytes()).ok());
+        let mut response = match &origin {
+            Some(origin) if request.method() == Method::OPTIONS => self.origins.preflight(origin, request.headers()),
+            _ => routes::serve(&self.shared, request).await,
+        };
+        if let Some(origin) = origin {
+            self.origins.mark(origin, response.headers_mut());
+        }
         if response.status() == StatusCode::TOO_MANY_REQUESTS {
             // A flood must not keep the connections that other services need.
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));

@@ -2,4 +2,5 @@
 
 pub mod admin;
 pub mod gateway;
+pub mod origins;
 mod routes;

@@ -2,76 +2,78 @@
 
 use std::sync::Arc;
 
-use http::header::AUTHORIZATION;
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, Request, Response};
+use http::{HeaderMap, HeaderValue, Request, Response};
 use hyper::body::Incoming;
 use weir_protocol::error::ApiError;
 use weir_relay::api::keep_alive::keep_alive;
-use weir_relay::api::routes::{RequestType, tokenizer_route};
+use weir_relay::api::routes::{Route, set_path, tidy};
 use weir_relay::http::body::AnswerBody;
+use weir_relay::http::keys;
+use weir_relay::http::message::error_response;
 
 use crate::catalog::service::Service;
 use crate::request::shared::Shared;
 use crate::request::{admit, forward, resolve, unqueued};
 
-/// What a request asks for.
-enum Route {
-    /// Without a service, the body names one.
-    Inference(Option<Arc<Service>>),
-    Tokenizer(Arc<Service>),
-    Models(Arc<Service>),
-    AllModels,
+/// What a request's path asks for.
+struct Target {
+    route: Route,
+    /// `None` if the path names none. The body may.
+    service: Option<Result<Arc<Service>, ApiError>>,
 }
 
-pub async fn serve(shared: &Arc<Shared>, request: Request<Incoming>) -> Result<Response<AnswerBody>, ApiError> {
-    let (mut head, body) = request.into_parts();
-    // All that a request does not need while it waits is boxed, so that one that waits is small.
-    match route(shared, &mut head)? {
-        Route::Inference(service) => {
+pub async fn serve(shared: &Arc<Shared>, request: Request<Incoming>) -> Response<AnswerBody> {
+    let (head, body) = request.into_parts();
+    let target = match target(shared, head.uri.path()) {
+        Ok(target) => target,
+        Err(error) => return error_response(&error),
+    };
+    let format = target.route.format();
+    answer(shared, target, head, body).await.unwrap_or_else(|error| match format {
+        Some(format) => format.error_response(&error),
+        None => error_response(&error),
+    })
+}
+
+fn target(shared: &Shared, path: &str) -> Result<Target, ApiError> {
+    let path = tidy(path);
+    let (name, path) = split(&path);
+    Ok(Target { route: Route::of(path)?, service: name.map(|name| resolve::by_name(shared, name)) })
+}
+
+/// All that a request does not need while it waits is boxed, so that one that waits is small.
+async fn answer(
+    shared: &Arc<Shared>,
+    Target { route, service }: Target,
+    mut head: Parts,
+    body: Incoming,
+) -> Result<Response<AnswerBody>, ApiError> {
+    route.check_method(&head.method)?;
+    let service = service.transpose()?;
+    set_path(&mut head.uri, route.path())?;
+    keys::unify(&mut head.headers);
+    match (route, service) {
+        (Route::Inference(format), service) => {
             copy_values(&mut head.headers)?;
-            let is_named_by_body = service.is_none();
-            let admitted = Box::pin(admit::admit(shared, service, &head.headers, body)).await?;
-            // Such a client sends one key to every model, and no team's engine may learn the key to another's.
-            if is_named_by_body && admitted.service.key_epoch().is_none() {
-                head.headers.remove(AUTHORIZATION);
-            }
+            let admitted = Box::pin(admit::admit(shared, format, service, &mut head.headers, body)).await?;
             let is_streamed = admitted.summary.streamed;
             let shared = shared.clone();
             let answer = Box::pin(async move {
                 let authorized = admit::authorize(&shared, &head.headers, admitted).await?;
                 forward::forward(&shared, &head, authorized).await
             });
-            if is_streamed { keep_alive(answer).await } else { answer.await }
+            if is_streamed { keep_alive(format, answer).await } else { answer.await }
         }
-        Route::Tokenizer(service) => Box::pin(unqueued::tokenizer(shared, &service, head, body)).await,
-        Route::Models(service) => Box::pin(unqueued::models(shared, &service, head)).await,
-        Route::AllModels => Ok(unqueued::all_models(shared)),
+        (Route::CountTokens(format), service) => {
+            Box::pin(unqueued::count_tokens(shared, format, service, head, body)).await
+        }
+        (Route::Tokenizer(_), Some(service)) => Box::pin(unqueued::tokenizer(shared, &service, head, body)).await,
+        (Route::Tokenizer(_), None) => Err(ApiError::unknown_route()),
+        (Route::Models, Some(service)) => Box::pin(unqueued::models(shared, &service, head)).await,
+        (Route::Models, None) => Ok(unqueued::all_models(shared)),
+        (Route::Model(id), service) => Box::pin(unqueued::model(shared, service, id, head)).await,
     }
-}
-
-/// Also takes the service's name off the path, which leaves the path that a sidecar serves.
-fn route(shared: &Shared, head: &mut Parts) -> Result<Route, ApiError> {
-    let (name, path) = split(head.uri.path());
-    let is_inference = RequestType::of_route(path).is_some();
-    let is_tokenizer = name.is_some() && tokenizer_route(path).is_some();
-    let is_models = path == "/v1/models";
-    if !is_inference && !is_tokenizer && !is_models {
-        return Err(ApiError::unknown_route());
-    }
-    let method = if is_models { Method::GET } else { Method::POST };
-    if head.method != method {
-        return Err(ApiError::wrong_method());
-    }
-    let service = name.map(|name| resolve::by_name(shared, name)).transpose()?;
-    let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    head.uri = format!("{path}{query}").parse().map_err(|_| ApiError::unknown_route())?;
-    Ok(match service {
-        service if is_inference => Route::Inference(service),
-        Some(service) if is_tokenizer => Route::Tokenizer(service),
-        Some(service) => Route::Models(service),
-        None => Route::AllModels,
-    })
 }
 
 /// The values are slices of the connection's buffer, which could not be used again while the request waits.

@@ -7,14 +7,13 @@ use http::HeaderMap;
 use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, timeout};
 use weir_protocol::error::ApiError;
-use weir_relay::api::json;
+use weir_relay::api::format::Format;
 use weir_relay::http::memory::Reservation;
-use weir_relay::http::priority;
+use weir_relay::http::{keys, priority};
 use weir_scaler::route;
 
-use super::read::{self, Fields};
 use super::shared::Shared;
-use super::{identify, resolve};
+use super::{identify, read, resolve};
 use crate::callers::verify::{CHECK_LIMIT, verify};
 use crate::catalog::service::Service;
 
@@ -24,6 +23,7 @@ const SMALL_BODY_BYTES: u64 = 256 << 10;
 /// A request that is whole and well formed.
 pub struct Admitted {
     pub service: Arc<Service>,
+    pub format: &'static dyn Format,
     pub body: Bytes,
     pub memory: Reservation,
     pub arrived: Instant,
@@ -33,8 +33,9 @@ pub struct Admitted {
 /// Without a `service`, the body's `model` names one.
 pub async fn admit(
     shared: &Shared,
+    format: &'static dyn Format,
     service: Option<Arc<Service>>,
-    headers: &HeaderMap,
+    headers: &mut HeaderMap,
     body: Incoming,
 ) -> Result<Admitted, ApiError> {
     let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BODY_BYTES);
@@ -49,19 +50,24 @@ pub async fn admit(
     };
     let arrived = Instant::now();
 
-    let fields: Fields<'_> = json::object(&body)?;
+    let asked = format.read_request(headers, &body)?;
+    format.label_body(headers);
     let service = match service {
         Some(service) => service,
         None => {
-            let service = resolve::by_model(shared, &fields)?;
+            let service = resolve::by_model(shared, asked.model.as_deref())?;
+            // Such a client sends one key to every model, and no team's engine may learn the key to another's.
+            if service.key_epoch().is_none() {
+                keys::take(headers);
+            }
             let share = identify::share(shared, &service, headers);
             memory = memory.move_to(share).ok_or_else(|| out_of_memory(shared, &service, headers))?;
             service
         }
     };
     let priority = priority::of_request(headers, service.queue_settings().max_priority)?;
-    let summary = read::summary(&body, &fields, priority)?;
-    Ok(Admitted { service, body, memory, arrived, summary })
+    let summary = read::summary(&asked, priority);
+    Ok(Admitted { service, format, body, memory, arrived, summary })
 }
 
 /// Returns once the request has any key that it needs. That may take until a pod has started.

@@ -17,7 +17,7 @@ use super::stream::Relayed;
 
 pub async fn forward(shared: &Shared, head: &Parts, admitted: Admitted) -> Result<Response<AnswerBody>, ApiError> {
     // The body is kept for another attempt, and counts against the memory budget, until the answer begins.
-    let Admitted { service, body, memory: _memory, arrived, summary } = admitted;
+    let Admitted { service, format, body, mut memory, arrived, summary } = admitted;
     let mut ticket = service.queue.enter(arrived, summary);
     let mut max_wait = service.queue_settings().max_wait;
     loop {
@@ -26,7 +26,9 @@ pub async fn forward(shared: &Shared, head: &Parts, admitted: Admitted) -> Resul
         // Since it was assigned, the pod may have gone or the service may have come to need a key.
         let attempt = match service.use_pod(assignment.pod) {
             // Boxed, so that a request that waits is small.
-            Some(pod) => Box::pin(attempt(&pod, head, &body, service.offer(assignment.terms))).await,
+            Some(pod) => {
+                Box::pin(attempt(&pod, format, head, &body, service.offer(assignment.terms), &mut memory)).await
+            }
             None => Attempt::Refused(Refusal::Unavailable),
         };
         let (fault, answer) = match attempt {

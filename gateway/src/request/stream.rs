@@ -6,17 +6,15 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http::Response;
 use hyper::body::{Body, Frame, SizeHint};
-use weir_protocol::error::ApiError;
 use weir_protocol::offer::PACE_HEADER;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::events::{EventFilter, find_error};
 use weir_relay::http::body::AnswerBody;
-use weir_relay::http::message::is_stream;
 use weir_relay::http::upstream::UpstreamBody;
 use weir_relay::http::whole::MAX_BUFFER_BYTES;
 use weir_scaler::route::Ending;
 
-use super::attempt::Answer;
+use super::attempt::{Answer, Begun};
 use crate::catalog::queue::Ticket;
 
 /// The body of a pod's answer.
@@ -34,9 +32,12 @@ pub struct Relayed {
 impl Relayed {
     /// Only an answer that is being served has a ticket.
     pub fn response(answer: Answer, mut ticket: Option<Ticket>) -> Response<AnswerBody> {
-        let Answer { mut response, first } = answer;
+        let Answer { mut response, stream } = answer;
         response.headers_mut().remove(PACE_HEADER);
-        let events = is_stream(&response).then(|| EventFilter::with_limit(MAX_BUFFER_BYTES));
+        let (events, first) = match stream {
+            Some(Begun { format, first }) => (Some(EventFilter::with_limit(format, MAX_BUFFER_BYTES)), first),
+            None => (None, Bytes::new()),
+        };
         // An unstreamed answer has left its slot before its head is sent.
         if let Some(ticket) = ticket.take_if(|_| events.is_none()) {
             ticket.end(Ending::Served);
@@ -47,11 +48,12 @@ impl Relayed {
     fn relay(&mut self, piece: Bytes) -> Bytes {
         let Some(events) = &mut self.events else { return piece };
         let whole = events.whole_events(piece);
-        let ending = match find_error(&whole) {
+        let format = events.format;
+        let ending = match find_error(format, &whole) {
             Some(ErrorKind::Invalid) => Ending::Served,
-            Some(_) if whole.ends_with(ApiError::cut_short().event().as_bytes()) => Ending::Cut,
+            Some(_) if whole.ends_with(format.cut_event().as_bytes()) => Ending::Cut,
             Some(ErrorKind::Full | ErrorKind::Failed) => Ending::Erred,
-            None if whole.trim_ascii_end().ends_with(b"[DONE]") => Ending::Served,
+            None if format.ends_stream(&whole) => Ending::Served,
             None => return whole,
         };
         // Before the client sees the end, so that its next request never finds this one still in the slot.
@@ -63,16 +65,17 @@ impl Relayed {
 
     /// The last bytes of a stream whose pod has no more.
     fn conclude(&mut self, is_broken: bool) -> Bytes {
+        let Some(events) = &mut self.events else { return Bytes::new() };
         match self.ticket.take() {
             Some(ticket) if is_broken => {
                 ticket.lose_pod();
                 // The blank line ends an event that was passed on in part.
-                return format!("\n\n{}", ApiError::cut_short().event()).into();
+                return format!("\n\n{}", events.format.cut_event()).into();
             }
             Some(ticket) => ticket.end(Ending::Served),
             None => {}
         }
-        self.events.as_mut().map(EventFilter::rest).unwrap_or_default()
+        events.rest()
     }
 }
 

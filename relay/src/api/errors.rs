@@ -35,8 +35,8 @@ impl ErrorKind {
     }
 
     /// From the `error` of an event. vLLM sends clients' mistakes that way too, inside a 200.
-    pub(super) fn of_event(error: &RawValue) -> Self {
-        let Ok(fields) = serde_json::from_str::<ErrorFields<'_>>(error.get()) else { return Self::Failed };
+    pub(super) fn of_event(error: &str) -> Self {
+        let Ok(fields) = serde_json::from_str::<ErrorFields<'_>>(error) else { return Self::Failed };
         let status = fields.code.and_then(|code| code.get().trim_matches('"').parse().ok());
         status.and_then(Self::of_status).unwrap_or(match fields.kind {
             Some("invalid_request_error") => Self::Invalid,
@@ -61,7 +61,7 @@ mod tests {
             (r#"{"type":"server_error","code":null}"#, ErrorKind::Failed),
             (r#""it broke""#, ErrorKind::Failed),
         ] {
-            assert_eq!(ErrorKind::of_event(serde_json::from_str(error).unwrap()), expected, "{error}");
+            assert_eq!(ErrorKind::of_event(error), expected, "{error}");
         }
     }
 }

@@ -6,9 +6,10 @@ use std::sync::LazyLock;
 use bytes::{Bytes, BytesMut};
 use memchr::memmem::Finder;
 
-use super::answer::{self, Reading};
+use super::answer::Reading;
 use super::errors::ErrorKind;
-use super::json;
+use super::format::Format;
+use super::json::Edit;
 use super::token_event::TokenEvent;
 
 /// An event longer than this is passed on unread.
@@ -21,6 +22,7 @@ pub enum Event<'a> {
 }
 
 pub struct EventFilter {
+    pub format: &'static dyn Format,
     /// The start of an event whose end has not come.
     pending: BytesMut,
     hide_usage: bool,
@@ -29,13 +31,19 @@ pub struct EventFilter {
 }
 
 impl EventFilter {
-    pub fn new(hide_usage: bool) -> Self {
-        Self { pending: BytesMut::new(), hide_usage, max_event_bytes: MAX_EVENT_BYTES, usual: TokenEvent::default() }
+    pub fn new(format: &'static dyn Format, hide_usage: bool) -> Self {
+        Self {
+            format,
+            pending: BytesMut::new(),
+            hide_usage,
+            max_event_bytes: MAX_EVENT_BYTES,
+            usual: TokenEvent::default(),
+        }
     }
 
     /// For a proxy that need not read every event, and passes on longer ones in pieces.
-    pub fn with_limit(max_event_bytes: usize) -> Self {
-        Self { max_event_bytes, ..Self::new(false) }
+    pub fn with_limit(format: &'static dyn Format, max_event_bytes: usize) -> Self {
+        Self { max_event_bytes, ..Self::new(format, false) }
     }
 
     /// Shows `observe` each event that `piece` completes, and returns the bytes to send on.
@@ -56,21 +64,24 @@ impl EventFilter {
                 observe(Event::Data(&Reading { choices: 1, outputs: 1, ..Reading::default() }));
                 continue;
             }
-            let reading = answer::read(data);
+            let reading = self.format.read(data);
             self.usual.learn(data, &reading);
             let new_usage = observe(Event::Data(&reading));
+            if reading.is_last {
+                observe(Event::Done);
+            }
             match reading.usage {
                 Some(_) if self.hide_usage && reading.choices == 0 => {
                     // Spare blank lines before it stay, since they may have been sent on already.
                     let length = whole[event.clone()].trim_ascii_start().len();
-                    edits.push((event.end - length..event.end, String::new()));
+                    edits.push(Edit { span: event.end - length..event.end, text: "".into() });
                 }
-                Some((_, usage)) if self.hide_usage => edits.push((json::span(&whole, usage), "null".into())),
-                Some((_, usage)) => edits.extend(new_usage.map(|text| (json::span(&whole, usage), text))),
+                Some((_, usage)) if self.hide_usage => edits.push(Edit::of_value(&whole, usage, "null")),
+                Some((_, usage)) => edits.extend(new_usage.map(|text| Edit::of_value(&whole, usage, text))),
                 None => {}
             }
         }
-        edits.into_iter().rfold(whole, |text, (span, replacement)| json::replace(&text, span, &replacement).into())
+        edits.into_iter().rfold(whole, |text, edit| edit.apply(&text).into())
     }
 
     /// Whatever the engine left unfinished.
@@ -95,12 +106,12 @@ impl EventFilter {
 }
 
 /// The first error among whole events. Only those that might hold one are parsed, so a token costs next to nothing.
-pub fn find_error(events: &Bytes) -> Option<ErrorKind> {
+pub fn find_error(format: &'static dyn Format, events: &Bytes) -> Option<ErrorKind> {
     // Within an answer's text, the quotes would be escaped.
     static SIGN: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(br#""error""#));
     SIGN.find(events)?;
     let mut error = None;
-    EventFilter::new(false).feed(events.clone(), |event| {
+    EventFilter::new(format, false).feed(events.clone(), |event| {
         if let Event::Data(reading) = event {
             error = error.or(reading.error);
         }
@@ -131,6 +142,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::api::formats::chat::Chat;
 
     const CONTENT: &str = concat!(
         "data: {\"choices\":[{\"delta\":{\"role\":\"assistant\"}}]}\n\n",
@@ -145,12 +157,12 @@ mod tests {
     type Counts = Option<(u32, Option<u32>)>;
 
     fn filter<'a>(hide_usage: bool, pieces: impl IntoIterator<Item = &'a [u8]>) -> (String, Vec<Counts>) {
-        let (mut filter, mut sent, mut events) = (EventFilter::new(hide_usage), Vec::new(), Vec::new());
+        let (mut filter, mut sent, mut events) = (EventFilter::new(&Chat, hide_usage), Vec::new(), Vec::new());
         for piece in pieces {
             sent.extend(filter.feed(Bytes::copy_from_slice(piece), |event| {
                 events.push(match event {
                     Event::Data(reading) => {
-                        Some((reading.outputs, reading.usage.map(|(usage, _)| usage.completion_tokens)))
+                        Some((reading.outputs, reading.usage.map(|(usage, _)| usage.generated_tokens)))
                     }
                     Event::Done => None,
                 });
@@ -179,13 +191,13 @@ mod tests {
     fn an_error_is_found_among_events_and_the_word_in_an_answer_is_none() {
         let word = "data: {\"choices\":[{\"text\":\"error\"}]}\n\n";
         let error = "data: {\"error\": {\"code\": 500}}\n\n";
-        assert_eq!(find_error(&[CONTENT, word, DONE].concat().into()), None);
-        assert_eq!(find_error(&[CONTENT, error, DONE].concat().into()), Some(ErrorKind::Failed));
+        assert_eq!(find_error(&Chat, &[CONTENT, word, DONE].concat().into()), None);
+        assert_eq!(find_error(&Chat, &[CONTENT, error, DONE].concat().into()), Some(ErrorKind::Failed));
     }
 
     #[test]
     fn an_endless_event_is_passed_on_and_not_hoarded() {
-        let mut filter = EventFilter::new(true);
+        let mut filter = EventFilter::new(&Chat, true);
         let sent: usize =
             (0..5).map(|_| filter.feed(vec![b'x'; 1 << 20].into(), |_| panic!("no event ended")).len()).sum();
         assert_eq!(sent, 5 << 20);

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, Sleep, sleep};
 use weir_protocol::error::ApiError;
 
+use super::format::Format;
 use crate::http::body::AnswerBody;
 use crate::http::message::{forbid_buffering, is_stream};
 use crate::http::whole::MAX_BUFFER_BYTES;
@@ -27,7 +28,7 @@ type Coming<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 pub type Answer = Result<Response<AnswerBody>, ApiError>;
 
 /// For a streamed request. If its answer is slow to come, this begins the stream without it.
-pub async fn keep_alive(mut answer: Coming<Answer>) -> Answer {
+pub async fn keep_alive(format: &'static dyn Format, mut answer: Coming<Answer>) -> Answer {
     let mut timer = Box::pin(sleep(LONGEST_SILENCE));
     let early = tokio::select! {
         biased;
@@ -38,7 +39,7 @@ pub async fn keep_alive(mut answer: Coming<Answer>) -> Answer {
         Some(response) if !is_stream(&response) => return Ok(response),
         Some(response) => response.map(Source::Flowing),
         None => {
-            let mut response = Response::new(Source::Awaited(Box::pin(as_events(answer))));
+            let mut response = Response::new(Source::Awaited(Box::pin(as_events(format, answer))));
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
             response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
             forbid_buffering(response.headers_mut());
@@ -52,20 +53,24 @@ pub async fn keep_alive(mut answer: Coming<Answer>) -> Answer {
         .map(|source| AnswerBody::flowing(KeptAlive { source, timer, has_sent: false, is_between_events: true })))
 }
 
-/// The answer's own events, or its error as an event that OpenAI's clients raise.
-async fn as_events(answer: Coming<Answer>) -> AnswerBody {
+/// The answer's own events, or its error as an event that the format's clients raise.
+async fn as_events(format: &'static dyn Format, answer: Coming<Answer>) -> AnswerBody {
     let response = match answer.await {
         Ok(response) if is_stream(&response) => return response.into_body(),
         Ok(response) => response,
-        Err(error) => return AnswerBody::whole(error.event()),
+        Err(error) => return AnswerBody::whole(format.event_of(&error)),
     };
     let status = response.status();
     let body = Limited::new(response.into_body(), MAX_BUFFER_BYTES).collect().await.ok();
     let body: Value = body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()).unwrap_or_default();
     // SGLang puts the fields of an error at the top.
     let event = match [&body["error"], &body].into_iter().find(|error| error["message"].is_string()) {
-        Some(error) => format!("data: {}\n\n", json!({"error": error})),
-        None => ApiError::new(502, "engine_failed", format!("The engine answered {status}, with no stream.")).event(),
+        Some(error) => format.error_event(&json!({"error": error})),
+        None => format.event_of(&ApiError::new(
+            502,
+            "engine_failed",
+            format!("The engine answered {status}, with no stream."),
+        )),
     };
     AnswerBody::whole(event)
 }
@@ -123,6 +128,7 @@ impl Body for KeptAlive {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::formats::chat::Chat;
 
     /// The status, and each piece of the body with the second at which it came.
     async fn received(seconds: u64, answer: Answer) -> Result<(u16, Vec<(u64, String)>), ApiError> {
@@ -131,7 +137,7 @@ mod tests {
             sleep(Duration::from_secs(seconds)).await;
             answer
         };
-        let (head, mut body) = keep_alive(Box::pin(late)).await?.into_parts();
+        let (head, mut body) = keep_alive(&Chat, Box::pin(late)).await?.into_parts();
         let mut pieces = Vec::new();
         while let Some(frame) = body.frame().await {
             let text = String::from_utf8(frame.unwrap().into_data().unwrap().into()).unwrap();

@@ -1,10 +1,14 @@
-//! The API that clients speak: its routes, and what its bodies and events say.
+//! The APIs that clients speak: their routes, and what their bodies and events say.
 
 pub mod answer;
+mod choices;
 pub mod errors;
 pub mod events;
+pub mod format;
+pub mod formats;
 pub mod json;
 pub mod keep_alive;
+pub mod models;
 pub mod prompt;
 pub mod request;
 pub mod routes;

@@ -1,29 +1,46 @@
-//! The little that a sidecar needs to know about a request's body.
+//! The little that a proxy needs to know about a request's body.
 
 use std::borrow::Cow;
 
-use bytes::Bytes;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use weir_protocol::error::ApiError;
 
-use super::json::{self, field};
+use super::json::{self, Edit, Object};
+use super::prompt;
 
-#[derive(Deserialize)]
-struct Fields<'a> {
-    #[serde(borrow)]
-    stream: Option<&'a RawValue>,
-    #[serde(borrow, default, deserialize_with = "json::present")]
-    stream_options: Option<&'a RawValue>,
-    #[serde(borrow)]
-    ai_service: Option<&'a RawValue>,
+/// These name a host for the engine to connect to.
+const ENGINE_ONLY_FIELDS: [&str; 3] = ["kv_transfer_params", "ec_transfer_params", "bootstrap_host"];
+
+#[derive(Debug, Default)]
+pub struct Asked<'a> {
+    pub model: Option<Cow<'a, str>>,
+    pub caller: Option<Cow<'a, str>>,
+    pub streamed: bool,
+    /// The parts of the prompt that an engine may have cached, in the order that it reads them.
+    pub prefix: [Option<&'a str>; 3],
+    /// A measure of the prompt's size.
+    pub prompt_bytes: u32,
+    pub sequences: Sequences,
+    /// Makes a stream end with the engine's true token counts, if it would not.
+    pub usage_edit: Option<Edit>,
 }
 
-/// Any other option is skipped unparsed: as a map, it could take a hundred times its size.
-#[derive(Deserialize)]
-struct StreamOptions<'a> {
-    #[serde(borrow, default, deserialize_with = "json::present")]
-    include_usage: Option<&'a RawValue>,
+/// An engine runs each answer to each prompt as a request of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sequences {
+    pub prompts: u32,
+    pub answers_each: u32,
+}
+
+impl Default for Sequences {
+    fn default() -> Self {
+        Self { prompts: 1, answers_each: 1 }
+    }
+}
+
+impl Sequences {
+    pub fn count(self) -> u32 {
+        self.prompts.saturating_mul(self.answers_each)
+    }
 }
 
 /// What the client is to see of the answer's `usage`.
@@ -36,54 +53,64 @@ pub enum UsageForm {
     WithTimings,
 }
 
-#[derive(Debug)]
-pub struct Inspected {
-    /// What to send to the engine.
-    pub body: Bytes,
-    pub caller: Option<String>,
-    pub streamed: bool,
-    pub usage: UsageForm,
-}
-
-/// Checks that the body is a JSON object, and makes a stream end with the engine's true token counts.
-pub fn inspect(body: &Bytes) -> Result<Inspected, ApiError> {
-    let fields: Fields<'_> = json::object(body)?;
-    let caller = field::<Cow<'_, str>>(fields.ai_service, "ai_service", "a string")?.map(Cow::into_owned);
-    let streamed = field(fields.stream, "stream", "true or false")? == Some(true);
-    let unchanged = Inspected { body: body.clone(), caller, streamed, usage: UsageForm::Plain };
-    if !streamed {
-        return Ok(unchanged);
+impl<'a> Asked<'a> {
+    /// Reads what every JSON format has, and returns the body's fields too.
+    pub fn of_json(body: &'a [u8]) -> Result<(Self, Object<'a>), ApiError> {
+        let fields = Object::parse(body)?;
+        if let Some(name) = ENGINE_ONLY_FIELDS.iter().find(|name| fields.text(name).is_some()) {
+            return Err(ApiError::invalid_field(name, "is for engines to send each other, and not for clients."));
+        }
+        let asked = Self {
+            model: fields.string("model").unwrap_or_default(),
+            caller: fields.string("ai_service")?,
+            streamed: fields.get("stream", "true or false")? == Some(true),
+            prompt_bytes: prompt::bytes(body),
+            ..Self::default()
+        };
+        Ok((asked, fields))
     }
-    Ok(match ask_for_usage(body, fields.stream_options)? {
-        Some(edited) => Inspected { body: edited.into(), usage: UsageForm::Hidden, ..unchanged },
-        None => unchanged,
-    })
+
+    /// The same, with the `n` and `stream_options` of chat and completions.
+    pub fn of_choices(body: &'a [u8]) -> Result<(Self, Object<'a>), ApiError> {
+        let (mut asked, fields) = Self::of_json(body)?;
+        // Engines take `2.0` and `"2"` as well, and refuse nonsense themselves.
+        let count = |name| fields.text(name)?.trim_matches('"').parse::<f64>().ok().map(|count| count as u32);
+        asked.sequences.answers_each = count("n").max(count("best_of")).unwrap_or(1).max(1);
+        if asked.streamed {
+            asked.usage_edit = ask_for_usage(body, &fields)?;
+        }
+        Ok((asked, fields))
+    }
 }
 
-/// The body with `stream_options.include_usage` set, or `None` if it is set already.
-fn ask_for_usage(body: &[u8], options: Option<&RawValue>) -> Result<Option<Vec<u8>>, ApiError> {
-    let Some(options) = options else {
-        return Ok(Some(json::append_members(body, 0..body.len(), r#""stream_options":{"include_usage":true}"#)));
+/// The edit that sets `stream_options.include_usage`, or `None` if it is set already.
+fn ask_for_usage(body: &[u8], fields: &Object<'_>) -> Result<Option<Edit>, ApiError> {
+    let Some(raw) = fields.raw("stream_options") else {
+        return Ok(Some(Edit::appending(body, 0..body.len(), r#""stream_options":{"include_usage":true}"#)));
     };
-    if options.get() == "null" {
-        return Ok(Some(json::replace(body, json::span(body, options), r#"{"include_usage":true}"#)));
-    }
-    let parsed: StreamOptions<'_> = json::object(options.get().as_bytes())
-        .map_err(|_| ApiError::invalid_field("stream_options", "must be an object."))?;
-    Ok(match parsed.include_usage {
+    let Some(options) = fields.get::<Object<'_>>("stream_options", "an object")? else {
+        return Ok(Some(Edit::of_value(body, raw, r#"{"include_usage":true}"#)));
+    };
+    Ok(match options.raw("include_usage") {
         Some(value) if value.get() == "true" => None,
-        Some(value) => Some(json::replace(body, json::span(body, value), "true")),
-        None => Some(json::append_members(body, json::span(body, options), r#""include_usage":true"#)),
+        Some(value) => Some(Edit::of_value(body, value, "true")),
+        None => Some(Edit::appending(body, json::span(body, raw), r#""include_usage":true"#)),
     })
+}
+
+/// The body with no colon in its `model`. SGLang takes what follows one for an adapter's name.
+pub fn without_colon_in_model(body: &[u8]) -> Option<Vec<u8>> {
+    let model = Object::parse(body).ok()?.raw("model")?;
+    Some(Edit::of_value(body, model, model.get().replace(':', "-")).apply(body))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn sent(body: &'static str) -> (String, bool) {
-        let inspected = inspect(&body.into()).unwrap();
-        (String::from_utf8(inspected.body.into()).unwrap(), inspected.usage == UsageForm::Hidden)
+    fn sent(body: &str) -> Option<String> {
+        let edit = Asked::of_choices(body.as_bytes()).unwrap().0.usage_edit?;
+        Some(String::from_utf8(edit.apply(body.as_bytes())).unwrap())
     }
 
     #[test]
@@ -91,7 +118,7 @@ mod tests {
         for body in
             [r#"{"seed": 1e400}"#, r#"{"stream":null}"#, r#"{"stream":true,"stream_options":{"include_usage":true}}"#]
         {
-            assert_eq!(sent(body), (body.into(), false));
+            assert_eq!(sent(body), None);
         }
         for (body, edited) in [
             ("{\"stream\": true} \n", "{\"stream\": true,\"stream_options\":{\"include_usage\":true}} \n"),
@@ -106,7 +133,7 @@ mod tests {
                 r#"{"stream":true,"stream_options":{"x":1,"include_usage":true}}"#,
             ),
         ] {
-            assert_eq!(sent(body), (edited.into(), true));
+            assert_eq!(sent(body), Some(edited.into()));
         }
     }
 
@@ -119,10 +146,18 @@ mod tests {
             (r#"{"stream": "secret"}"#, Some("stream")),
             (r#"{"stream": true, "stream_options": "secret"}"#, Some("stream_options")),
             (r#"{"ai_service": ["secret"]}"#, Some("ai_service")),
+            (r#"{"kv_transfer_params": {"remote_host": "secret"}}"#, Some("kv_transfer_params")),
+            (&format!(r#"{{{}"a":0}}"#, r#""secret":0,"#.repeat(512)), None),
         ] {
-            let error = inspect(&body.into()).unwrap_err();
+            let error = Asked::of_choices(body.as_bytes()).err().unwrap();
             assert_eq!((error.status, error.param.as_deref()), (400, param), "{body}");
             assert!(!error.message.contains("secret"));
         }
+    }
+
+    #[test]
+    fn only_the_models_colon_is_hidden() {
+        let edited = without_colon_in_model(br#"{"model": "llama3:8b", "prompt": "a:b"}"#);
+        assert_eq!(edited.unwrap(), br#"{"model": "llama3-8b", "prompt": "a:b"}"#);
     }
 }

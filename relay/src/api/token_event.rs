@@ -37,14 +37,14 @@ impl TokenEvent {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::answer;
+    use crate::api::choices;
 
     #[test]
     fn only_other_plain_text_in_the_same_event_matches() {
         let event = |text: &str| format!(r#"{{"choices":[{{"delta":{{"content":"{text}"}},"finish_reason":null}}]}}"#);
         let matches_after = |first: String, next: String| {
             let mut usual = TokenEvent::default();
-            usual.learn(first.as_bytes(), &answer::read(first.as_bytes()));
+            usual.learn(first.as_bytes(), &choices::read(&first));
             usual.matches(next.as_bytes())
         };
         assert!(matches_after(event(r"a\n"), event(" naïve")));

@@ -9,8 +9,8 @@ use weir_protocol::error::ApiError;
 
 use super::body::AnswerBody;
 
-/// These describe one connection, or a body that the proxy may change.
-static UNFORWARDED: [HeaderName; 8] = [
+/// These describe one connection, or a body that the proxy may change. Told an origin, an engine would admit any page.
+static UNFORWARDED: [HeaderName; 9] = [
     header::CONNECTION,
     HeaderName::from_static("keep-alive"),
     header::TRANSFER_ENCODING,
@@ -19,6 +19,7 @@ static UNFORWARDED: [HeaderName; 8] = [
     header::UPGRADE,
     header::EXPECT,
     header::ACCEPT_ENCODING,
+    header::ORIGIN,
 ];
 
 pub fn json_response(body: &Value) -> Response<AnswerBody> {
@@ -28,7 +29,11 @@ pub fn json_response(body: &Value) -> Response<AnswerBody> {
 }
 
 pub fn error_response(error: &ApiError) -> Response<AnswerBody> {
-    let mut response = json_response(&error.body());
+    error_response_with(error, &error.body())
+}
+
+pub fn error_response_with(error: &ApiError, body: &Value) -> Response<AnswerBody> {
+    let mut response = json_response(body);
     *response.status_mut() = StatusCode::from_u16(error.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     if response.status() == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

@@ -3,7 +3,9 @@
 pub mod admin;
 pub mod body;
 mod deadlines;
+mod encoding;
 mod heap;
+pub mod keys;
 pub mod lifecycle;
 pub mod listener;
 pub mod memory;

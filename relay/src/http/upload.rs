@@ -3,10 +3,14 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::HeaderMap;
+use http::header::CONTENT_ENCODING;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, timeout, timeout_at};
 use weir_protocol::error::ApiError;
+
+use super::encoding;
 
 /// A body must grow by this much within each such time, so that a trickle holds no memory.
 const STEP_BYTES: usize = 16 << 10;
@@ -34,15 +38,24 @@ impl Deadline {
     }
 }
 
-/// `reserve` is asked for each piece, and says whether all the bodies that are held may grow by so many bytes.
-pub async fn read(mut body: Incoming, max_bytes: usize, reserve: impl FnMut(usize) -> bool) -> Result<Bytes, ApiError> {
-    let read = collect(&mut body, max_bytes, reserve).await;
+/// Returns the body uncompressed. `reserve` is asked for each piece, and says whether all the bodies that are held may
+/// grow by so many bytes.
+pub async fn read(
+    headers: &mut HeaderMap,
+    mut body: Incoming,
+    max_bytes: usize,
+    mut reserve: impl FnMut(usize) -> bool,
+) -> Result<Bytes, ApiError> {
+    let read = collect(&mut body, max_bytes, &mut reserve).await;
     if read.as_ref().is_err_and(|error| matches!(error.status, 413 | 429)) {
         // Most clients read no answer until they have sent everything, and would see only a broken pipe.
         let mut rest = Limited::new(body, max_bytes.saturating_mul(4));
         let _ = timeout(DISCARD_LIMIT, async { while let Some(Ok(_)) = rest.frame().await {} }).await;
     }
-    read
+    match headers.remove(CONTENT_ENCODING) {
+        Some(encoding) => encoding::decode(&encoding, read?, max_bytes, reserve),
+        None => read,
+    }
 }
 
 async fn collect(

@@ -66,7 +66,7 @@ impl<Address: Copy + Ord> Choice<'_, Address> {
     }
 
     fn candidate(&self, address: Address, pod: &Pod) -> Option<Candidate<Address>> {
-        let vacancy = pod.vacancy(self.now)?;
+        let vacancy = pod.vacancy(self.now, &self.entry.request)?;
         let seconds_ahead = pod.seconds_ahead(self.now);
         let uncached_bytes = self.uncached_bytes(pod);
         let first_token_seconds = seconds_ahead

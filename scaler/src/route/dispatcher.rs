@@ -143,7 +143,8 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         let pod = self.pods.get_mut(&chosen.address)?;
         self.waiting.remove(id, entry);
         entry.running = Some(Visit { pod: chosen.address, at: now });
-        pod.offered(now, id, chosen.vacancy);
+        entry.slots = pod.slots_for(&entry.request);
+        pod.offered(now, id, entry.slots, chosen.vacancy);
         let prompt = Prompt { id, streamed: entry.request.streamed, bytes: chosen.uncached_bytes, seconds_per_byte };
         pod.backlog.add(now, prompt);
 
@@ -238,9 +239,9 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
     }
 
     fn take_from_pod(&mut self, now: Duration, id: RequestId) -> Option<&mut Pod> {
-        let address = self.requests.get_mut(&id)?.running.take()?.pod;
-        let pod = self.pods.get_mut(&address)?;
-        pod.in_flight -= 1;
+        let entry = self.requests.get_mut(&id)?;
+        let pod = self.pods.get_mut(&entry.running.take()?.pod)?;
+        pod.in_flight -= entry.slots;
         pod.backlog.withdraw(now, id);
         Some(pod)
     }

@@ -15,6 +15,8 @@ pub struct Entry<Address> {
     pub busy_refusals: u8,
     /// `None` while it waits.
     pub running: Option<Visit<Address>>,
+    /// The slots that it takes while it runs.
+    pub slots: u32,
     pub has_first_token: bool,
     /// Present if it is a retry.
     pub failed: Option<Visit<Address>>,
@@ -37,7 +39,16 @@ pub struct QueueKey {
 
 impl<Address> Entry<Address> {
     pub fn new(request: Request, arrived: Duration) -> Self {
-        Self { request, arrived, is_late: false, busy_refusals: 0, running: None, has_first_token: false, failed: None }
+        Self {
+            request,
+            arrived,
+            is_late: false,
+            busy_refusals: 0,
+            running: None,
+            slots: 0,
+            has_first_token: false,
+            failed: None,
+        }
     }
 
     pub fn queue_key(&self, id: RequestId) -> QueueKey {

@@ -6,7 +6,7 @@ use weir_protocol::offer::{PATIENCE, Refusal};
 
 use super::accrual::Accrual;
 use super::prefix::PrefixCache;
-use super::request::RequestId;
+use super::request::{Request, RequestId};
 use crate::speed::backlog::Backlog;
 
 /// A pod that is unavailable gets no offer for this long, and twice as long each further time.
@@ -42,6 +42,7 @@ struct Waiter {
 pub struct Pod {
     /// `None` once the pod is no longer listed, and only finishes what it has.
     pub slots: Option<u32>,
+    /// The slots that this gateway's requests take.
     pub in_flight: u32,
     pub backlog: Backlog,
     pub cache: PrefixCache,
@@ -60,9 +61,14 @@ impl Pod {
         self.slots.is_some()
     }
 
-    /// `None` if the pod is to get no offer now.
-    pub fn vacancy(&self, now: Duration) -> Option<Vacancy> {
-        if self.in_flight >= self.slots? || now < self.next_offer_at {
+    /// A request with more sequences than the pod has slots takes them all.
+    pub fn slots_for(&self, request: &Request) -> u32 {
+        request.extra_sequences.saturating_add(1).min(self.slots.unwrap_or(1).max(1))
+    }
+
+    /// `None` if the pod is not to be offered this request now.
+    pub fn vacancy(&self, now: Duration, request: &Request) -> Option<Vacancy> {
+        if self.in_flight + self.slots_for(request) > self.slots? || now < self.next_offer_at {
             None
         } else if self.slot_share.is_none_or(|share| self.in_flight < share.slots || now >= share.believed_until) {
             Some(Vacancy::Likely)
@@ -78,8 +84,8 @@ impl Pod {
         self.backlog.seconds_ahead(now) + self.others_prefill_until.saturating_sub(now).as_secs_f64()
     }
 
-    pub fn offered(&mut self, now: Duration, id: RequestId, vacancy: Vacancy) {
-        self.in_flight += 1;
+    pub fn offered(&mut self, now: Duration, id: RequestId, slots: u32, vacancy: Vacancy) {
+        self.in_flight += slots;
         self.accrual.offered(now);
         // A pod that was unavailable is tried with one request at a time.
         self.next_offer_at = now + self.backoff;

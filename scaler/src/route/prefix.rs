@@ -13,13 +13,24 @@ const BLOCKS_PER_GENERATION: usize = 8192;
 pub struct Prefix(Box<[u64]>);
 
 impl Prefix {
-    pub fn of(prompt: &[u8]) -> Self {
+    /// Of the prompt that these parts make together.
+    pub fn of<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let mut hasher = DefaultHasher::new();
-        let hashes = prompt.chunks_exact(BLOCK_BYTES).take(MOST_BLOCKS).map(|block| {
-            hasher.write(block);
-            hasher.finish()
-        });
-        Self(hashes.collect())
+        let mut hashes = Vec::new();
+        let mut left_of_block = BLOCK_BYTES;
+        for mut part in parts {
+            while !part.is_empty() && hashes.len() < MOST_BLOCKS {
+                let (piece, rest) = part.split_at(left_of_block.min(part.len()));
+                hasher.write(piece);
+                part = rest;
+                left_of_block -= piece.len();
+                if left_of_block == 0 {
+                    hashes.push(hasher.finish());
+                    left_of_block = BLOCK_BYTES;
+                }
+            }
+        }
+        Self(hashes.into())
     }
 }
 
@@ -50,8 +61,9 @@ mod tests {
 
     #[test]
     fn only_a_shared_beginning_counts_and_old_prompts_are_forgotten() {
-        let prefix =
-            |blocks: &[u8]| Prefix::of(&blocks.iter().flat_map(|&byte| [byte; BLOCK_BYTES]).collect::<Vec<_>>());
+        let prefix = |blocks: &[u8]| {
+            Prefix::of(blocks.iter().flat_map(|&byte| [byte; BLOCK_BYTES]).collect::<Vec<_>>().chunks(700))
+        };
         let mut cache = PrefixCache::default();
         cache.add(&prefix(b"abc"));
         assert_eq!([b"abcd", b"abxc", b"xbcd"].map(|blocks| cache.bytes_of(&prefix(blocks)) / BLOCK_BYTES), [3, 2, 0]);

@@ -16,6 +16,8 @@ pub struct Request {
     pub bytes: u32,
     pub streamed: bool,
     pub prefix: Prefix,
+    /// Its sequences after the first. Each takes a slot of its own.
+    pub extra_sequences: u32,
 }
 
 /// A request to send to a pod now. The pod may refuse it.

@@ -34,7 +34,12 @@ pub async fn run(args: ProxyArgs) -> anyhow::Result<()> {
     }
     pod.sample.follow(args.resources_file, args.sampler);
     tokio::spawn(health::watch(pod.clone()));
-    tokio::spawn(scrape::watch(pod.clone(), args.engine));
+    let counting = proxy.clone();
+    tokio::spawn(scrape::watch(pod.clone(), args.engine, move |account, tokens| {
+        let series = counting.metrics.requests.series(Some(&account.caller), account.kind);
+        series.add_prompt(tokens.prompt);
+        series.add_generated(tokens.generated);
+    }));
     tokio::spawn(stall::watch(pod.clone()));
     tokio::spawn(weir_relay::http::admin::serve(admin, admin::router(proxy.clone())?));
     tokio::spawn(listener::serve(inference, proxy.clone(), proxy.connections.clone(), args.reader_timeout));

@@ -6,7 +6,7 @@ use weir_sidecar::proxy::engine::translate::translate;
 
 pub fn check(text: &[u8]) -> bool {
     let translation = translate(&String::from_utf8_lossy(text), EngineKind::Custom);
-    assert!(translation.kv_cache_usage.is_none_or(|usage| (0.0..=1.0).contains(&usage)));
+    assert!(translation.figures.kv_cache_usage.is_none_or(|usage| (0.0..=1.0).contains(&usage)));
     assert!(translation.progress.is_none_or(f64::is_finite));
     let published = TextEncoder::new().encode_to_string(&translation.families).unwrap();
     let mut all_series = Vec::new();

@@ -44,6 +44,9 @@ pub struct ProxyArgs {
     /// Whose metric names to read
     #[arg(long, env = "WEIR_ENGINE", value_name = "KIND", default_value = "custom")]
     pub engine: EngineKind,
+    /// Replace each colon in a request's `model` with a hyphen. SGLang takes what follows one for an adapter
+    #[arg(long, env = "WEIR_HIDE_MODEL_COLON")]
+    pub hide_model_colon: bool,
     /// A JSON file that is followed while the proxy runs. It replaces --max-queue, --max-wait, --max-priority, the
     /// load percents, --stall-timeout, --probe-callers and --gateway-token, and says which API keys count
     #[arg(long, env = "WEIR_SETTINGS_FILE", value_name = "FILE")]

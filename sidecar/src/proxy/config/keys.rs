@@ -7,10 +7,10 @@ use std::{fs, io};
 
 use anyhow::Context;
 use http::HeaderMap;
-use http::header::AUTHORIZATION;
 use parking_lot::RwLock;
 use subtle::{Choice, ConstantTimeEq};
 use weir_protocol::settings::{Keys, key_digest, key_in};
+use weir_relay::http::keys;
 
 const RELOAD_PERIOD: Duration = Duration::from_secs(1);
 /// The digests of a folder's keys never leave this process.
@@ -62,9 +62,9 @@ impl AcceptedKeys {
     }
 }
 
-/// Removes the `Authorization` header, and returns the digest of its bearer key.
+/// Removes the headers that hold a key, and returns the digest of the bearer key.
 fn take_digest(headers: &mut HeaderMap, salt: &str) -> Option<KeyDigest> {
-    let authorization = headers.remove(AUTHORIZATION)?;
+    let authorization = keys::take(headers)?;
     let (scheme, key) = authorization.as_bytes().split_at_checked("Bearer ".len())?;
     scheme.eq_ignore_ascii_case(b"Bearer ").then(|| key_digest(salt, key.trim_ascii()))
 }
@@ -115,6 +115,8 @@ fn read(folder: &Path) -> io::Result<Vec<KeyDigest>> {
 
 #[cfg(test)]
 mod tests {
+    use http::header::AUTHORIZATION;
+
     use super::*;
 
     #[test]

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use prometheus::proto::MetricFamily;
 use tokio::time::Instant;
 
-use super::translate::{Translation, translate};
+use super::translate::{Figures, Translation, translate};
 use crate::proxy::config::args::EngineKind;
 
 const FRESH_FOR: Duration = Duration::from_secs(5);
@@ -55,8 +55,8 @@ impl EngineMetrics {
         self.fresh(|scrape| scrape.translation.families.clone()).unwrap_or_default()
     }
 
-    pub fn kv_cache_usage(&self) -> Option<f64> {
-        self.fresh(|scrape| scrape.translation.kv_cache_usage)?
+    pub fn figures(&self) -> Figures {
+        self.fresh(|scrape| scrape.translation.figures).unwrap_or_default()
     }
 
     pub fn step_counter(&self) -> StepCounter {

@@ -74,6 +74,10 @@ pub const INFO_LABELS: &[&str] = &[
     "vocabulary_size",
 ];
 
+/// The tokens that the KV cache holds: a label of vLLM's series, and a series of SGLang's.
+pub const CACHE_SIZE_LABEL: (&str, &str) = ("vllm:cache_config_info", "kv_cache_size_tokens");
+pub const CACHE_SIZE_SERIES: &str = "sglang:max_total_num_tokens";
+
 pub const KV_CACHE_USAGE: &str = "kv_cache_usage_ratio";
 
 #[rustfmt::skip]

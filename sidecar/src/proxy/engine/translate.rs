@@ -4,7 +4,10 @@ use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, Me
 use weir_protocol::text::one_line;
 
 use super::exposition::{Exposition, label};
-use super::names::{Dialect, INFO_LABELS, KV_CACHE_USAGE, PROGRESS, SERIES, Series, Shape, dialects};
+use super::names::{
+    CACHE_SIZE_LABEL, CACHE_SIZE_SERIES, Dialect, INFO_LABELS, KV_CACHE_USAGE, PROGRESS, SERIES, Series, Shape,
+    dialects,
+};
 use crate::proxy::config::args::EngineKind;
 
 const MAX_BUCKETS: usize = 29;
@@ -12,9 +15,20 @@ const MAX_BUCKETS: usize = 29;
 #[derive(Default)]
 pub struct Translation {
     pub families: Vec<MetricFamily>,
-    pub kv_cache_usage: Option<f64>,
+    pub figures: Figures,
     /// Its value means nothing. A change means that the engine has taken a step.
     pub progress: Option<f64>,
+}
+
+/// What the sidecar acts on.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Figures {
+    pub running: Option<f64>,
+    pub waiting: Option<f64>,
+    pub kv_cache_usage: Option<f64>,
+    pub kv_cache_tokens: Option<f64>,
+    pub prompt_tokens: Option<f64>,
+    pub generated_tokens: Option<f64>,
 }
 
 pub fn translate(text: &str, kind: EngineKind) -> Translation {
@@ -24,18 +38,35 @@ pub fn translate(text: &str, kind: EngineKind) -> Translation {
     let details = INFO_LABELS.iter().filter_map(|name| Some((name, one_line(label(own_info.first()?, name)?, 253))));
     let info = details.fold(labelled(gauge(1.0), "engine", engine), |info, (name, value)| labelled(info, name, &value));
     let mut families = vec![family("info", "The engine whose metrics these are.", MetricType::GAUGE, vec![info])];
-    let mut kv_cache_usage = None;
+    let mut figures = Figures { kv_cache_tokens: cache_size(&exposition), ..Figures::default() };
     for series in SERIES {
         let own_name = format!("weir:{}", series.name);
         let mut sources = [own_name.as_str()].into_iter().chain(series.sources.iter().copied());
         let Some((kind, metrics)) = sources.find_map(|source| read(&exposition, series, source)) else { continue };
-        if series.name == KV_CACHE_USAGE {
-            kv_cache_usage = Some(metrics[0].get_gauge().get_value());
+        let gauge = || Some(metrics[0].get_gauge().get_value());
+        let counter = || Some(metrics[0].get_counter().get_value());
+        match series.name {
+            "requests_running" => figures.running = gauge(),
+            "requests_waiting" => figures.waiting = gauge(),
+            KV_CACHE_USAGE => figures.kv_cache_usage = gauge(),
+            "prompt_tokens_total" => figures.prompt_tokens = counter(),
+            "generated_tokens_total" => figures.generated_tokens = counter(),
+            _ => {}
         }
         families.push(family(series.name, series.help, kind, metrics));
     }
     let progress = PROGRESS.iter().filter_map(|source| sum(&exposition, source, None)).reduce(|all, one| all + one);
-    Translation { families, kv_cache_usage, progress }
+    Translation { families, figures, progress }
+}
+
+fn cache_size(exposition: &Exposition<'_>) -> Option<f64> {
+    let (source, name) = CACHE_SIZE_LABEL;
+    let samples = exposition.samples(source);
+    let labelled = samples.iter().filter_map(|sample| label(sample, name)?.parse::<u32>().ok().map(f64::from));
+    labelled
+        .reduce(|all, one| all + one)
+        .or_else(|| sum(exposition, CACHE_SIZE_SERIES, None))
+        .filter(|&size| size > 0.0)
 }
 
 fn read(exposition: &Exposition<'_>, series: &Series, source: &str) -> Option<(MetricType, Vec<Metric>)> {

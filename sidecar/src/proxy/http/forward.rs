@@ -4,20 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{HeaderMap, HeaderName, HeaderValue};
+use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
-use http::{Request, Response, Uri};
+use http::{Request, Response};
 use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, sleep};
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::{PACE_HEADER, REFUSAL_HEADER, Refusal};
-use weir_protocol::pod::MAX_TOKENIZER_BODY_BYTES;
 use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
+use weir_relay::api::format::Format;
 use weir_relay::api::keep_alive::keep_alive;
-use weir_relay::api::prompt;
-use weir_relay::api::request::{self, UsageForm};
-use weir_relay::api::routes::RequestType;
+use weir_relay::api::request::{Asked, UsageForm, without_colon_in_model};
 use weir_relay::http::body::AnswerBody;
 use weir_relay::http::message::{error_response, forbid_buffering, is_stream, put_header, remove_unforwarded};
 use weir_relay::http::upstream::{UpstreamBody, UpstreamError};
@@ -45,6 +43,7 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("weir-request-id");
 /// A request that is whole and well formed.
 struct Accepted {
     request: Request<Whole>,
+    format: &'static dyn Format,
     usage: UsageForm,
     series: Arc<RequestSeries>,
     arrival: Arrival,
@@ -54,38 +53,57 @@ struct Accepted {
 pub async fn inference(
     proxy: &Arc<Proxy>,
     settings: Arc<LiveSettings>,
-    kind: RequestType,
+    format: &'static dyn Format,
     sender: Sender,
     request: Request<Incoming>,
 ) -> Result<Response<AnswerBody>, ApiError> {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
     let offer = sender.terms();
-    let header_caller = head.headers.get(CALLER).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let budget = if offer.is_some() { &proxy.offered_bodies } else { &proxy.direct_bodies };
     let mut reservation = budget.reservation();
-    let read = upload::read(body, proxy.max_body_bytes, |bytes| reservation.grow(bytes)).await.and_then(|body| {
-        let inspected = request::inspect(&body)?;
-        let priority = priority::of_request(&head.headers, settings.max_priority)?;
-        Ok((inspected, priority))
+    let body = upload::read(&mut head.headers, body, proxy.max_body_bytes, |bytes| reservation.grow(bytes)).await;
+    let header_caller = head.headers.get(CALLER).map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let read = body.as_ref().map_err(ApiError::clone).and_then(|body| {
+        Ok((
+            body,
+            format.read_request(&head.headers, body)?,
+            priority::of_request(&head.headers, settings.max_priority)?,
+        ))
     });
-    let (inspected, priority) = match read {
+    let (read_body, asked, priority) = match read {
         Ok(read) => read,
         Err(error) if error.status == 429 && offer.is_some() => return Ok(refused(Refusal::Full)),
         Err(error) => {
-            count_unread(proxy, header_caller.as_deref(), kind, &error);
+            count_unread(proxy, header_caller.as_deref(), format, &error);
             return Err(error);
         }
     };
 
-    let series = proxy.metrics.requests.series(inspected.caller.as_deref().or(header_caller.as_deref()), kind);
-    let body_bytes = prompt::bytes(&inspected.body);
-    let arrival = Arrival { caller: series.caller.clone(), priority, streamed: inspected.streamed, body_bytes, offer };
-    let usage = if wants_timings(&head.headers) { UsageForm::WithTimings } else { inspected.usage };
-    let accepted =
-        Accepted { request: for_engine(head, reservation.attach_to(inspected.body)), usage, series, arrival, sender };
+    let series = proxy.metrics.requests.series(asked.caller.as_deref().or(header_caller.as_deref()), format.label());
+    let Asked { streamed, prompt_bytes: body_bytes, sequences, .. } = asked;
+    let arrival = Arrival { caller: series.caller.clone(), priority, streamed, body_bytes, sequences, offer };
+    let usage = match asked.usage_edit {
+        _ if wants_timings(&head.headers) => UsageForm::WithTimings,
+        Some(_) => UsageForm::Hidden,
+        None => UsageForm::Plain,
+    };
+    let edited = reservation.attach_to(edit(proxy, read_body, &asked));
+    drop(asked);
+    drop(body);
+    format.label_body(&mut head.headers);
+    let accepted = Accepted { request: for_engine(head, edited), format, usage, series, arrival, sender };
     let answer = Box::pin(answer(proxy.clone(), settings, accepted));
     // A gateway keeps its own clients' connections alive, and needs to see a late error's status.
-    if inspected.streamed && sender == Sender::Client { keep_alive(answer).await } else { answer.await }
+    if streamed && sender == Sender::Client { keep_alive(format, answer).await } else { answer.await }
+}
+
+/// The body to send to the engine.
+fn edit(proxy: &Proxy, body: &Bytes, asked: &Asked<'_>) -> Bytes {
+    let body = asked.usage_edit.as_ref().map_or_else(|| body.clone(), |edit| edit.apply(body).into());
+    if proxy.hides_model_colon && asked.model.as_ref().is_some_and(|model| model.contains(':')) {
+        return without_colon_in_model(&body).map_or(body, Into::into);
+    }
+    body
 }
 
 /// Waits for a slot, and passes on the engine's answer.
@@ -94,11 +112,11 @@ async fn answer(
     settings: Arc<LiveSettings>,
     accepted: Accepted,
 ) -> Result<Response<AnswerBody>, ApiError> {
-    let Accepted { request, usage, series, arrival, sender } = accepted;
+    let Accepted { request, format, usage, series, arrival, sender } = accepted;
     let offer = arrival.offer;
     // An offer that the engine has no room for waits at its gateway, where it may go to another pod.
     let deadline = (sender == Sender::Client).then(|| Instant::now() + settings.max_wait);
-    let ticket = match Ticket::acquire(&proxy, &settings, series, arrival).await {
+    let ticket = match Ticket::acquire(&proxy, &settings, format, series, arrival).await {
         Ok(ticket) => ticket,
         Err(Denial::Error(error)) => return Err(error),
         Err(Denial::Refusal(refusal)) => return Ok(refused(refusal)),
@@ -127,8 +145,8 @@ async fn answer(
 }
 
 /// Counts a request whose body or headers were not accepted.
-fn count_unread(proxy: &Proxy, caller: Option<&str>, kind: RequestType, error: &ApiError) {
-    let series = proxy.metrics.requests.series(caller, kind);
+fn count_unread(proxy: &Proxy, caller: Option<&str>, format: &dyn Format, error: &ApiError) {
+    let series = proxy.metrics.requests.series(caller, format.label());
     if error.status == 429 {
         proxy.pod.ledger.lock().refuse(proxy.pod.now());
         series.turned_away(Outcome::Rejected);
@@ -155,16 +173,16 @@ pub async fn unmetered(proxy: &Proxy, request: Request<Incoming>) -> Result<Resp
     Ok(send(proxy, for_engine(request.into_parts().0, Bytes::new())).await?.map(AnswerBody::flowing))
 }
 
-/// Passes on a request to the tokenizer. It takes no slot, so only the budget for bodies bounds it.
-pub async fn tokenizer(
+/// Passes on a request that only turns text into tokens or back. It takes no slot, so only the budget for bodies bounds it.
+pub async fn counting(
     proxy: &Proxy,
-    route: &'static str,
+    max_bytes: usize,
     request: Request<Incoming>,
 ) -> Result<Response<AnswerBody>, ApiError> {
     let (mut head, body) = request.into_parts();
-    head.uri = Uri::from_static(route);
     let mut reservation = proxy.direct_bodies.reservation();
-    let body = upload::read(body, MAX_TOKENIZER_BODY_BYTES, |bytes| reservation.grow(bytes)).await?;
+    let body = upload::read(&mut head.headers, body, max_bytes, |bytes| reservation.grow(bytes)).await?;
+    head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     Ok(send(proxy, for_engine(head, body)).await?.map(AnswerBody::flowing))
 }
 
@@ -198,9 +216,6 @@ async fn send(proxy: &Proxy, request: Request<Whole>) -> Result<Response<Upstrea
 fn for_engine(mut head: Parts, body: Bytes) -> Request<Whole> {
     remove_unforwarded(&mut head.headers);
     head.version = http::Version::HTTP_11;
-    if let Some(path) = head.uri.authority().and(head.uri.path_and_query()) {
-        head.uri = path.clone().into();
-    }
     Request::from_parts(head, body.into())
 }
 

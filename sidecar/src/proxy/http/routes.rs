@@ -1,4 +1,4 @@
-//! The routes that clients see. Nothing else reaches the engine, whose other routes may be administrative.
+//! The routes that clients see.
 
 use std::sync::Arc;
 
@@ -8,11 +8,13 @@ use hyper::body::Incoming;
 use serde_json::json;
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::{KEY_ROUTE, OFFER_HEADER, Offer, Refusal};
-use weir_relay::api::routes::{RequestType, tokenizer_route};
+use weir_protocol::pod::MAX_TOKENIZER_BODY_BYTES;
+use weir_relay::api::models;
+use weir_relay::api::routes::{Route, set_path, tidy};
 use weir_relay::http::body::AnswerBody;
 use weir_relay::http::lifecycle::Lifecycle;
-use weir_relay::http::listener;
 use weir_relay::http::message::{json_response, take_header};
+use weir_relay::http::{keys, listener};
 
 use super::forward;
 use super::state::Proxy;
@@ -34,39 +36,53 @@ impl listener::Proxy for Proxy {
 
 async fn route(proxy: &Arc<Proxy>, mut request: Request<Incoming>) -> Result<Response<AnswerBody>, ApiError> {
     let settings = proxy.pod.settings();
-    let path = request.uri().path();
-    if let Some(kind) = RequestType::of_route(path) {
-        require_method(&request, Method::POST)?;
-        let offer: Option<Offer> = take_header(request.headers_mut(), OFFER_HEADER);
-        if offer.as_ref().is_some_and(|offer| settings.is_for_another_service(offer)) {
-            return Ok(forward::refused(Refusal::Unavailable));
-        }
-        authorize(proxy, &settings, &mut request)?;
-        let sender = settings.gateways.sender_of(offer.as_ref());
-        return forward::inference(proxy, settings, kind, sender, request).await;
-    }
-    if let Some(route) = tokenizer_route(path) {
-        require_method(&request, Method::POST)?;
-        authorize(proxy, &settings, &mut request)?;
-        return forward::tokenizer(proxy, route, request).await;
-    }
-    match path {
-        "/v1/models" => {
-            require_method(&request, Method::GET)?;
-            authorize(proxy, &settings, &mut request)?;
-            forward::unmetered(proxy, request).await
-        }
+    keys::unify(request.headers_mut());
+    let path = tidy(request.uri().path());
+    let route = match &*path {
         "/v1/health" => {
             require_method(&request, Method::GET)?;
-            Ok(json_response(&views::health(&proxy.pod, detail(&settings, &mut request))))
+            return Ok(json_response(&views::health(&proxy.pod, detail(&settings, &mut request))));
         }
         "/v1/tokenMetrics" | "/tokenMetrics" => {
             require_method(&request, Method::GET)?;
             let detail = detail(&settings, &mut request);
-            Ok(json_response(&views::token_metrics(&proxy.pod, request.uri().query(), detail)?))
+            return Ok(json_response(&views::token_metrics(&proxy.pod, request.uri().query(), detail)?));
         }
-        KEY_ROUTE if request.method() == Method::GET => check_key(proxy, &settings, request),
-        _ => Err(ApiError::unknown_route()),
+        KEY_ROUTE if request.method() == Method::GET => return check_key(proxy, &settings, request),
+        path => Route::of(path)?,
+    };
+    let format = route.format();
+    match (to_engine(proxy, settings, route, request).await, format) {
+        (Err(error), Some(format)) => Ok(format.error_response(&error)),
+        (answer, _) => answer,
+    }
+}
+
+async fn to_engine(
+    proxy: &Arc<Proxy>,
+    settings: Arc<LiveSettings>,
+    route: Route,
+    mut request: Request<Incoming>,
+) -> Result<Response<AnswerBody>, ApiError> {
+    route.check_method(request.method())?;
+    let offer: Option<Offer> = take_header(request.headers_mut(), OFFER_HEADER);
+    if offer.as_ref().is_some_and(|offer| settings.is_for_another_service(offer)) {
+        return Ok(forward::refused(Refusal::Unavailable));
+    }
+    authorize(proxy, &settings, &mut request)?;
+    set_path(request.uri_mut(), route.path())?;
+    // The rare routes are boxed, or their size would be copied with every request's future.
+    match route {
+        Route::Inference(format) => {
+            let sender = settings.gateways.sender_of(offer.as_ref());
+            forward::inference(proxy, settings, format, sender, request).await
+        }
+        Route::CountTokens(_) => Box::pin(forward::counting(proxy, proxy.max_body_bytes, request)).await,
+        Route::Tokenizer(_) => Box::pin(forward::counting(proxy, MAX_TOKENIZER_BODY_BYTES, request)).await,
+        Route::Models => Box::pin(forward::unmetered(proxy, request)).await,
+        Route::Model(id) => {
+            Box::pin(async { models::pick(forward::unmetered(proxy, request).await?, &id).await }).await
+        }
     }
 }
 

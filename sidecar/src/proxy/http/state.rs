@@ -13,6 +13,7 @@ pub struct Proxy {
     pub pod: Arc<Pod>,
     pub metrics: Metrics,
     pub max_body_bytes: usize,
+    pub hides_model_colon: bool,
     /// These four are parts of one budget.
     pub connections: Arc<Budget>,
     pub held_answers: Arc<Budget>,
@@ -32,6 +33,7 @@ impl Proxy {
             metrics: Metrics::new(&settings.probe_callers)?,
             pod: Arc::new(Pod::new(args, settings)?),
             max_body_bytes,
+            hides_model_colon: args.hide_model_colon,
             connections: memory.part(memory.limit() / 2),
             held_answers: memory.part(memory.limit() / 4),
             direct_bodies: memory.part(for_bodies),

@@ -5,7 +5,6 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use hyper::body::{Body, Frame};
-use weir_protocol::error::ApiError;
 use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::events::{Event, EventFilter};
@@ -19,13 +18,18 @@ pub struct MeteredStream {
     engine: Option<UpstreamBody>,
     filter: EventFilter,
     usage: UsageForm,
-    /// `None` from `[DONE]` on, so that a client's next request never finds its last one still in the slot.
+    /// `None` from the stream's last event on, so that a client's next request never finds its last one still in the slot.
     ticket: Option<Ticket>,
 }
 
 impl MeteredStream {
     pub fn new(engine: UpstreamBody, usage: UsageForm, ticket: Ticket) -> Self {
-        Self { engine: Some(engine), filter: EventFilter::new(usage == UsageForm::Hidden), usage, ticket: Some(ticket) }
+        Self {
+            engine: Some(engine),
+            filter: EventFilter::new(ticket.format, usage == UsageForm::Hidden),
+            usage,
+            ticket: Some(ticket),
+        }
     }
 
     fn relay(&mut self, piece: Bytes) -> Bytes {
@@ -43,13 +47,13 @@ impl MeteredStream {
         })
     }
 
-    /// Without `[DONE]`, an answer is whole only if it ended cleanly after a finish reason. Else the client is told.
+    /// Without its last event, an answer is whole only if it ended cleanly after a finish reason. Else the client is told.
     fn conclude(&mut self, cleanly: bool) -> Bytes {
         self.engine = None;
         match self.ticket.take() {
             Some(ticket) if !(cleanly && ticket.has_outcome()) => {
                 ticket.fail(ErrorKind::Failed);
-                ApiError::cut_short().event().into()
+                self.filter.format.cut_event().into()
             }
             _ => self.filter.rest(),
         }

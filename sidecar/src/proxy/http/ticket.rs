@@ -9,7 +9,8 @@ use weir_protocol::error::ApiError;
 use weir_protocol::offer::{PATIENCE, Refusal, Terms};
 use weir_relay::api::answer::{EngineTimings, Outcome, Reading, Usage};
 use weir_relay::api::errors::ErrorKind;
-use weir_relay::api::routes::RequestType;
+use weir_relay::api::format::Format;
+use weir_relay::api::request::Sequences;
 use weir_scaler::Finish;
 
 use super::state::Proxy;
@@ -19,7 +20,8 @@ use crate::proxy::report::metrics::requests::RequestSeries;
 use crate::proxy::report::views;
 use crate::proxy::slots::history::{Ended, Timings};
 use crate::proxy::slots::ledger::{Admission, Arrival, TaskId};
-use crate::proxy::watch::pod::Pod;
+use crate::proxy::slots::unmetered::{Account, Tokens};
+use crate::proxy::watch::pod::{Pod, grant};
 
 const MAX_ANSWER_ID_BYTES: usize = 128;
 /// Speculation puts a few tokens in an event. With more, the engine held its output back, as for a tool call.
@@ -27,6 +29,8 @@ const MAX_LIVE_TOKENS_PER_EVENT: u32 = 8;
 
 pub struct Ticket {
     pod: Arc<Pod>,
+    pub format: &'static dyn Format,
+    sequences: Sequences,
     /// Whether its caller is one whose answers stay out of the means.
     is_probe: bool,
     series: Arc<RequestSeries>,
@@ -39,6 +43,8 @@ pub struct Ticket {
     events: u32,
     /// Generated tokens counted so far.
     tokens: u32,
+    /// Those of them that came after the latest `usage`.
+    tokens_since_usage: u32,
     answer_id: Option<Box<str>>,
     usage: Option<Usage>,
     engine_timings: Option<EngineTimings>,
@@ -72,11 +78,12 @@ impl Ticket {
     pub async fn acquire(
         proxy: &Proxy,
         settings: &LiveSettings,
+        format: &'static dyn Format,
         series: Arc<RequestSeries>,
         arrival: Arrival,
     ) -> Result<Self, Denial> {
         let pod = &proxy.pod;
-        let offer = arrival.offer;
+        let Arrival { offer, sequences, .. } = arrival;
         if offer.is_some() && !pod.is_ready() {
             return Err(Denial::Refusal(Refusal::Unavailable));
         }
@@ -86,12 +93,12 @@ impl Ticket {
         }
 
         let arrived = pod.now();
-        let mut grant = None;
+        let mut turn = None;
         let admission = {
             let mut ledger = pod.ledger.lock();
             let admission = ledger.arrive(arrived, arrival, || {
                 let (waker, receiver) = oneshot::channel();
-                grant = Some(receiver);
+                turn = Some(receiver);
                 waker
             });
             if offer.is_none() || matches!(admission, Admission::Running(_)) {
@@ -110,6 +117,8 @@ impl Ticket {
 
         let mut ticket = Self {
             pod: pod.clone(),
+            format,
+            sequences,
             is_probe: settings.is_probe(&series.caller),
             series,
             id,
@@ -119,18 +128,19 @@ impl Ticket {
             token_times: None,
             events: 0,
             tokens: 0,
+            tokens_since_usage: 0,
             answer_id: None,
             usage: None,
             engine_timings: None,
             outcome: None,
             error: None,
         };
-        let Some(grant) = grant else {
+        let Some(turn) = turn else {
             ticket.started = Some(arrived);
             return Ok(ticket);
         };
         let max_wait = if offer.is_some() { PATIENCE } else { settings.max_wait };
-        match tokio::time::timeout(max_wait, grant).await {
+        match tokio::time::timeout(max_wait, turn).await {
             Ok(Ok(())) => {
                 ticket.started = Some(pod.now());
                 Ok(ticket)
@@ -164,6 +174,7 @@ impl Ticket {
                 None => self.first_token(now),
             }
             self.events = self.events.saturating_add(reading.outputs);
+            self.tokens_since_usage = self.tokens_since_usage.saturating_add(reading.outputs);
             self.add_tokens(now, reading.outputs);
         }
         self.note(now, reading);
@@ -219,7 +230,7 @@ impl Ticket {
     }
 
     fn generated_tokens(&self) -> u32 {
-        self.usage.map_or(self.tokens, |usage| usage.completion_tokens)
+        self.usage.map_or(self.tokens, |usage| usage.generated_tokens.saturating_add(self.tokens_since_usage))
     }
 
     fn was_held_back(&self) -> bool {
@@ -235,9 +246,10 @@ impl Ticket {
             self.answer_id = reading.id.filter(|id| id.len() <= MAX_ANSWER_ID_BYTES).map(Into::into);
         }
         if let Some((usage, _)) = reading.usage {
-            self.usage = Some(usage);
+            self.usage = Some(usage.after(self.usage));
+            self.tokens_since_usage = 0;
             // An event may have held several tokens.
-            self.add_tokens(now, usage.completion_tokens.saturating_sub(self.tokens));
+            self.add_tokens(now, usage.generated_tokens.saturating_sub(self.tokens));
         }
     }
 
@@ -251,12 +263,14 @@ impl Ticket {
 
     /// A stream shows where its prefill ends. For a whole answer only the engine can tell.
     fn timings(&self, now: Duration) -> Timings {
-        let started = self.started.unwrap_or(now);
+        let latest_start = self.token_times.map_or(now, |times| times.first);
+        let in_engine = self.pod.ledger.lock().wait_in_engine(self.id);
+        let started = self.started.map_or(now, |started| (started + in_engine).min(latest_start));
         let (prefill, generation) = match (
             self.token_times.filter(|_| !self.was_held_back()),
             self.engine_timings.and_then(EngineTimings::prefill),
         ) {
-            _ if self.series.kind == RequestType::Embedding => (Some(now - started), Duration::ZERO),
+            _ if self.format.is_all_prefill() => (Some(now - started), Duration::ZERO),
             (Some(TokenTimes { first, latest }), _) => (Some(first - started), latest - first),
             (None, Some(prefill)) => (Some(prefill.min(now - started)), (now - started).saturating_sub(prefill)),
             (None, None) => (None, now - started),
@@ -284,16 +298,21 @@ impl Drop for Ticket {
             let prompt_tokens = timings.prompt_tokens.unwrap_or(0);
             ledger.add_prompt(now, prompt_tokens.into());
             if outcome.is_finish() && !self.is_probe {
-                let output_tokens = timings.generated_tokens;
+                // Sequences run side by side, so the pace shows in the length of one.
+                let output_tokens = timings.generated_tokens / self.sequences.count();
                 ledger.measure(now, self.id, Finish { prompt_tokens, output_tokens, live: !self.was_held_back() });
             }
             if outcome == Outcome::Error && self.started.is_some() {
                 ledger.count_error(now, self.id, self.error.unwrap_or(ErrorKind::Failed), self.is_probe);
             }
-            if let Some(next) = ledger.leave(now, self.id) {
-                // If that request has just gone, its own ticket passes the slot on.
-                let _ = next.send(());
-            }
+            let counted = Tokens {
+                prompt: u64::from(prompt_tokens) * u64::from(self.sequences.answers_each),
+                generated: timings.generated_tokens.into(),
+            };
+            let is_exact = self.error == Some(ErrorKind::Invalid) || (outcome.is_finish() && self.usage.is_some());
+            let account = (!is_exact).then(|| Account { caller: self.series.caller.clone(), kind: self.series.kind });
+            ledger.count_tokens(now, self.id, counted, account);
+            grant(ledger.leave(now, self.id));
             if outcome.is_finish() {
                 ledger.count_served(now);
                 ledger.note_progress(now);
@@ -308,7 +327,7 @@ impl Drop for Ticket {
             id: self.id,
             answer_id: self.answer_id.take(),
             caller: self.series.caller.clone(),
-            kind: self.series.kind,
+            is_all_prefill: self.format.is_all_prefill(),
             outcome,
             timings,
         };

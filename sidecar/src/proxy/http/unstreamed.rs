@@ -8,7 +8,7 @@ use http::Response;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame};
 use weir_protocol::error::ApiError;
-use weir_relay::api::answer::{self, Outcome};
+use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::json;
 use weir_relay::api::request::UsageForm;
@@ -43,7 +43,7 @@ pub async fn meter(
         let body = PassedOn { beginning: Some(beginning), engine, edges: Edges::default(), ticket: Some(ticket) };
         return Ok(Response::from_parts(head, AnswerBody::flowing(body)));
     }
-    let reading = answer::read(&held);
+    let reading = ticket.format.read(&held);
     ticket.answered(&reading);
     if let Some((_, counts)) = reading.usage.filter(|_| usage == UsageForm::WithTimings) {
         let span = json::span(&held, counts);
@@ -109,8 +109,8 @@ impl PassedOn {
         if !cleanly {
             return ticket.fail(ErrorKind::Failed);
         }
-        ticket.answered(&answer::read_piece(&self.edges.first));
-        ticket.answered(&answer::read_piece(&self.edges.last));
+        ticket.answered(&ticket.format.read_piece(&self.edges.first));
+        ticket.answered(&ticket.format.read_piece(&self.edges.last));
         ticket.end(Outcome::Stop);
     }
 }

@@ -22,7 +22,7 @@ pub struct Facts<'a> {
 
 /// The pod's verdict. Among equals a fault comes before load, as it may be the load's cause.
 pub fn grade(facts: &Facts<'_>, thresholds: Thresholds) -> Verdict {
-    let load = thresholds.grade(facts.load.peak_in_flight, facts.load.slots);
+    let load = thresholds.grade(facts.load.peak_in_flight, facts.load.usable_slots);
     match worst_finding(facts) {
         Some(finding) => finding.or_worse(load),
         None => load,
@@ -59,6 +59,8 @@ fn worst_finding(facts: &Facts<'_>) -> Option<Verdict> {
         warning(Reason::GpuThrottled, "A GPU is slowed by heat or a hardware fault.")
     } else if memory.is_some_and(|ratio| ratio > MEMORY_WARNING_RATIO) {
         warning(Reason::MemoryPressure, "The engine's memory is above 95% of its limit.")
+    } else if facts.load.lacks_room && facts.load.running < facts.load.slots {
+        warning(Reason::KvCachePressure, "Requests wait although slots are free: the engine has no room for more.")
     } else if facts.kv_cache_usage.is_some_and(|ratio| ratio > MEMORY_WARNING_RATIO) {
         warning(Reason::KvCachePressure, "The KV cache is more than 95% full.")
     } else if facts.draining {
@@ -75,7 +77,7 @@ mod tests {
     use super::*;
 
     fn graded(engine: EngineState, in_flight: u32, resources: &Resources) -> (Level, Reason) {
-        let load = Load { slots: 1, peak_in_flight: in_flight, ..Load::default() };
+        let load = Load { slots: 1, usable_slots: 1, peak_in_flight: in_flight, ..Load::default() };
         let verdict = grade(&facts(engine, &load, resources), Thresholds::DEFAULT);
         (verdict.level, verdict.reason)
     }
@@ -100,7 +102,7 @@ mod tests {
 
     #[test]
     fn missing_keys_rank_just_after_an_engine_that_is_down_or_stalled() {
-        let load = Load { slots: 1, refusing: true, ..Load::default() };
+        let load = Load { slots: 1, usable_slots: 1, refusing: true, ..Load::default() };
         let lost = with_gpu(Gpu { lost: true, ..Gpu::default() });
         let reasons = [EngineState::Down, EngineState::Stalled, EngineState::Up].map(|engine| {
             grade(&Facts { keys_missing: true, ..facts(engine, &load, &lost) }, Thresholds::DEFAULT).reason

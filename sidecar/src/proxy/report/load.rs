@@ -16,13 +16,13 @@ pub fn load_report(pod: &Pod) -> LoadReport {
         keys_missing: settings.keys.are_missing(),
         load: &load,
         resources: resources.as_ref(),
-        kv_cache_usage: pod.engine.metrics.kv_cache_usage(),
+        kv_cache_usage: pod.engine.metrics.figures().kv_cache_usage,
     };
     LoadReport {
         version: VERSION,
         boot_id: pod.boot_id.clone(),
         verdict: grade(&facts, settings.thresholds),
-        slots: load.slots,
+        slots: load.usable_slots,
         running: load.running,
         queued: load.queued,
         peak_in_flight: load.peak_in_flight,

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use weir_protocol::report::Statistics;
 use weir_relay::api::answer::Outcome;
-use weir_relay::api::routes::RequestType;
 
 use super::ledger::{Load, TaskId};
 
@@ -44,7 +43,7 @@ pub struct Ended {
     /// The `id` in the engine's answer.
     pub answer_id: Option<Box<str>>,
     pub caller: Arc<str>,
-    pub kind: RequestType,
+    pub is_all_prefill: bool,
     pub outcome: Outcome,
     pub timings: Timings,
 }
@@ -79,7 +78,7 @@ impl History {
     pub fn record(&mut self, ended: Ended, is_probe: bool) {
         let timings = &ended.timings;
         let generated = timings.generated_tokens > 0;
-        if !is_probe && ended.outcome.is_finish() && (generated || ended.kind == RequestType::Embedding) {
+        if !is_probe && ended.outcome.is_finish() && (generated || ended.is_all_prefill) {
             self.slot_seconds.add((timings.prefill.unwrap_or_default() + timings.generation).as_secs_f64(), 1.0);
             if generated {
                 self.output_tokens.add(timings.generated_tokens.into(), 1.0);
@@ -112,8 +111,8 @@ impl History {
 
     pub fn statistics(&self, load: &Load) -> Statistics {
         // With every slot taken, one frees each mean time divided by the slots.
-        let answers_ahead = f64::from(load.queued + 1) / f64::from(load.slots);
-        let wait = if load.running < load.slots {
+        let answers_ahead = f64::from(load.queued + 1) / f64::from(load.usable_slots);
+        let wait = if load.running < load.usable_slots && load.queued == 0 {
             Some(0.0)
         } else {
             self.slot_seconds.value().map(|mean| mean * answers_ahead)
@@ -140,7 +139,7 @@ mod tests {
             id,
             answer_id: Some(format!("chat-{id}").into()),
             caller: "a".into(),
-            kind: RequestType::Chat,
+            is_all_prefill: false,
             outcome,
             timings,
         }
@@ -161,14 +160,14 @@ mod tests {
             prefill_tokens_per_second: Some(500.0),
             expected_wait_seconds: Some(10.0),
         };
-        assert_eq!(history.statistics(&Load { slots: 2, running: 2, queued: 3, ..Load::default() }), expected);
+        assert_eq!(history.statistics(&Load { usable_slots: 2, running: 2, queued: 3, ..Load::default() }), expected);
     }
 
     #[test]
     fn recent_answers_weigh_more_and_only_recent_ones_are_kept() {
         let mut history = History::default();
         (0..2000).for_each(|id| history.record(ended(id, Outcome::Length, if id < 1900 { 1000 } else { 10 }), false));
-        let mean = history.statistics(&Load { slots: 1, ..Load::default() }).mean_output_tokens.unwrap();
+        let mean = history.statistics(&Load { usable_slots: 1, ..Load::default() }).mean_output_tokens.unwrap();
         assert!((10.0..20.0).contains(&mean), "{mean}");
         assert_eq!(
             ["975", "976", "chat-1999"].map(|id| history.find(id).map(|ended| ended.id)),

@@ -1,5 +1,7 @@
 //! Who runs and who waits, and what the answers so far were like.
 
+pub mod capacity;
 pub mod history;
 pub mod ledger;
+pub mod unmetered;
 mod window;

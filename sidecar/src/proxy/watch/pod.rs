@@ -72,3 +72,10 @@ impl Pod {
         self.engine.state() == EngineState::Up && self.lifecycle.phase() == Phase::Serving
     }
 }
+
+/// Tells requests that they have their slots. If one has just gone, its own ticket passes the slot on.
+pub fn grant(waiting: Vec<oneshot::Sender<()>>) {
+    for request in waiting {
+        let _ = request.send(());
+    }
+}

@@ -12,7 +12,8 @@ use prometheus::{
 };
 use weir_protocol::text::one_line;
 use weir_relay::api::answer::Outcome;
-use weir_relay::api::routes::RequestType;
+use weir_relay::api::format::Format;
+use weir_relay::api::formats::chat::Chat;
 
 use crate::proxy::slots::history::Timings;
 
@@ -46,8 +47,8 @@ pub struct Requests {
 
 /// The callers that have a label of their own.
 struct Callers {
-    /// Indexed by [`RequestType`] within each caller.
-    series: HashMap<String, [Option<Arc<RequestSeries>>; 3]>,
+    /// Each caller has one for each request type that it has sent.
+    series: HashMap<String, Vec<Arc<RequestSeries>>>,
     /// How many names were known at the start.
     initial: usize,
     added_probes: usize,
@@ -63,7 +64,8 @@ impl Callers {
 /// The series of one caller and request type, looked up once so that a token costs no hashing.
 pub struct RequestSeries {
     pub caller: Arc<str>,
-    pub kind: RequestType,
+    /// The `request_type`.
+    pub kind: &'static str,
     outcome_family: IntCounterVec,
     outcomes: [OnceLock<IntCounter>; Outcome::COUNT],
     prompt_tokens: IntCounter,
@@ -123,7 +125,7 @@ impl Requests {
             callers: Mutex::new(Callers { initial: series.len(), added_probes: 0, series }),
         };
         // So that the families exist, at zero, before the first request.
-        requests.series(None, RequestType::Chat).outcome(Outcome::Stop);
+        requests.series(None, Chat.label()).outcome(Outcome::Stop);
         Ok(requests)
     }
 
@@ -138,23 +140,25 @@ impl Requests {
         }
     }
 
-    pub fn series(&self, caller: Option<&str>, kind: RequestType) -> Arc<RequestSeries> {
+    pub fn series(&self, caller: Option<&str>, kind: &'static str) -> Arc<RequestSeries> {
         let cleaned = caller.map(|caller| one_line(caller, MAX_CALLER_CHARACTERS));
         let mut caller = cleaned.as_deref().filter(|caller| !caller.is_empty()).unwrap_or(UNNAMED_CALLER);
         let mut callers = self.callers.lock();
         if callers.is_full() && !callers.series.contains_key(caller) {
             caller = EXCESS_CALLER;
         }
-        if let Some(series) = callers.series.get(caller).and_then(|kinds| kinds[kind as usize].clone()) {
+        if let Some(series) =
+            callers.series.get(caller).and_then(|kinds| kinds.iter().find(|series| series.kind == kind).cloned())
+        {
             return series;
         }
         let series = Arc::new(self.new_series(caller, kind));
-        callers.series.entry(caller.into()).or_default()[kind as usize] = Some(series.clone());
+        callers.series.entry(caller.into()).or_default().push(series.clone());
         series
     }
 
-    fn new_series(&self, caller: &str, kind: RequestType) -> RequestSeries {
-        let labels = &[caller, kind.label()];
+    fn new_series(&self, caller: &str, kind: &'static str) -> RequestSeries {
+        let labels = &[caller, kind];
         RequestSeries {
             caller: caller.into(),
             kind,
@@ -192,6 +196,10 @@ impl RequestSeries {
         }
     }
 
+    pub fn add_prompt(&self, tokens: u64) {
+        self.prompt_tokens.inc_by(tokens);
+    }
+
     pub fn add_generated(&self, tokens: u64) {
         let repaid = self.overcounted.load(Ordering::Relaxed).min(tokens);
         if repaid > 0 {
@@ -206,7 +214,7 @@ impl RequestSeries {
     }
 
     fn outcome(&self, outcome: Outcome) -> &IntCounter {
-        let labels = [&self.caller, self.kind.label(), outcome.label()];
+        let labels = [&self.caller, self.kind, outcome.label()];
         self.outcomes[outcome as usize].get_or_init(|| self.outcome_family.with_label_values(&labels))
     }
 }
@@ -218,7 +226,7 @@ mod tests {
     #[test]
     fn callers_past_the_limit_become_other_and_earlier_ones_keep_their_name() {
         let requests = Requests::new(&Registry::new(), &[]).unwrap();
-        let label = |caller: &str| requests.series(Some(caller), RequestType::Chat).caller.to_string();
+        let label = |caller: &str| requests.series(Some(caller), Chat.label()).caller.to_string();
         let labels: std::collections::BTreeSet<_> =
             (0..100_000).map(|number| label(&format!("team-{number}"))).collect();
         assert_eq!(labels.len(), 65);
@@ -228,7 +236,7 @@ mod tests {
     #[test]
     fn probe_callers_added_later_keep_their_name_up_to_a_limit_and_take_no_other_caller_label() {
         let requests = Requests::new(&Registry::new(), &[]).unwrap();
-        let label = |caller: &str| requests.series(Some(caller), RequestType::Chat).caller.to_string();
+        let label = |caller: &str| requests.series(Some(caller), Chat.label()).caller.to_string();
         for number in 0..63 {
             label(&format!("team-{number}"));
         }
@@ -241,7 +249,7 @@ mod tests {
 
     #[test]
     fn an_overcount_is_taken_from_the_next_tokens() {
-        let series = Requests::new(&Registry::new(), &[]).unwrap().series(None, RequestType::Chat);
+        let series = Requests::new(&Registry::new(), &[]).unwrap().series(None, Chat.label());
         series.add_generated(5);
         series.take_back_generated(2);
         series.add_generated(1);

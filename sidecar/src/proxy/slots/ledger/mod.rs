@@ -1,9 +1,10 @@
 //! The table of requests in flight, and the only authority on slots. Time is passed in.
 
+mod engine;
 mod refusals;
+mod task;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use weir_protocol::health::CALM_PERIOD;
@@ -13,60 +14,26 @@ use weir_protocol::priority::Priority;
 use weir_protocol::report::{REJECTION_TIME, Totals};
 use weir_protocol::tally::{RecentTally, Tally};
 use weir_relay::api::errors::ErrorKind;
-use weir_scaler::{Finish, Meter, Run};
+use weir_scaler::{Finish, Meter};
 
+use super::capacity::{Capacity, Size};
+use super::unmetered::Unmetered;
 use super::window::TokenWindow;
 
 use refusals::IdleRefusals;
+use task::QueueKey;
+pub use task::{Arrival, Task, TaskId};
 
 /// Offers may wait beyond the queue's limit, so that direct requests cannot crowd them out. A gateway has one at a time.
 const EXTRA_QUEUE_FOR_OFFERS: u32 = 64;
 
-pub type TaskId = u64;
-
-#[derive(Default)]
-pub struct Arrival {
-    pub caller: Arc<str>,
-    pub priority: Priority,
-    pub streamed: bool,
-    pub body_bytes: u32,
-    /// If a gateway has sent it.
-    pub offer: Option<Terms>,
-}
-
-pub struct Task {
-    pub arrival: Arrival,
-    pub arrived: Duration,
-    /// When it got a slot.
-    pub started: Option<Duration>,
-    pub tokens: u64,
-    /// False while its client is slow to read.
-    pub awaiting_engine: bool,
-    run: Option<Run>,
-}
-
-impl Task {
-    fn waited_elsewhere(&self) -> Duration {
-        self.arrival.offer.unwrap_or_default().waited()
-    }
-
-    fn queue_key(&self, id: TaskId) -> QueueKey {
-        let due = (self.arrived + self.arrival.priority.handicap()).saturating_sub(self.waited_elsewhere());
-        QueueKey { due, id }
-    }
-}
-
-/// The queue is served in order of this.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct QueueKey {
-    /// The arrival, made later by a low priority and earlier by a wait at a gateway.
-    due: Duration,
-    id: TaskId,
-}
+/// Until prompts of this many bytes have been measured, a token is taken to have four.
+const BYTES_TO_KNOW_TOKENS: u64 = 16 << 10;
 
 /// `Waker` is what tells a waiting request that it has a slot.
 pub struct Ledger<Waker> {
-    slots: u32,
+    capacity: Capacity,
+    unmetered: Unmetered,
     max_queue: u32,
     tasks: BTreeMap<TaskId, Task>,
     /// In the order of service.
@@ -113,7 +80,12 @@ pub enum Admission {
 #[derive(Debug, Default)]
 pub struct Load {
     pub slots: u32,
+    /// Fewer than `slots` if the KV cache holds fewer requests.
+    pub usable_slots: u32,
+    pub lacks_room: bool,
+    /// In sequences.
     pub running: u32,
+    /// Here, and inside the engine.
     pub queued: u32,
     pub peak_in_flight: u32,
     pub refusing: bool,
@@ -127,7 +99,8 @@ pub struct Load {
 impl<Waker> Ledger<Waker> {
     pub fn new(slots: u32, max_queue: u32) -> Self {
         Self {
-            slots,
+            capacity: Capacity::new(slots),
+            unmetered: Unmetered::default(),
             max_queue,
             tasks: BTreeMap::new(),
             waiting: BTreeMap::new(),
@@ -159,8 +132,9 @@ impl<Waker> Ledger<Waker> {
     /// Starts, queues or refuses a request. `waker` is called only if the request has to wait.
     pub fn arrive(&mut self, now: Duration, arrival: Arrival, waker: impl FnOnce() -> Waker) -> Admission {
         self.last_arrival = now;
-        let waits = self.is_full();
-        if let Some(refusal) = arrival.offer.and_then(|terms| self.refusal_of(now, terms)) {
+        let size = self.size_of(&arrival);
+        let waits = !self.waiting.is_empty() || !self.capacity.fits(size, arrival.offer.unwrap_or_default().waited());
+        if let Some(refusal) = arrival.offer.and_then(|terms| self.refusal_of(now, terms, waits)) {
             return Admission::Refused(refusal);
         } else if arrival.offer.is_none() {
             self.totals.arrived += 1;
@@ -175,17 +149,24 @@ impl<Waker> Ledger<Waker> {
         self.count_slot_time(now);
         let id = self.next_id;
         self.next_id += 1;
-        let task = Task { arrival, arrived: now, started: None, tokens: 0, awaiting_engine: false, run: None };
+        let task = Task::new(arrival, now, size);
         let queue_key = task.queue_key(id);
         self.tasks.insert(id, task);
-        self.peak.set(now, self.in_flight());
         if waits {
             self.waiting.insert(queue_key, waker());
-            Admission::Waiting(id)
         } else {
             self.start(now, id);
-            Admission::Running(id)
         }
+        self.note_peak(now);
+        if waits { Admission::Waiting(id) } else { Admission::Running(id) }
+    }
+
+    /// A request with more sequences than there are slots takes them all.
+    fn size_of(&self, arrival: &Arrival) -> Size {
+        let Totals { measured_bytes: bytes, measured_prompt_tokens: tokens, .. } = self.totals;
+        let tokens_per_byte = if bytes < BYTES_TO_KNOW_TOKENS { 0.25 } else { (tokens as f64 / bytes as f64).min(1.0) };
+        let tokens = (f64::from(arrival.body_bytes) * tokens_per_byte) as u64;
+        Size { slots: arrival.sequences.count().min(self.capacity.slots()), tokens }
     }
 
     /// Drops the newest of the lowest priority among the direct requests that wait, if that is below `priority`.
@@ -201,12 +182,12 @@ impl<Waker> Ledger<Waker> {
         true
     }
 
-    fn refusal_of(&self, now: Duration, terms: Terms) -> Option<Refusal> {
+    fn refusal_of(&self, now: Duration, terms: Terms, waits: bool) -> Option<Refusal> {
         // A gateway then makes patient offers only when no other pod has room.
         if self.silent && !terms.patient {
             return Some(Refusal::Full);
         }
-        if self.is_full() {
+        if waits {
             return (!terms.patient || self.queued() >= self.max_queue + EXTRA_QUEUE_FOR_OFFERS)
                 .then_some(Refusal::Full);
         }
@@ -216,11 +197,30 @@ impl<Waker> Ledger<Waker> {
 
     fn start(&mut self, now: Duration, id: TaskId) {
         let Some(task) = self.tasks.get_mut(&id) else { return };
-        let waited = now.saturating_sub(task.arrived) + task.waited_elsewhere();
+        self.capacity.take(task.size);
+        let waited = task.age(now);
         let run = self.meter.start(now, &self.totals, id, task.arrival.body_bytes, task.arrival.streamed, waited);
         task.started = Some(now);
         task.awaiting_engine = true;
         task.run = Some(run);
+    }
+
+    /// Starts requests from the front of the queue for as long as they fit, and returns their wakers.
+    fn start_waiting(&mut self, now: Duration) -> Vec<Waker> {
+        let mut started = Vec::new();
+        while let Some(first) = self.waiting.first_entry()
+            && self.tasks.get(&first.key().id).is_none_or(|task| self.capacity.fits(task.size, task.age(now)))
+        {
+            let (key, waker) = first.remove_entry();
+            self.start(now, key.id);
+            started.push(waker);
+        }
+        self.note_peak(now);
+        started
+    }
+
+    fn note_peak(&mut self, now: Duration) {
+        self.peak.set(now, self.capacity.taken() + self.queued());
     }
 
     /// Measures a request that has run to its end, before it leaves.
@@ -237,7 +237,7 @@ impl<Waker> Ledger<Waker> {
 
     /// Records the engine's error for a running request, before it leaves.
     pub fn count_error(&mut self, now: Duration, id: TaskId, error: ErrorKind, is_probe: bool) {
-        let is_alone = self.running() == 1;
+        let is_alone = self.in_flight() - self.queued() == 1;
         if error == ErrorKind::Full {
             self.note_engine_full(now, id);
         }
@@ -288,14 +288,13 @@ impl<Waker> Ledger<Waker> {
         self.meter.seconds_per_byte()
     }
 
-    /// Removes a request, whether it runs or waits. Returns the waker of the one that takes its slot.
-    pub fn leave(&mut self, now: Duration, id: TaskId) -> Option<Waker> {
+    /// Removes a request, whether it runs or waits. Returns the wakers of those that take its place.
+    pub fn leave(&mut self, now: Duration, id: TaskId) -> Vec<Waker> {
         self.count_slot_time(now);
-        let task = self.tasks.remove(&id)?;
-        self.peak.set(now, self.in_flight());
+        let Some(task) = self.tasks.remove(&id) else { return self.start_waiting(now) };
         self.totals.answered += u64::from(task.tokens > 0);
-        if self.waiting.remove(&task.queue_key(id)).is_some() {
-            return None;
+        if self.waiting.remove(&task.queue_key(id)).is_none() {
+            self.capacity.give_back(task.size);
         }
         if let Some(run) = task.run {
             self.meter.end(now, &mut self.totals, run, None);
@@ -304,9 +303,7 @@ impl<Waker> Ledger<Waker> {
                 self.abandoned.longest_bytes = self.abandoned.longest_bytes.max(task.arrival.body_bytes);
             }
         }
-        let (next, waker) = self.waiting.pop_first()?;
-        self.start(now, next.id);
-        Some(waker)
+        self.start_waiting(now)
     }
 
     /// Counts a request that was turned away by a full queue or a long wait. It is demand all the same.
@@ -322,20 +319,28 @@ impl<Waker> Ledger<Waker> {
         self.stuck = true;
         self.waiting.clear();
         self.tasks.retain(|_, task| task.started.is_some());
-        self.peak.set(now, self.in_flight());
+        self.note_peak(now);
     }
 
     pub fn add_generated(&mut self, now: Duration, id: TaskId, tokens: u64) {
-        self.tasks.entry(id).and_modify(|task| task.tokens += tokens);
-        self.generated.add(now, tokens);
+        if let Some(task) = self.tasks.get_mut(&id) {
+            task.tokens += tokens;
+            task.size.tokens += tokens;
+            self.capacity.take(Size { slots: 0, tokens });
+        }
         self.note_progress(now);
-        let repaid = self.overcounted.min(tokens);
-        self.overcounted -= repaid;
-        self.totals.generated_tokens += tokens - repaid;
+        self.total_generated(now, tokens);
         self.totals.full_micros += std::mem::take(&mut self.unproven_full_micros);
         if self.is_full() {
             self.totals.full_tokens += tokens;
         }
+    }
+
+    fn total_generated(&mut self, now: Duration, tokens: u64) {
+        self.generated.add(now, tokens);
+        let repaid = self.overcounted.min(tokens);
+        self.overcounted -= repaid;
+        self.totals.generated_tokens += tokens - repaid;
     }
 
     /// A total cannot fall, so the next tokens go uncounted in their place.
@@ -390,9 +395,11 @@ impl<Waker> Ledger<Waker> {
 
     pub fn load(&self, now: Duration) -> Load {
         Load {
-            slots: self.slots,
+            slots: self.capacity.slots(),
+            usable_slots: self.capacity.usable_slots(),
+            lacks_room: self.capacity.lacks_room(now),
             running: self.running(),
-            queued: self.queued(),
+            queued: self.queued() + self.capacity.taken() - self.running(),
             peak_in_flight: self.peak.within(now, CALM_PERIOD),
             refusing: self.last_refusal.is_some_and(|refused| now < refused + CALM_PERIOD),
             silent: self.silent || self.idle_refusals.are_lasting(now),
@@ -430,11 +437,11 @@ impl<Waker> Ledger<Waker> {
     }
 
     fn running(&self) -> u32 {
-        self.in_flight() - self.queued()
+        self.capacity.running()
     }
 
     fn is_full(&self) -> bool {
-        self.running() >= self.slots
+        self.running() >= self.capacity.slots() || !self.waiting.is_empty()
     }
 
     fn slot_micros_at(&self, now: Duration) -> u64 {

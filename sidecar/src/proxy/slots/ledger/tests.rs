@@ -1,7 +1,10 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use weir_relay::api::request::Sequences;
+
 use super::*;
+use crate::proxy::slots::capacity::{CacheUse, EngineLoad};
 
 fn at(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -12,7 +15,7 @@ fn requests_run_then_wait_in_order_then_are_refused() {
     let mut ledger = Ledger::new(1, 2);
     let admissions = ["a", "b", "c", "d"].map(|name| ledger.arrive(at(0), Arrival::default(), || name));
     assert_eq!(admissions, [Admission::Running(1), Admission::Waiting(2), Admission::Waiting(3), Admission::QueueFull]);
-    assert_eq!([1, 2, 3].map(|id| ledger.leave(at(1), id)), [Some("b"), Some("c"), None]);
+    assert_eq!([1, 2, 3].map(|id| ledger.leave(at(1), id).pop()), [Some("b"), Some("c"), None]);
     assert_eq!([4, 5].map(|time| ledger.load(at(time)).refusing), [true, false]);
     assert_eq!([5, 6].map(|time| ledger.load(at(time)).peak_in_flight), [3, 0]);
 }
@@ -25,7 +28,7 @@ fn a_lower_queue_limit_refuses_newcomers_and_drops_nobody() {
     }
     ledger.set_max_queue(0);
     assert_eq!(ledger.arrive(at(0), Arrival::default(), || "d"), Admission::QueueFull);
-    assert_eq!([1, 2, 3].map(|id| ledger.leave(at(1), id)), [Some("b"), Some("c"), None]);
+    assert_eq!([1, 2, 3].map(|id| ledger.leave(at(1), id).pop()), [Some("b"), Some("c"), None]);
 }
 
 #[test]
@@ -57,7 +60,10 @@ fn a_higher_priority_overtakes_only_those_that_came_shortly_before() {
     for (id, (time, priority)) in (1..).zip(arrivals) {
         ledger.arrive(at(time), Arrival { priority, ..Arrival::default() }, || id);
     }
-    assert_eq!(std::iter::successors(Some(1), |&id| ledger.leave(at(99), id)).collect::<Vec<_>>(), [1, 4, 3, 2, 5]);
+    assert_eq!(
+        std::iter::successors(Some(1), |&id| ledger.leave(at(99), id).pop()).collect::<Vec<_>>(),
+        [1, 4, 3, 2, 5]
+    );
 }
 
 #[test]
@@ -69,7 +75,7 @@ fn an_offer_is_refused_uncounted_unless_patient_and_then_keeps_its_seniority_pas
         [arrive("a", None), arrive("b", None), arrive("c", Some(Terms::default())), arrive("d", Some(patient))];
     assert_eq!(admissions[2..], [Admission::Refused(Refusal::Full), Admission::Waiting(3)]);
     let Totals { arrived, refused, .. } = ledger.load(at(10)).totals;
-    assert_eq!((ledger.leave(at(10), 1), arrived, refused), (Some("d"), 2, 0));
+    assert_eq!((ledger.leave(at(10), 1).pop(), arrived, refused), (Some("d"), 2, 0));
 }
 
 #[test]
@@ -90,7 +96,7 @@ fn a_stall_empties_the_queue_and_does_not_lower_the_measured_capacity() {
     ledger.arrive(at(0), Arrival::default(), || ());
     ledger.add_generated(at(1), 1, 50);
     ledger.give_up_on_engine(at(61));
-    assert_eq!((ledger.leave(at(61), 2), ledger.in_flight()), (None, 1));
+    assert_eq!((ledger.leave(at(61), 2).pop(), ledger.in_flight()), (None, 1));
     ledger.add_generated(at(90), 1, 1);
     ledger.add_generated(at(91), 1, 49);
     let Totals { full_tokens, full_micros, .. } = ledger.load(at(91)).totals;
@@ -106,7 +112,7 @@ fn a_full_queue_sheds_the_newest_of_its_lowest_priority() {
     }
     assert_eq!(ledger.arrive(at(0), Arrival { priority: Low, ..Arrival::default() }, || 6), Admission::QueueFull);
     assert_eq!(ledger.load(at(0)).totals.refused, 2);
-    assert_eq!(std::iter::successors(Some(1), |&id| ledger.leave(at(1), id)).collect::<Vec<_>>(), [1, 5, 3, 2]);
+    assert_eq!(std::iter::successors(Some(1), |&id| ledger.leave(at(1), id).pop()).collect::<Vec<_>>(), [1, 5, 3, 2]);
 }
 
 #[test]
@@ -158,6 +164,70 @@ fn an_overcount_is_taken_from_the_next_tokens() {
     assert_eq!(ledger.load(at(0)).totals.generated_tokens, 7);
 }
 
+#[test]
+fn each_sequence_takes_a_slot_and_a_wide_request_is_not_overtaken() {
+    let mut ledger = Ledger::new(4, 9);
+    for (id, answers_each) in (1..).zip([1, 16, 1, 2]) {
+        ledger.arrive(
+            at(0),
+            Arrival { sequences: Sequences { prompts: 1, answers_each }, ..Arrival::default() },
+            || id,
+        );
+    }
+    assert_eq!((ledger.leave(at(1), 1), ledger.load(at(1)).running), (vec![2], 4));
+    assert_eq!((ledger.leave(at(2), 2), ledger.load(at(2)).running), (vec![3, 4], 3));
+}
+
+/// A ledger of eight slots that has been sent five prompts of 400 tokens, when the cache of 1,000 was empty.
+fn with_small_cache() -> Ledger<u64> {
+    let mut ledger = Ledger::new(8, 9);
+    ledger.observe_engine(at(0), cache_of(0, 0, 0.0));
+    for id in 1..=5 {
+        ledger.arrive(at(0), Arrival { body_bytes: 1600, ..Arrival::default() }, || id);
+    }
+    ledger
+}
+
+fn cache_of(running: u32, waiting: u32, used: f64) -> EngineLoad {
+    EngineLoad { running: Some(running), waiting, cache: Some(CacheUse { size: 1000.0, used }) }
+}
+
+#[test]
+fn requests_that_the_cache_cannot_hold_wait_here_and_the_slots_are_what_it_holds() {
+    let mut ledger = with_small_cache();
+    assert_eq!(ledger.observe_engine(at(1), cache_of(2, 0, 800.0)), [0; 0]);
+    let load = ledger.load(at(1));
+    assert_eq!((load.running, load.queued, load.usable_slots, load.lacks_room), (2, 3, 2, true));
+    assert_eq!(ledger.leave(at(2), 1), [3]);
+    assert_eq!(ledger.observe_engine(at(10), cache_of(2, 0, 800.0)), [4], "one that starves goes to wait inside");
+    assert_eq!(ledger.observe_engine(at(11), EngineLoad::default()), [5], "without metrics only slots count");
+}
+
+#[test]
+fn prompts_that_share_a_prefix_are_not_kept_waiting_for_room_that_they_do_not_need() {
+    let mut ledger = with_small_cache();
+    let started = [(2, 410.0), (3, 420.0), (4, 430.0)]
+        .map(|(running, used)| ledger.observe_engine(at(1), cache_of(running, 0, used)));
+    assert_eq!(started, [[3], [4], [5]]);
+    ledger.observe_engine(at(9), cache_of(5, 0, 440.0));
+    assert_eq!((ledger.load(at(9)).usable_slots, ledger.load(at(9)).lacks_room), (8, false));
+}
+
+#[test]
+fn a_lasting_wait_inside_the_engine_is_queue_and_no_prefill_and_nothing_more_is_sent() {
+    let mut ledger = Ledger::new(8, 9);
+    for id in 1..=3 {
+        ledger.arrive(at(0), Arrival::default(), || id);
+    }
+    let queued = [1, 2].map(|second| {
+        ledger.observe_engine(at(second), EngineLoad { running: Some(1), waiting: 2, cache: None });
+        ledger.load(at(second)).queued
+    });
+    assert_eq!((queued, [1, 3].map(|id| ledger.wait_in_engine(id))), ([0, 2], [at(0), at(2)]));
+    let offered = Arrival { offer: Some(Terms::default()), ..Arrival::default() };
+    assert_eq!(ledger.arrive(at(2), offered, || 4), Admission::Refused(Refusal::Full));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
@@ -173,7 +243,7 @@ proptest! {
                 _ if dice > 250 => {
                     ledger.give_up_on_engine(at(time));
                     for id in present.extract_if(.., |id| !granted.contains(id)) {
-                        prop_assert_eq!(ledger.leave(at(time), id), None);
+                        prop_assert_eq!(ledger.leave(at(time), id).pop(), None);
                     }
                 }
                 Some(index) if !present.is_empty() => {

@@ -1,0 +1,23 @@
+//! The two headers in which clients send an API key.
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+/// Anthropic's clients use it.
+const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+
+/// Copies an `x-api-key` into a missing `Authorization`, so that only that one needs to be read.
+pub fn unify(headers: &mut HeaderMap) {
+    if let Some(key) = headers.get(API_KEY)
+        && !headers.contains_key(AUTHORIZATION)
+        && let Ok(bearer) = HeaderValue::from_bytes(&[b"Bearer ", key.as_bytes()].concat())
+    {
+        headers.insert(AUTHORIZATION, bearer);
+    }
+}
+
+/// Removes both, and returns `Authorization`.
+pub fn take(headers: &mut HeaderMap) -> Option<HeaderValue> {
+    headers.remove(API_KEY);
+    headers.remove(AUTHORIZATION)
+}

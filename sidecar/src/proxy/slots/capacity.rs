@@ -1,0 +1,148 @@
+//! What the engine can really run. Its slots are only a ceiling: what its KV cache cannot hold waits inside it, where
+//! nothing can order or move it.
+
+use std::time::Duration;
+
+use weir_protocol::health::CALM_PERIOD;
+
+/// The rest of the cache is left for the running answers to grow into.
+const CACHE_SHARE: f64 = 0.95;
+/// A large request that has waited this long goes to wait in the engine, so that small ones cannot starve it.
+const STARVED_AFTER: Duration = Duration::from_secs(10);
+
+/// What a request takes of the engine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    pub slots: u32,
+    /// An estimate, of its prompt and its answer so far.
+    pub tokens: u64,
+}
+
+/// What the engine's own metrics say. It counts sequences.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct EngineLoad {
+    pub running: Option<u32>,
+    pub waiting: u32,
+    pub cache: Option<CacheUse>,
+}
+
+/// In tokens.
+#[derive(Clone, Copy, Debug)]
+pub struct CacheUse {
+    pub size: f64,
+    pub used: f64,
+}
+
+#[derive(Clone, Copy)]
+struct Cache {
+    room: f64,
+    /// What the engine held beyond the estimates, when it last told. Shared prefixes make it negative.
+    correction: f64,
+}
+
+pub struct Capacity {
+    slots: u32,
+    /// By all the requests that have been sent to the engine.
+    taken: Size,
+    cache: Option<Cache>,
+    /// How many of its requests the cache holds at once, if that is fewer than the slots.
+    usable_slots: u32,
+    last_waiting: u32,
+    /// Of the slots that are taken. Only a wait that two scrapes have shown counts.
+    waiting_in_engine: u32,
+    lacks_room_until: Duration,
+}
+
+impl Capacity {
+    pub fn new(slots: u32) -> Self {
+        Self {
+            slots,
+            taken: Size::default(),
+            cache: None,
+            usable_slots: slots,
+            last_waiting: 0,
+            waiting_in_engine: 0,
+            lacks_room_until: Duration::ZERO,
+        }
+    }
+
+    /// An idle engine takes any request, and judges for itself whether it is too large.
+    pub fn fits(&self, size: Size, waited: Duration) -> bool {
+        self.taken.slots == 0 || (self.has_slots_for(size) && self.has_room_for(size, waited))
+    }
+
+    pub fn has_slots_for(&self, size: Size) -> bool {
+        self.taken.slots + size.slots <= self.slots
+    }
+
+    fn has_room_for(&self, size: Size, waited: Duration) -> bool {
+        let needed = if waited < STARVED_AFTER { size.tokens as f64 } else { 0.0 };
+        self.waiting_in_engine == 0 && self.cache.is_none_or(|cache| self.tokens_held(cache) + needed <= cache.room)
+    }
+
+    fn tokens_held(&self, cache: Cache) -> f64 {
+        self.taken.tokens as f64 + cache.correction
+    }
+
+    pub fn take(&mut self, size: Size) {
+        self.taken.slots += size.slots;
+        self.taken.tokens += size.tokens;
+    }
+
+    pub fn give_back(&mut self, size: Size) {
+        self.taken.slots -= size.slots;
+        self.taken.tokens -= size.tokens;
+        self.waiting_in_engine = self.waiting_in_engine.saturating_sub(size.slots);
+    }
+
+    /// `tokens_in_engine` is the estimate for the requests that the engine has begun. `is_blocked` if the first in line
+    /// has its slots, and waits all the same.
+    pub fn observe(&mut self, now: Duration, engine: EngineLoad, tokens_in_engine: u64, is_blocked: bool) {
+        let lasting = engine.waiting.min(std::mem::replace(&mut self.last_waiting, engine.waiting));
+        self.waiting_in_engine = lasting.min(self.taken.slots.saturating_sub(1));
+        self.cache = engine
+            .cache
+            .map(|cache| Cache { room: cache.size * CACHE_SHARE, correction: cache.used - tokens_in_engine as f64 });
+        if self.waiting_in_engine > 0 || is_blocked {
+            self.lacks_room_until = now + CALM_PERIOD;
+        }
+        match self.cache {
+            None => self.usable_slots = self.slots,
+            Some(cache) if self.taken.slots > 0 => {
+                let each = self.tokens_held(cache).max(1.0) / f64::from(self.taken.slots);
+                let fitting = ((cache.room / each) as u32).clamp(1, self.slots);
+                // A few requests look larger than they are, since they share their prefix with nobody.
+                self.usable_slots = if self.lacks_room(now) { fitting } else { fitting.max(self.usable_slots) };
+            }
+            Some(_) => {}
+        }
+    }
+
+    pub fn slots(&self) -> u32 {
+        self.slots
+    }
+
+    pub fn usable_slots(&self) -> u32 {
+        self.usable_slots.max(self.running())
+    }
+
+    /// The slots of the requests that have been sent to the engine.
+    pub fn taken(&self) -> u32 {
+        self.taken.slots
+    }
+
+    /// Those of them that it runs.
+    pub fn running(&self) -> u32 {
+        self.taken.slots - self.waiting_in_engine
+    }
+
+    /// Whether requests have lately waited for the engine, and not for a slot.
+    pub fn lacks_room(&self, now: Duration) -> bool {
+        now < self.lacks_room_until
+    }
+
+    /// Whether the next scrape may let a request start, or show that one has.
+    pub fn is_tight(&self, now: Duration) -> bool {
+        self.last_waiting > 0 || self.lacks_room(now)
+    }
+}

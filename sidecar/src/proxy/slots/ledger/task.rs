@@ -1,0 +1,75 @@
+//! One request in the ledger.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use weir_protocol::offer::Terms;
+use weir_protocol::priority::Priority;
+use weir_relay::api::request::Sequences;
+use weir_scaler::Run;
+
+use crate::proxy::slots::capacity::Size;
+
+pub type TaskId = u64;
+
+#[derive(Default)]
+pub struct Arrival {
+    pub caller: Arc<str>,
+    pub priority: Priority,
+    pub streamed: bool,
+    pub body_bytes: u32,
+    pub sequences: Sequences,
+    /// If a gateway has sent it.
+    pub offer: Option<Terms>,
+}
+
+pub struct Task {
+    pub arrival: Arrival,
+    pub arrived: Duration,
+    /// When it got a slot.
+    pub started: Option<Duration>,
+    pub tokens: u64,
+    /// False while its client is slow to read.
+    pub awaiting_engine: bool,
+    pub(super) size: Size,
+    /// How long after its start it was last seen waiting inside the engine.
+    pub(super) wait_in_engine: Duration,
+    pub(super) run: Option<Run>,
+}
+
+impl Task {
+    pub(super) fn new(arrival: Arrival, arrived: Duration, size: Size) -> Self {
+        Self {
+            arrival,
+            arrived,
+            started: None,
+            tokens: 0,
+            awaiting_engine: false,
+            size,
+            wait_in_engine: Duration::ZERO,
+            run: None,
+        }
+    }
+
+    fn waited_elsewhere(&self) -> Duration {
+        self.arrival.offer.unwrap_or_default().waited()
+    }
+
+    /// With its wait at a gateway.
+    pub(super) fn age(&self, now: Duration) -> Duration {
+        now.saturating_sub(self.arrived) + self.waited_elsewhere()
+    }
+
+    pub(super) fn queue_key(&self, id: TaskId) -> QueueKey {
+        let due = (self.arrived + self.arrival.priority.handicap()).saturating_sub(self.waited_elsewhere());
+        QueueKey { due, id }
+    }
+}
+
+/// The queue is served in order of this.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct QueueKey {
+    /// The arrival, made later by a low priority and earlier by a wait at a gateway.
+    due: Duration,
+    pub id: TaskId,
+}
