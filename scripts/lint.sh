@@ -13,7 +13,8 @@ shellcheck --external-sources .ci/run {images,scripts,tests}/**/*.sh
 actionlint .github/workflows/*.yaml
 "$VENV/bin/ruff" check --no-cache scripts tests
 "$VENV/bin/ruff" format --no-cache --check scripts tests
-"$VENV/bin/mypy" --strict --cache-dir target/mypy {scripts,tests}/**/*.py
+# The plugin in tests/vllm imports what only its image has.
+"$VENV/bin/mypy" --strict --cache-dir target/mypy --exclude tests/vllm/ scripts tests
 "$VENV/bin/python" scripts/import_circles_test.py
 "$VENV/bin/python" scripts/import_circles.py
 KUBECONFIG=/dev/null helm lint --strict charts/weir

@@ -83,7 +83,7 @@ for_test() {
   has cargo-deny || conda+=("cargo-deny=$CARGO_DENY")
   has grpcurl || conda+=("grpcurl=$GRPCURL")
   has llama-server || conda+=("llama.cpp=$LLAMA_CPP=cpu_*")
-  python+=(mypy==2.5.0 openai==3.76.1 ruff==0.17.8)
+  python+=(anthropic==2.25.0 mypy==2.5.0 openai==3.76.1 ruff==0.17.8)
 }
 
 for_full() {
@@ -92,6 +92,8 @@ for_full() {
   has google-chrome || need chromium chromium
   need lua5.1 lua5.1
   need redis-server redis-server
+  need espeak-ng espeak-ng
+  has micromamba || die "needs micromamba (https://mamba.readthedocs.io; one file, no root), to install vLLM"
   has argocd || conda+=("argocd-cli=$ARGO_CD")
   if [[ $(cluster_backend) == builtin && ! -x $TOOLS-oldest/bin/kubelet ]]; then
     environments[$TOOLS-oldest]=kubernetes-server=$OLDEST_KUBERNETES

@@ -12,9 +12,9 @@ usage() {
 Usage: test.sh COMMAND
 
   fast                the linters, the process and unit tests, and the fast tier on a new cluster, which it removes
-  full                the same, then the slow tier on that cluster, and the tiers nodes and oldest on new ones
+  full                the same, then the tiers slow and vllm on that cluster, and nodes and oldest on new ones
   up                  start a cluster that any cluster test can use, and leave it running
-  on-cluster WHAT...  run on that cluster: fast, slow, or the tests whose names hold one of these words.
+  on-cluster WHAT...  run on that cluster: fast, slow, vllm, or the tests whose names hold one of these words.
                       nodes replaces the cluster with one of three nodes, and oldest with one of Kubernetes 1.29
 USAGE
   exit 2
@@ -98,10 +98,21 @@ fast_tier() {
 slow_tier() {
   needed_phase "Load the slow tier's images" load_slow_images
   phase "Cluster tests: slow, long and shared" \
-    cluster_tests $((SIDE_BY_SIDE + 1)) slow:: --skip slow::alone:: --skip slow::upgrade:: --skip slow::nodes::
+    cluster_tests $((SIDE_BY_SIDE + 1)) slow:: --skip slow::alone:: --skip slow::upgrade:: --skip slow::nodes:: --skip slow::vllm::
   phase "Cluster tests: slow, alone" cluster_tests 1 slow::alone::
   needed_phase "Build the release to upgrade from" tests/release/build.sh
   phase "Cluster tests: slow, upgrade" cluster_tests 1 slow::upgrade::
+}
+
+load_vllm() {
+  local archive
+  archive=$(tests/vllm/image.sh)
+  tests/cluster/cluster.sh test load "$archive"
+}
+
+vllm_tier() {
+  needed_phase "Load vLLM's image" load_vllm
+  phase "Cluster tests: vLLM" cluster_tests 1 slow::vllm::
 }
 
 # The tests cut and drain every node but the first, so Weir's own pods stay on that.
@@ -153,6 +164,7 @@ case ${1:-} in
     fast_tier
     if [[ $1 == full ]]; then
       slow_tier
+      vllm_tier
       nodes_tier
       oldest_tier
     fi
@@ -170,7 +182,7 @@ case ${1:-} in
     tests/cluster/cluster.sh test exec kubectl get --raw /readyz >/dev/null || die "start the cluster with: make test-up"
     trap summarise_phases EXIT
     case ${*:2} in
-      fast | slow | nodes | oldest) "$2_tier" ;;
+      fast | slow | vllm | nodes | oldest) "$2_tier" ;;
       *) phase "Cluster tests" named_tests "${@:2}" ;;
     esac
     ;;

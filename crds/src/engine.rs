@@ -38,6 +38,14 @@ impl std::fmt::Display for EngineKind {
         "rule": "self.kind != 'weir' || !has(self.slots) || self.slots <= 256",
         "message": "the weir engine takes at most 256 slots",
     },
+    {
+        "rule": "self.kind in ['vllm', 'sglang'] || !has(self.toolParser) && !has(self.reasoningParser)",
+        "message": "only vllm and sglang have parsers to choose from: remove toolParser and reasoningParser",
+    },
+    {
+        "rule": "!(self.kind in ['weir', 'llamacpp']) || !has(self.nodes) || self.nodes == 1",
+        "message": "this engine runs on one node: remove nodes, or use vllm, sglang or custom",
+    },
 ]))]
 pub struct Engine {
     /// `weir` and `llamacpp` serve a GGUF file; `vllm` and `sglang` a repository or folder. `custom` runs your own OpenAI-compatible server, which must listen on 127.0.0.1:8000 and answer GET /health; its model is at $WEIR_MODEL_PATH.
@@ -60,10 +68,22 @@ pub struct Engine {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = 4096))]
     pub slots: Option<u32>,
-    /// Tokens of prompt and answer in one request. The default is 4096 for `weir` (or the model's own if less) and `llamacpp`, and the model's own for `vllm` and `sglang`. A custom engine gets it as $WEIR_CONTEXT_LENGTH.
+    /// Tokens of prompt and answer in one request. The default is 4096 for `weir` (or the model's own if less) and `llamacpp`, and for `vllm` and `sglang` the model's own, or as much of it as fits. A custom engine gets it as $WEIR_CONTEXT_LENGTH.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 16, max = 4_194_304))]
     pub context_length: Option<u32>,
+    /// The engine's name for the model's form of tool calls, or `none`. Without it, it is detected from the model. For `vllm` and `sglang`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), regex(pattern = r"^\w[-.\w]*$"))]
+    pub tool_parser: Option<String>,
+    /// The same for the model's form of reasoning.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), regex(pattern = r"^\w[-.\w]*$"))]
+    pub reasoning_parser: Option<String>,
+    /// The pods of one replica, for a model that no one node holds. Each gets `resources`. The default is 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = 32))]
+    pub nodes: Option<u32>,
     /// The engine's CPU, memory and GPUs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
@@ -80,6 +100,10 @@ impl Engine {
             EngineKind::Vllm | EngineKind::Sglang => 64,
             EngineKind::Custom => 1,
         })
+    }
+
+    pub fn nodes(&self) -> u32 {
+        self.nodes.unwrap_or(1)
     }
 
     /// The `resources` of its container, with its claims.

@@ -35,6 +35,8 @@ use crate::units::Duration;
     printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#,
     validation = Rule::new("self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')")
         .message("the name also names a Service: use at most 63 lower-case letters, digits and hyphens, starting with a letter"),
+    validation = Rule::new("!has(self.spec.engine.nodes) || self.spec.engine.nodes == 1 || size(self.metadata.name) <= 55")
+        .message("with engine.nodes, the name also labels the workers: use at most 55 characters"),
 )]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!(self.engine.kind in ['weir', 'llamacpp']) || !self.model.source.matches('^hf://[^/]+/[^/]+/?$')",

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use bytesize::ByteSize;
 use k8s_openapi::api::core::v1::ResourceRequirements;
 use k8s_openapi::apimachinery::pkg::api::resource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -110,6 +111,12 @@ impl Resources {
         let text = self.limits.get("cpu")?.text();
         let (number, per_core) = text.strip_suffix('m').map_or((text.as_str(), 1.0), |millis| (millis, 1000.0));
         Some(((number.parse::<f64>().ok()? / per_core) as u32).max(1))
+    }
+
+    /// The memory limit, or else the request.
+    pub fn memory_bytes(&self) -> Option<u64> {
+        let text = self.limits.get("memory").or(self.requests.get("memory"))?.text();
+        text.parse::<f64>().map(|bytes| bytes as u64).or_else(|_| text.parse().map(|size: ByteSize| size.0)).ok()
     }
 }
 

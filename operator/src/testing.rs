@@ -61,5 +61,13 @@ pub fn report(in_flight: u32) -> LoadReport {
 pub fn replica(state: ReplicaState, report: Option<&LoadReport>) -> Replica<'_> {
     static POD: LazyLock<Pod> =
         LazyLock::new(|| Pod { name: "chat-1".into(), sidecar: Some([127, 0, 0, 1].into()), ..Pod::default() });
-    Replica { pod: &POD, state, report, stage: Stage::Loading, is_outdated: false, departure: None }
+    Replica {
+        pod: &POD,
+        state,
+        report,
+        stage: Stage::Loading,
+        is_outdated: false,
+        departure: None,
+        workers: Vec::new(),
+    }
 }

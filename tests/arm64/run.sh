@@ -20,7 +20,8 @@ build() (
 )
 
 emulate() { # PROGRAM ARG...
-  exec qemu-aarch64 -cpu neoverse-n1 -L "$SYSROOT" -E "LD_LIBRARY_PATH=$TOOLS-arm64/aarch64-conda-linux-gnu/lib" "$PROGRAMS/$1" "${@:2}"
+  local libraries=("$TOOLS"-arm64/lib/gcc/aarch64-*/*)
+  exec qemu-aarch64 -cpu neoverse-n1 -L "$SYSROOT" -E "LD_LIBRARY_PATH=${libraries[0]}" "$PROGRAMS/$1" "${@:2}"
 }
 
 # Starts a program on ports that the system picks, and sets `address` to the one that takes requests.

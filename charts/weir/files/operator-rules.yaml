@@ -1,4 +1,4 @@
-# No deletes of anything that serves, and no writes to a resource's spec but its count.
+# No deletes of a Deployment or a Service, and no writes to a resource's spec but its count.
 - {apiGroups: [serving.weir.dev], resources: [inferenceservices], verbs: [list, watch]}
 - {apiGroups: [serving.weir.dev], resources: [inferenceservices/status, inferenceservices/scale], verbs: [patch]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch]}
@@ -8,6 +8,9 @@
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
 # The patch gives a running pod its settings, and sets a deletion cost before a scale-down.
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+# Only for engine.nodes: it creates a group's workers, marks the group ready, and deletes one that is broken.
+- {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 # Only for an apiKeySecret that running pods do not mount. It cannot list or watch Secrets.
 - {apiGroups: [""], resources: [secrets], verbs: [get]}
 # The list tells why a volume is not mounted.

@@ -68,10 +68,10 @@ impl Applier<'_> {
         if hpa.is_some() {
             versions.hpa = self.settle(hpa, own_hpa).await?.map(|hpa| Hpa::of(&hpa).child.version);
         }
-        let policy = build::network_policy::network_policy(resource, options);
+        let policy = build::network_policy::network_policy(resource, options, children.has_groups);
         let policy = self.settle(policy, self.own(objects.policy.as_ref())).await?;
         versions.policy = policy.map(|policy| Child::of(&policy.metadata).version);
-        let budget = children.budget.map(|budget| build::budget::budget(resource, budget));
+        let budget = children.budget.map(|budget| build::budget::budget(resource, budget, children.has_groups));
         let budget = match self.settle(budget, self.own(objects.budget.as_ref())).await {
             // The service runs as well without one.
             Err(Setback::Failed(failure)) if failure.reason == Reason::NameTaken => None,

@@ -4,6 +4,7 @@ mod call;
 mod children;
 mod count;
 mod events;
+mod groups;
 mod pods;
 pub mod status;
 pub mod writes;

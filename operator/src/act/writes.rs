@@ -6,7 +6,7 @@ use weir_crds::Decision;
 
 use super::call::{self, Setback};
 use super::children::Applier;
-use super::{count, events, pods};
+use super::{count, events, groups, pods};
 use crate::model::children::Deployment;
 use crate::model::installation::PodOptions;
 use crate::model::observed::Objects;
@@ -32,6 +32,10 @@ pub async fn act(
     if !writes.pods.is_empty() {
         let calls = || pods::deliver(server, &resource.namespace, &writes.pods);
         outcomes.pods = Some(call::write(server, Lane::Pods, pods::DELIVERING, calls).await);
+    }
+    if !writes.groups.is_empty() {
+        let calls = || groups::write_all(server, resource, &writes.groups);
+        outcomes.groups = Some(call::write(server, Lane::Pods, groups::DOING, calls).await);
     }
     if let (Some(write), Ok(spec)) = (writes.children, &resource.spec) {
         let applier = Applier { server, resource, spec, options, objects };

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement, OwnerReference};
 use kube::Resource as _;
 use kube::api::ObjectMeta;
 use weir_crds::{InferenceService, SERVICE_LABEL};
 
+use crate::model::names::WORKERS_SUFFIX;
 use crate::model::resource::Resource;
 
 pub fn selector(resource: &Resource) -> BTreeMap<String, String> {
@@ -16,6 +17,20 @@ pub fn selector(resource: &Resource) -> BTreeMap<String, String> {
 
 pub fn label_selector(resource: &Resource) -> LabelSelector {
     LabelSelector { match_labels: Some(selector(resource)), ..LabelSelector::default() }
+}
+
+/// All of a service's pods, with the workers if it `has_groups`.
+pub fn all_pods(resource: &Resource, has_groups: bool) -> LabelSelector {
+    if !has_groups {
+        return label_selector(resource);
+    }
+    let values = Some(vec![resource.name.clone(), workers_label(resource)]);
+    let either = LabelSelectorRequirement { key: SERVICE_LABEL.into(), operator: "In".into(), values };
+    LabelSelector { match_expressions: Some(vec![either]), match_labels: None }
+}
+
+pub fn workers_label(resource: &Resource) -> String {
+    format!("{}{WORKERS_SUFFIX}", resource.name)
 }
 
 pub fn labels(resource: &Resource) -> BTreeMap<String, String> {

@@ -124,7 +124,7 @@ fn under_way(replicas: &[Replica<'_>]) -> Option<Verdict> {
 fn leaving(replicas: &[Replica<'_>]) -> Option<String> {
     let is_leaving =
         |replica: &&Replica<'_>| replica.needs_successor() && replica.departure == Some(Departure::Leaving);
-    let pod = replicas.iter().find(is_leaving)?.pod;
+    let pod = replicas.iter().find(is_leaving)?.departing_pod();
     Some(format!("Pod {} must leave node {}.", pod.name, pod.node))
 }
 

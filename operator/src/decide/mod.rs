@@ -2,6 +2,7 @@
 
 mod children;
 mod count;
+mod groups;
 mod health;
 mod learned;
 mod moves;

@@ -41,11 +41,13 @@ impl Drain<'_> {
         if serving == 0 && replicas.iter().any(|replica| replica.pod.is_ready && !replica.is_draining()) {
             return Budget::Keep(0);
         }
+        if replicas.iter().any(|replica| replica.pod.member.is_some()) {
+            return if serving > 0 && self.gets_successors() { Budget::KeepAll } else { Budget::Keep(0) };
+        }
         // The successor could start only once the pod has gone, so a drain would wait for ever.
         let holds_volume = replicas.iter().filter_map(Replica::fault).any(lacks_held_volume);
         if self.count == 1 {
-            let gets_successor = self.watches_nodes && !replicas.iter().any(|replica| replica.pod.tolerates_cordon);
-            return Budget::Keep((gets_successor && !holds_volume).into());
+            return Budget::Keep((self.gets_successors() && !holds_volume).into());
         }
         if self.count == 0 || !(self.is_rejected || replicas.iter().any(|replica| self.is_given_up(replica))) {
             return Budget::OneAtATime;
@@ -56,6 +58,10 @@ impl Drain<'_> {
         // Each eviction's replacement is waited for in its turn. Otherwise each would permit the next.
         let expected = hopeful.max(served.within(self.now, self.patience).min(self.count));
         Budget::Keep(expected.saturating_sub(1).max((!holds_volume).into()))
+    }
+
+    fn gets_successors(&self) -> bool {
+        self.watches_nodes && !self.replicas.iter().any(|replica| replica.pod.tolerates_cordon)
     }
 
     fn is_given_up(&self, replica: &Replica<'_>) -> bool {

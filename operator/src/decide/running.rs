@@ -9,6 +9,7 @@ use super::settings;
 use crate::model::children::{Deployment, Size};
 use crate::model::node::Departure;
 use crate::model::observed::Observed;
+use crate::model::pod::Pod;
 use crate::model::record::Record;
 use crate::model::replica::{PodReadings, Replica};
 use crate::model::revision::Revision;
@@ -21,6 +22,8 @@ pub struct Running<'a> {
     pub size: Size,
     /// In the order of their names.
     pub replicas: Vec<Replica<'a>>,
+    /// Workers whose leader has ended, or is gone with its node.
+    pub orphans: Vec<&'a Pod>,
     pub queues: Queues,
 }
 
@@ -34,7 +37,7 @@ impl<'a> Running<'a> {
     ) -> Self {
         let revision = deployment.and_then(Deployment::revision);
         let readings = &observed.readings;
-        let replicas = observed.objects.pods.values().filter_map(|pod| {
+        let pods = observed.objects.pods.values().filter_map(|pod| {
             let departure = readings.nodes.get(&pod.node).copied();
             // It stays terminating until its node is back or removed.
             if pod.is_deleted && departure == Some(Departure::Lost) {
@@ -47,14 +50,21 @@ impl<'a> Running<'a> {
                 departure,
                 wait_for_capacity: spec.wait_for_capacity(),
                 is_outdated: revision.as_ref().is_some_and(|current| !current.is_same(&pod.revision)),
-                is_filtered_out: settings::is_filtered_out(spec, pod, patches_fail),
+                is_filtered_out: pod.leader_uid().is_none() && settings::is_filtered_out(spec, pod, patches_fail),
             };
             Some(Replica::of(pod, readings, observed.time))
         });
-        let replicas = replicas.collect();
+        let (workers, mut replicas): (Vec<_>, Vec<_>) = pods.partition(|it| it.pod.leader_uid().is_some());
+        let mut orphans = Vec::new();
+        for worker in workers {
+            match replicas.iter_mut().find(|leader| Some(&*leader.pod.uid) == worker.pod.leader_uid()) {
+                Some(leader) => leader.add_worker(worker),
+                None => orphans.push(worker.pod),
+            }
+        }
         // A Deployment is created with one replica.
         let size = deployment.map_or(Size { count: 1, successors: 0 }, |deployment| deployment.size);
-        Self { deployment, revision, size, replicas, queues: Queues::of(&readings.gateways) }
+        Self { deployment, revision, size, replicas, orphans, queues: Queues::of(&readings.gateways) }
     }
 
     pub fn record(&self) -> Option<&'a Record> {

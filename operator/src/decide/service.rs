@@ -9,6 +9,7 @@ use weir_protocol::health::Reason;
 use weir_protocol::peak::RecentPeak;
 
 use super::children::{self, UserBudgets};
+use super::groups::Groups;
 use super::moves::Drain;
 use super::rates::Rates;
 use super::reports::{Counted, Reports};
@@ -23,7 +24,7 @@ use super::status::{compose, revisions, snapshot, throttle};
 use super::write_log::WriteLog;
 use super::{health, queues};
 use crate::model::observed::{GatewayReports, Observed, SecretKeys};
-use crate::model::plan::{Budget, Children, ChildrenWrite, Plan, StatusWrite, Writes};
+use crate::model::plan::{Budget, Children, ChildrenWrite, GroupWrite, Plan, StatusWrite, Writes};
 use crate::model::record::Phase;
 use crate::model::replica::DEFAULT_WAIT_FOR_CAPACITY;
 use crate::model::resource::Resource;
@@ -40,6 +41,7 @@ pub struct Memory {
     gateways: GatewayReports,
     scaler: Scaler,
     pacer: Pacer,
+    groups: Groups,
     user_budgets: UserBudgets,
     /// How many replicas have served.
     served: RecentPeak,
@@ -58,6 +60,7 @@ impl Memory {
             gateways: GatewayReports::default(),
             scaler: Scaler::restore(&resource.status),
             pacer: Pacer::default(),
+            groups: Groups::default(),
             user_budgets: UserBudgets::default(),
             served: RecentPeak::default(),
             traffic: health::RecentTraffic::default(),
@@ -78,6 +81,7 @@ struct Decided<'a> {
     count: Count,
     rollout: Rollout,
     delivery: Delivery,
+    group_writes: Vec<GroupWrite>,
     /// `None` if the user has one of their own.
     budget: Option<Budget>,
 }
@@ -91,6 +95,7 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
         gateways,
         scaler,
         pacer,
+        groups,
         user_budgets,
         served,
         traffic,
@@ -118,7 +123,11 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
     gateways.clone_from(&observed.readings.gateways);
     let counted = Counted { at_gateways, ..reports.record(now, &observed.readings.reports) };
     traffic.outcomes.add(now, counted.outcomes());
-    let running = Running::new(observed, spec, deployment.as_deref(), reports, log.pods.failure().is_some());
+    let mut running = Running::new(observed, spec, deployment.as_deref(), reports, log.pods.failure().is_some());
+    let group_writes = groups.decide(&mut running, log.groups.failure(), now, observed.time);
+    if group_writes.is_empty() {
+        log.groups = Retry::Clear;
+    }
 
     let count = scaler.decide(log, observed, spec, &running, &counted);
     let fleet = Fleet {
@@ -134,7 +143,8 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
     }
     let budget = drain(observed, spec, &running, &count).budget(served);
     let budget = (!user_budgets.cover_pods(observed, spec)).then_some(budget);
-    let decided = Decided { observed, spec, wish, running: &running, fleet, count, rollout, delivery, budget };
+    let decided =
+        Decided { observed, spec, wish, running: &running, fleet, count, rollout, delivery, group_writes, budget };
 
     let writes = Writes { deployment: deployment.clone(), ..decided.writes(log) };
     let snapshot = decided.report(log, &scaler.rates, reports, traffic);
@@ -182,6 +192,9 @@ impl Decided<'_> {
         if log.pods.is_due(observed.now) {
             writes.pods.clone_from(&self.delivery.patches);
         }
+        if log.groups.is_due(observed.now) {
+            writes.groups.clone_from(&self.group_writes);
+        }
         // The count stands still while it is handed over.
         if self.count.hand_over.is_some() && log.hand_over.is_due(observed.now) {
             writes.hand_over = self.count.hand_over;
@@ -204,6 +217,7 @@ impl Decided<'_> {
             budget: self.budget,
             // An HPA that existed before the hand-over would read the old count.
             has_hpa: self.count.mode == Mode::Hpa,
+            has_groups: self.spec.engine.nodes() > 1 || running.replicas.iter().any(|it| it.pod.member.is_some()),
         };
         if !log.should_apply(&children, children::versions(observed, running.deployment), observed.now) {
             return None;

@@ -38,6 +38,7 @@ pub struct WriteLog {
     pub children: Retry,
     pub hand_over: Retry,
     pub pods: Retry,
+    pub groups: Retry,
     pub count: Retry,
 }
 
@@ -63,6 +64,7 @@ impl WriteLog {
         let Observed { now, resource, ref outcomes, .. } = *observed;
         self.hand_over.note(outcomes.hand_over.as_ref(), now, LONGEST_PAUSE);
         self.pods.note(outcomes.pods.as_ref(), now, LONGEST_PAUSE);
+        self.groups.note(outcomes.groups.as_ref(), now, LONGEST_PAUSE);
         if let Some(applied) = self.children.note(outcomes.children.as_ref(), now, LONGEST_APPLY_PAUSE) {
             self.applied_generation = applied.children.generation;
             self.applied = Some(Box::new(applied.clone()));

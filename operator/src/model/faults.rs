@@ -2,10 +2,10 @@
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition};
+use weir_protocol::crash;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
-use super::crash_causes;
 use super::names::{ENGINE, FETCH};
 
 pub fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
@@ -26,16 +26,20 @@ pub fn of_containers(pod: &Pod) -> Option<Failure> {
 pub fn of_deployment(deployment: &Deployment) -> Option<Failure> {
     let mut conditions = deployment.status.as_ref()?.conditions.iter().flatten();
     let refused = conditions.find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True")?;
+    Some(of_refusal(refused.message.as_deref().unwrap_or_default()))
+}
+
+/// From the API server's words for a pod that it will not create.
+pub fn of_refusal(words: &str) -> Failure {
     // What comes before is the name of a pod that never was.
-    let words = refused.message.as_deref().unwrap_or_default();
     let words = words.split_once("is forbidden: ").map_or(words, |(_, cause)| cause);
-    Some(if words.starts_with("exceeded quota") {
+    if words.starts_with("exceeded quota") {
         advised(Reason::QuotaExceeded, "Raise the namespace's ResourceQuota, or ask for less", words)
     } else if words.starts_with("failed quota") {
         advised(Reason::QuotaExceeded, "Set what the quota needs in engine.resources and pod.sidecarResources", words)
     } else {
         advised(Reason::PodRejected, "Kubernetes refuses the pods. Correct the resource's pod or engine", words)
-    })
+    }
 }
 
 /// From the Event of a volume that cannot be mounted or attached, if waiting will not mend it.
@@ -102,9 +106,7 @@ fn of_exit(container: &str, ended: &ContainerStateTerminated) -> Failure {
         return failure;
     }
     let reason = if container == FETCH { Reason::DownloadFailed } else { Reason::EngineCrashed };
-    let exit = format!("The {container} container exited with code {}.", ended.exit_code);
-    let cause = crash_causes::recognise(written).map(|cause| format!(" {cause}")).unwrap_or_default();
-    Failure::new(reason, format!("{exit}{cause} See `kubectl logs --previous -c {container}`."))
+    Failure::new(reason, crash::message(container, ended.exit_code, crash::recognise(written).as_ref()))
 }
 
 /// The advice comes first, since a long message loses its end.

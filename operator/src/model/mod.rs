@@ -1,10 +1,10 @@
 //! Plain data: what is observed of a service, and what is planned for it.
 
 pub(crate) mod children;
-mod crash_causes;
 pub(crate) mod digests;
 pub(crate) mod ending;
 pub(crate) mod faults;
+pub(crate) mod group;
 pub(crate) mod installation;
 pub(crate) mod model_size;
 pub(crate) mod names;

@@ -33,3 +33,14 @@ pub const KEYS_ENFORCED: &str = "enforced";
 
 /// Kubernetes' own label on every node.
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
+
+/// On a pod: how many pods its replica has, if more than one.
+pub const NODES_ANNOTATION: &str = "serving.weir.dev/nodes";
+/// A leader's scheduling gate, which it loses when it is its group's turn. Also its readiness gate, which is false once
+/// its workers have been created, and true once the whole group runs.
+pub const GROUP_GATE: &str = "serving.weir.dev/group";
+/// A worker's service label has this after the service's name, so that no Service or Deployment selects it.
+pub const WORKERS_SUFFIX: &str = ".workers";
+pub const RANK_VARIABLE: &str = "WEIR_NODE_RANK";
+pub const LEADER_VARIABLE: &str = "WEIR_LEADER_ADDRESS";
+pub const KIND_VARIABLE: &str = "WEIR_ENGINE";

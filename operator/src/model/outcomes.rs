@@ -30,6 +30,7 @@ impl<T> Outcome<T> {
 pub struct Outcomes {
     pub hand_over: Option<Outcome<()>>,
     pub pods: Option<Outcome<()>>,
+    pub groups: Option<Outcome<()>>,
     pub children: Option<Outcome<Applied>>,
     pub count: Option<Outcome<Option<Decision>>>,
     /// As the API server last returned it. The cache may be behind that.
@@ -43,8 +44,13 @@ impl Outcomes {
         fn is_news<T>(outcome: &Option<Outcome<T>>) -> bool {
             matches!(outcome, Some(Outcome::Done(_) | Outcome::Failed(_)))
         }
-        let Self { hand_over, pods, children, count, deployment, status: _ } = self;
-        is_news(hand_over) || is_news(pods) || is_news(children) || is_news(count) || deployment.is_some()
+        let Self { hand_over, pods, groups, children, count, deployment, status: _ } = self;
+        is_news(hand_over)
+            || is_news(pods)
+            || is_news(groups)
+            || is_news(children)
+            || is_news(count)
+            || deployment.is_some()
     }
 }
 

@@ -1,5 +1,6 @@
 //! What one decision asks for.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use weir_crds::{Decision, InferenceServiceStatus};
@@ -36,6 +37,7 @@ pub struct Writes {
     /// The count to write into `spec.replicas`, on leaving `Auto`.
     pub hand_over: Option<u32>,
     pub pods: Vec<PodPatch>,
+    pub groups: Vec<GroupWrite>,
     pub children: Option<ChildrenWrite>,
     pub count: Option<CountChange>,
     /// The Deployment that these were decided on.
@@ -44,7 +46,11 @@ pub struct Writes {
 
 impl Writes {
     pub fn is_empty(&self) -> bool {
-        self.hand_over.is_none() && self.pods.is_empty() && self.children.is_none() && self.count.is_none()
+        self.hand_over.is_none()
+            && self.pods.is_empty()
+            && self.groups.is_empty()
+            && self.children.is_none()
+            && self.count.is_none()
     }
 }
 
@@ -61,6 +67,33 @@ impl PodPatch {
     pub fn is_empty(&self) -> bool {
         self.settings.is_none() && self.add_label.is_none() && self.remove_labels.is_empty()
     }
+}
+
+/// A step in the life of a replica of several pods. `pod` is its leader, but for an orphan.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupWrite {
+    pub pod: String,
+    pub uid: String,
+    pub step: GroupStep,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum GroupStep {
+    Admit,
+    /// From the template of the revision with this hash.
+    CreateWorkers {
+        count: u32,
+        address: IpAddr,
+        revision: String,
+    },
+    Form {
+        restarts: u32,
+    },
+    /// Deletes the leader, and so its workers. The Deployment makes another.
+    Replace {
+        why: String,
+    },
+    RemoveOrphan,
 }
 
 #[derive(Debug)]
@@ -81,6 +114,8 @@ pub struct Children {
     /// `None` if the user has a budget of their own.
     pub budget: Option<Budget>,
     pub has_hpa: bool,
+    /// Some replica has several pods, or is about to.
+    pub has_groups: bool,
 }
 
 /// Which ready pods may be evicted.
@@ -90,6 +125,8 @@ pub enum Budget {
     OneAtATime,
     /// Any, as long as so many stay ready.
     Keep(u32),
+    /// None. Evicting a worker would cut the requests of its whole group, so the operator moves groups itself.
+    KeepAll,
 }
 
 #[derive(Debug)]

@@ -11,6 +11,7 @@ use weir_protocol::failure::Failure;
 use weir_protocol::settings::{self, Keys, Settings};
 
 use super::faults::{self, condition, containers};
+use super::group::{GroupPhase, Leader, Member, Role};
 use super::names::{
     DELETION_COST_ANNOTATION, ENGINE, FETCH, KEYS_LABEL_PREFIX, LOWEST_DELETION_COST, SETTINGS_ANNOTATION, SIDECAR,
 };
@@ -49,6 +50,8 @@ pub struct Pod {
     pub ready_after: Option<Duration>,
     /// What the scheduler or the kubelet says is wrong.
     pub fault: Option<Failure>,
+    /// If its replica has several pods.
+    pub member: Option<Box<Member>>,
 }
 
 impl Pod {
@@ -63,7 +66,7 @@ impl Pod {
         let unprepared = condition(pod, "PodReadyToStartContainers").filter(|prepared| prepared.status == "False");
         let turned_at = condition(pod, "Ready").and_then(|ready| ready.last_transition_time.as_ref());
         let revision = pod.spec.as_ref().map(|spec| Revision::of(metadata, spec)).unwrap_or_default();
-        Some(Self {
+        let mut kept = Self {
             name: metadata.name.clone().unwrap_or_default(),
             uid: metadata.uid.clone().unwrap_or_default(),
             labels: Arc::new(metadata.labels.clone().unwrap_or_default()),
@@ -85,7 +88,22 @@ impl Pod {
             unprepared_since: unprepared.and_then(|condition| Some(condition.last_transition_time.as_ref()?.0)),
             ready_after: ready_after(pod),
             fault: scheduling::fault(pod).or_else(|| faults::of_containers(pod)),
-        })
+            member: Member::of(pod).map(Box::new),
+        };
+        // The scheduler tells of Weir's own gate as of any other.
+        if kept.as_leader().is_some_and(|leader| leader.phase == GroupPhase::Gated) {
+            kept.fault = None;
+        }
+        Some(kept)
+    }
+
+    pub fn as_leader(&self) -> Option<&Leader> {
+        if let Role::Leader(leader) = &self.member.as_ref()?.role { Some(leader) } else { None }
+    }
+
+    /// For a worker.
+    pub fn leader_uid(&self) -> Option<&str> {
+        if let Role::Worker { leader_uid } = &self.member.as_ref()?.role { Some(leader_uid) } else { None }
     }
 
     pub fn checks(&self, secret: &str) -> bool {

@@ -87,6 +87,8 @@ pub struct Replica<'a> {
     pub is_outdated: bool,
     /// Of its node.
     pub departure: Option<Departure>,
+    /// If `pod` leads a group. The state, the stage and the departure are then those of the whole group.
+    pub workers: Vec<Replica<'a>>,
 }
 
 impl<'a> Replica<'a> {
@@ -99,7 +101,32 @@ impl<'a> Replica<'a> {
         };
         let state = state(pod, &readings, time);
         let PodReadings { report, is_outdated, departure, .. } = readings;
-        Self { pod, state, report, stage, is_outdated, departure }
+        Self { pod, state, report, stage, is_outdated, departure, workers: Vec::new() }
+    }
+
+    pub fn add_worker(&mut self, worker: Self) {
+        if let Some(fault) = worker.fault()
+            && !self.is_draining()
+            && self.fault().is_none()
+        {
+            let message = format!("Its worker {}: {}", worker.pod.name, fault.message);
+            self.state = ReplicaState::Faulty(Failure::new(fault.reason, message));
+        }
+        if self.stage == Stage::Loading {
+            self.stage = worker.stage;
+        }
+        self.departure = self.departure.or(worker.departure.filter(|&departure| departure == Departure::Leaving));
+        self.workers.push(worker);
+    }
+
+    /// Its own pod, and then any workers.
+    pub fn members(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.workers)
+    }
+
+    /// The pod whose node its departure is that of.
+    pub fn departing_pod(&self) -> &'a Pod {
+        self.workers.iter().find(|worker| worker.departure.is_some()).map_or(self.pod, |worker| worker.pod)
     }
 
     /// It takes requests.
@@ -128,7 +155,7 @@ impl<'a> Replica<'a> {
 
     /// It has no node, and that is no fault yet.
     pub fn awaits_node(&self) -> bool {
-        self.state == ReplicaState::Starting && self.pod.lacks_node()
+        self.state == ReplicaState::Starting && self.members().any(|member| member.pod.lacks_node())
     }
 
     /// Why it is not ready.

@@ -20,6 +20,7 @@ use weir_watch::{Change, Key, Scope, Watchable};
 use super::nodes::Nodes;
 use crate::model::children::{Child, Deployment, Hpa, Service};
 use crate::model::ending::Ending;
+use crate::model::names::WORKERS_SUFFIX;
 use crate::model::node::Departures;
 use crate::model::observed::Objects;
 use crate::model::pod::Pod;
@@ -62,7 +63,8 @@ impl Watches {
             let resource = raw.map(|raw| Arc::new(Resource::of(raw)));
             cache.edit(service, |objects| objects.resource = resource);
         });
-        watches.follow(scope.follow(client, label, label), |cache, service, name, pod| {
+        watches.follow(scope.follow(client, label, label), |cache, mut service, name, pod| {
+            service.1.truncate(service.1.strip_suffix(WORKERS_SUFFIX).unwrap_or(&service.1).len());
             let ending = pod.as_ref().and_then(Ending::of).map(Arc::new);
             let pod = pod.as_ref().and_then(Pod::of);
             cache.edit(service, |objects| {

@@ -87,6 +87,7 @@ impl Metrics {
         self.count_error("apply", &outcomes.children);
         self.count_error("write", &outcomes.hand_over);
         self.count_error("write", &outcomes.pods);
+        self.count_error("write", &outcomes.groups);
         self.count_error("write", &outcomes.count);
         self.count_error("write", &outcomes.status);
     }

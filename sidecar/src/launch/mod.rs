@@ -6,9 +6,11 @@
 
 mod command;
 pub mod install;
+mod output;
 mod process;
 mod proxy_link;
 pub mod resources;
+mod vllm_parsers;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -16,14 +18,17 @@ use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use weir_protocol::crash;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 use weir_protocol::resources::Resources;
 
 use command::{engine_command, require_llamacpp_gpu};
+use output::Output;
 use process::EngineProcess;
 use proxy_link::ProxyLink;
 use resources::SamplerArgs;
+use vllm_parsers::ParserArgs;
 
 const STALLED: &str = "The engine stopped making tokens, and was restarted. See `kubectl logs --previous -c engine`.";
 
@@ -41,6 +46,11 @@ pub struct LaunchArgs {
     /// The engine is llama-server. Fail if it finds no GPU, where it would serve on the CPU
     #[arg(long, env = "WEIR_REQUIRE_LLAMACPP_GPU")]
     require_llamacpp_gpu: bool,
+    /// Read the engine's output, and if it fails, fail with any cause that is recognised there
+    #[arg(long, env = "WEIR_EXPLAIN_CRASH")]
+    explain_crash: bool,
+    #[command(flatten)]
+    parsers: ParserArgs,
     #[command(flatten)]
     sampler: SamplerArgs,
     /// The engine's program and arguments
@@ -59,12 +69,15 @@ pub async fn run(args: LaunchArgs) -> anyhow::Result<ExitCode> {
             () = &mut termination => return Ok(ExitCode::SUCCESS),
         }
     }
-    let mut engine = EngineProcess::start(command()?)?;
+    let mut command = command()?;
+    command.args(args.parsers.flags());
+    let output = args.explain_crash.then(|| Output::of(&mut command)).transpose()?;
+    let mut engine = EngineProcess::start(command)?;
     publish_samples(args.sampler, args.resources_file);
 
     let mut stall = pin!(proxy.await_stall(args.restart_stalled_after));
     tokio::select! {
-        code = engine.exited() => return Ok(code?),
+        code = engine.exited() => return explained(code?, output).await,
         () = &mut stall => {
             tracing::warn!("the engine is stalled; ending it");
             engine.force_stop().await;
@@ -78,11 +91,21 @@ pub async fn run(args: LaunchArgs) -> anyhow::Result<ExitCode> {
     if proxy.stalled_for().await.is_none() {
         engine.terminate();
         tokio::select! {
-            code = engine.exited() => return Ok(code?),
+            code = engine.exited() => return Ok(code?.into()),
             () = stall => {}
         }
     }
-    Ok(engine.force_stop().await)
+    Ok(engine.force_stop().await.into())
+}
+
+async fn explained(code: u8, output: Option<Output>) -> anyhow::Result<ExitCode> {
+    let Some(output) = output else { return Ok(code.into()) };
+    match output.cause().await.filter(|_| code != 0) {
+        Some(cause) => {
+            Err(Failure::new(Reason::EngineCrashed, crash::message("engine", code.into(), Some(&cause))).into())
+        }
+        None => Ok(code.into()),
+    }
 }
 
 fn publish_samples(sampler: SamplerArgs, file: PathBuf) {

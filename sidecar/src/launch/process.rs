@@ -1,7 +1,7 @@
 //! The engine's process, as its parent sees it.
 
 use std::io;
-use std::process::{Command, ExitCode};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -13,6 +13,8 @@ use tokio::time::timeout;
 const GRACE_PERIOD: Duration = Duration::from_secs(10);
 /// A process that is stuck in a GPU driver may outlast SIGKILL.
 const REAP_LIMIT: Duration = Duration::from_secs(2);
+
+const FAILURE: u8 = 1;
 
 pub struct EngineProcess {
     pid: Pid,
@@ -27,7 +29,7 @@ impl EngineProcess {
     }
 
     /// Waits for the engine to end. As PID 1, `launch` inherits the engine's orphans, so it reaps those too.
-    pub async fn exited(&mut self) -> io::Result<ExitCode> {
+    pub async fn exited(&mut self) -> io::Result<u8> {
         loop {
             while let Some((pid, status)) = wait(WaitOptions::NOHANG)? {
                 if pid == self.pid {
@@ -44,15 +46,15 @@ impl EngineProcess {
     }
 
     /// Ends an engine that may not react to SIGTERM. It returns in a bounded time, even if the engine lives on.
-    pub async fn force_stop(&mut self) -> ExitCode {
+    pub async fn force_stop(&mut self) -> u8 {
         for (signal, limit) in [(Signal::TERM, GRACE_PERIOD), (Signal::KILL, REAP_LIMIT)] {
             self.signal(signal);
             if let Ok(exited) = timeout(limit, self.exited()).await {
-                return exited.unwrap_or(ExitCode::FAILURE);
+                return exited.unwrap_or(FAILURE);
             }
         }
         tracing::warn!("the engine has outlasted SIGKILL");
-        ExitCode::FAILURE
+        FAILURE
     }
 
     fn signal(&self, signal: Signal) {
@@ -63,7 +65,7 @@ impl EngineProcess {
 }
 
 /// The code that a shell would give.
-fn exit_code(status: WaitStatus) -> ExitCode {
+fn exit_code(status: WaitStatus) -> u8 {
     let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
-    code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from)
+    code.and_then(|code| u8::try_from(code).ok()).unwrap_or(FAILURE)
 }

@@ -10,9 +10,9 @@ use crate::server::{llama_server_pod, real_pod};
 use crate::support::{eventually, metric, repository};
 
 /// What the script prints.
-async fn run_client(script: &str, base: &str) -> Vec<u8> {
+pub async fn run_client(script: &str, arguments: &[&str]) -> Vec<u8> {
     let mut client = Command::new(std::env::var_os("WEIR_TEST_PYTHON").expect("run the tests with `make test`"));
-    client.arg(repository().join("tests/tests/process").join(script)).arg(format!("{base}/v1"));
+    client.arg(repository().join("tests/tests/clients").join(script)).args(arguments);
     let output = client.env("NO_PROXY", "*").output().await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     output.stdout
@@ -20,7 +20,8 @@ async fn run_client(script: &str, base: &str) -> Vec<u8> {
 
 /// The client's own totals, the sidecar's and the engine's must agree.
 async fn check(pod: &Pod, base: &str, engine: &str, engine_counter: &str) {
-    let totals: Value = serde_json::from_slice(&run_client("openai_client.py", base).await).unwrap();
+    let totals: Value =
+        serde_json::from_slice(&run_client("openai_client.py", &[&format!("{base}/v1")]).await).unwrap();
     let generated = totals["generated"].as_f64();
 
     let read = |metrics: &String| metric(metrics, "weir_engine_generated_tokens_total", "") == generated;
@@ -56,7 +57,7 @@ async fn through_the_gateway() {
 async fn every_route_and_option_of_weir_server_through_the_gateway() {
     let pod = real_pod("").await;
     let gateway = Gateway::of(service(2, [&pod], json!({}))).await;
-    run_client("openai_features.py", &format!("{}/team/chat", gateway.process.url("inference"))).await;
+    run_client("openai_features.py", &[&format!("{}/team/chat/v1", gateway.process.url("inference"))]).await;
     let finished = metric(&text(pod.engine.get("/metrics")).await, "weir_engine_requests_finished_total", "tool_calls");
     assert_eq!(finished, Some(2.0));
 }

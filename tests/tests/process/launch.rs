@@ -163,3 +163,26 @@ async fn an_unknown_order_on_the_control_socket_gets_no_answer_and_does_nothing(
     assert_eq!(answered_bytes, 0);
     assert_eq!(launched.pod.report().await.verdict.reason, Reason::Serving);
 }
+
+#[tokio::test]
+async fn vllm_is_given_parsers_and_its_crash_is_explained_from_far_above_the_end_of_its_output() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("config.json"), r#"{"model_type": "qwen3"}"#).unwrap();
+    let template = json!({"chat_template": "<tool_call> add_generation_prompt <think></think>"});
+    std::fs::write(folder.path().join("tokenizer_config.json"), template.to_string()).unwrap();
+    let path = folder.path().display();
+    let flags = format!(
+        "launch --resources-file {path}/sample --termination-log {path}/message --model-path {path} --explain-crash \
+         --detect-vllm-tool-parser --detect-vllm-reasoning-parser -- sh -c"
+    );
+    let engine = r#"echo "$@"; echo 'PROMPT: torch.OutOfMemoryError' >&2; seq 200 >&2; exit 3"#;
+    let output = command("weir-sidecar", &flags).args([engine, "vllm"]).output().await.unwrap();
+    let parsers = "--enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser qwen3\n";
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), parsers);
+    assert!(!output.status.success() && String::from_utf8(output.stderr).unwrap().contains("\n199\n200\n"));
+    let failure = Failure::parse(&std::fs::read_to_string(folder.path().join("message")).unwrap()).unwrap();
+    assert!(
+        failure.message.contains("code 3. It ran out of memory") && !failure.message.contains("PROMPT"),
+        "{failure}"
+    );
+}

@@ -20,6 +20,11 @@ pub fn preset(name: &str, engine: &Engine, gpus: Gpus) -> Preset {
     }
 }
 
+/// What a worker gets after its leader's arguments. `kind` is as a spec has it.
+pub fn worker_args(kind: &str) -> &'static [&'static str] {
+    if kind == EngineKind::Vllm.to_string() { vllm::WORKER_ARGS } else { &[] }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -34,17 +39,19 @@ mod tests {
     fn each_engine_gets_the_model_the_port_and_as_many_requests_as_there_are_slots() {
         for (engine, expected) in [
             (
-                "kind: llamacpp, resources: {limits: {cpu: 2500m}}",
-                "/app/llama-server --model $(WEIR_MODEL_PATH) --alias chat --parallel 4 --ctx-size 16384 --metrics --threads 2",
+                "kind: llamacpp, resources: {limits: {cpu: 2500m, memory: 4Gi}}",
+                "/app/llama-server --model $(WEIR_MODEL_PATH) --alias chat --parallel 4 --ctx-size 16384 --cache-ram 512 --metrics --threads 2",
             ),
             (
                 "kind: vllm, slots: 9, contextLength: 100, resources: {limits: {nvidia.com/gpu: '2'}}",
-                "vllm serve $(WEIR_MODEL_PATH) --served-model-name chat --max-num-seqs 9 --max-model-len 100 --tensor-parallel-size 2",
+                "vllm serve $(WEIR_MODEL_PATH) --served-model-name chat --max-num-seqs 9 --max-model-len 100 --tensor-parallel-size 2 \
+                 --enable-prompt-tokens-details --disable-access-log-for-endpoints /health,/metrics --allowed-media-domains none.invalid",
             ),
             (
                 "kind: sglang, resources: {limits: {nvidia.com/gpu: 1}}",
                 "python3 -m sglang.launch_server --model-path $(WEIR_MODEL_PATH) --served-model-name chat \
-                 --max-running-requests 64 --enable-metrics",
+                 --max-running-requests 64 --enable-metrics --tool-call-parser auto --reasoning-parser auto --enable-cache-report \
+                 --uvicorn-access-log-exclude-prefixes /health /metrics --allowed-media-domains none.invalid",
             ),
         ] {
             let preset = preset_of(engine);
@@ -72,5 +79,33 @@ mod tests {
         assert!(is_checked(&format!("{gpu}, command: [env, A=b, /bin/llama-server]")));
         assert!(!is_checked(&format!("{gpu}, command: [/start.sh]")));
         assert!(!is_checked(""));
+    }
+
+    #[test]
+    fn what_the_user_has_chosen_is_neither_detected_nor_overridden() {
+        for (engine, present, absent) in [
+            ("kind: vllm", "--max-model-len auto", "--tool-call-parser"),
+            ("kind: vllm, toolParser: mistral", "choice --tool-call-parser mistral", "--detect-vllm-tool"),
+            ("kind: vllm, reasoningParser: none", "--detect-vllm-tool", "reasoning"),
+            ("kind: vllm, args: [--tool_call_parser=x]", "--detect-vllm-reasoning", "tool"),
+            ("kind: vllm, args: [--config, /mine.yaml]", "--explain-crash", "--detect"),
+            ("kind: vllm, args: [--config, /mine.yaml]", "--port", "auto"),
+            ("kind: sglang, toolParser: none", "--hide-model-colon", "--tool-call-parser"),
+            ("kind: sglang, args: [--enable-lora]", "--tool-call-parser auto", "--hide-model-colon"),
+        ] {
+            let preset = preset_of(engine);
+            let all = [preset.launch_flags.join(" "), preset.proxy_flags.join(" "), preset.args.join(" ")].join(" ");
+            assert!(all.contains(present) && !all.contains(absent), "{engine}: {all}");
+        }
+    }
+
+    #[test]
+    fn a_replica_of_several_pods_uses_all_their_gpus() {
+        let args = |fields: &str| {
+            preset_of(&format!("nodes: 2, resources: {{limits: {{nvidia.com/gpu: 8}}}}, {fields}")).args.join(" ")
+        };
+        assert!(args("kind: vllm").contains("--tensor-parallel-size 8 --pipeline-parallel-size 2 --nnodes 2"));
+        assert!(!args("kind: vllm, args: [-tp, '16']").contains("--pipeline-parallel-size"));
+        assert!(args("kind: sglang").contains("--tp-size 16 --nnodes 2 --node-rank $(WEIR_NODE_RANK)"));
     }
 }

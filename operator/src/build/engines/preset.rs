@@ -1,7 +1,14 @@
 //! What a preset says, and the words that presets share.
 
-use weir_crds::Gpus;
+use weir_crds::{Engine, Gpus};
 use weir_protocol::pod::ENGINE_PORT;
+
+/// No host has this name. As the only one allowed, it keeps an engine from fetching a URL that a client names.
+pub const NO_MEDIA_HOST: &str = "none.invalid";
+/// Where the pods of a replica meet.
+pub const RENDEZVOUS_PORT: u16 = 29501;
+/// The value of `toolParser` and `reasoningParser` that turns one off.
+pub const NO_PARSER: &str = "none";
 
 #[derive(Default)]
 pub struct Preset {
@@ -11,26 +18,38 @@ pub struct Preset {
     pub args: Vec<String>,
     /// Defaults, which the resource's `env` overrides.
     pub env: &'static [(&'static str, &'static str)],
+    /// The variable that tells the engine its pod's address, in a replica of several pods.
+    pub address_variable: Option<&'static str>,
     /// Workers on several GPUs talk through /dev/shm, and a container's own has only 64 MiB.
     pub needs_shared_memory: bool,
     /// More flags for `weir-sidecar launch`.
-    pub launch_flags: &'static [&'static str],
+    pub launch_flags: Vec<&'static str>,
+    /// More flags for `weir-sidecar proxy`.
+    pub proxy_flags: Vec<&'static str>,
 }
 
-/// The words of `text`, and the address to listen on. A service's name has no spaces.
+/// The words of `text`, and the address to listen on. No name in it has spaces.
 pub fn arguments(text: &str) -> Vec<String> {
-    format!("{text} --host 127.0.0.1 --port {ENGINE_PORT}").split(' ').map(Into::into).collect()
+    format!("{text} --host 127.0.0.1 --port {ENGINE_PORT}").split_whitespace().map(Into::into).collect()
 }
 
 /// The flag after a space, or nothing if there is no value.
-pub fn flag(name: &str, value: Option<u32>) -> String {
+pub fn flag(name: &str, value: Option<impl std::fmt::Display>) -> String {
     value.map(|value| format!(" {name} {value}")).unwrap_or_default()
 }
 
-/// How many GPUs the model is split over, if more than one.
-pub fn shards(gpus: Gpus) -> Option<u32> {
-    match gpus {
-        Gpus::Whole(count) if count > 1 => Some(count),
-        _ => None,
-    }
+/// How many devices a pod has, over which a model can be split.
+pub fn devices(gpus: Gpus) -> u32 {
+    if let Gpus::Whole(count) = gpus { count } else { 1 }
+}
+
+/// Whether the user's own arguments have a flag that starts like one of these.
+pub fn has_flag(engine: &Engine, flags: &[&str]) -> bool {
+    let mut words = engine.command.iter().chain(&engine.args).map(|word| word.replace('_', "-"));
+    words.any(|word| flags.iter().any(|flag| word.starts_with(flag)))
+}
+
+/// Whether a flag is for the user to set. Theirs comes later and wins anyway, but a file of settings would lose.
+pub fn is_users(engine: &Engine, flag: &str) -> bool {
+    has_flag(engine, &[flag, "--config"])
 }

@@ -9,17 +9,20 @@ use weir_protocol::pod::{ADMIN_PORT, ENGINE_PORT, MODEL_DIR, PROXY_PORT, REPORT_
 use weir_protocol::source::{ModelSource, identity};
 
 use super::parts::{
-    before_stop, command, memory_limit, mount, pod_name, port, probe, restricted, secret_variable, termination_log,
+    before_stop, command, memory_limit, mount, pod_field, port, probe, restricted, secret_variable, termination_log,
     variable,
 };
 use super::volumes::{CA_FILE, CA_VOLUME, MODEL_VOLUME, RUN_VOLUME, SETTINGS_FILE, TOOLS_VOLUME};
 use crate::build::engines::preset::Preset;
 use crate::model::installation::PodOptions;
 use crate::model::model_size::DISK;
-use crate::model::names::{ENGINE, FETCH, KEYS_VOLUME, SETTINGS_VOLUME, SIDECAR, SLOTS_VARIABLE};
+use crate::model::names::{
+    ENGINE, FETCH, KEYS_VOLUME, KIND_VARIABLE, LEADER_VARIABLE, RANK_VARIABLE, SETTINGS_VOLUME, SIDECAR, SLOTS_VARIABLE,
+};
 
 /// A sidecar that hangs heeds neither its hook nor SIGTERM.
 const HUNG_GRACE_SECONDS: i64 = 1;
+const POD_ADDRESS: &str = "status.podIP";
 const CA_DIR: &str = "/weir/ca";
 const KEYS_DIR: &str = "/weir/keys";
 const SETTINGS_DIR: &str = "/weir/settings";
@@ -111,9 +114,9 @@ impl Containers<'_> {
             variable("WEIR_LISTEN", format!("[::]:{PROXY_PORT}")),
             variable("WEIR_ADMIN_LISTEN", format!("[::]:{ADMIN_PORT}")),
             variable(SLOTS_VARIABLE, spec.engine.slots()),
-            variable("WEIR_ENGINE", spec.engine.kind),
+            variable(KIND_VARIABLE, spec.engine.kind),
             variable("WEIR_SETTINGS_FILE", format!("{SETTINGS_DIR}/{SETTINGS_FILE}")),
-            pod_name(),
+            pod_field("WEIR_POD_NAME", "metadata.name"),
             memory_limit(),
         ];
         let mut mounts = vec![mount(RUN_VOLUME, RUN_DIR, false), mount(SETTINGS_VOLUME, SETTINGS_DIR, true)];
@@ -128,7 +131,10 @@ impl Containers<'_> {
             requests.insert(DISK.into(), Quantity(format!("{}Gi", bytes.div_ceil(1 << 30))));
         }
         Container {
-            command: command(OWN_PROGRAM, &["proxy", CONTROL_SOCKET, RESOURCES_FILE]),
+            command: command(
+                OWN_PROGRAM,
+                &[&["proxy", CONTROL_SOCKET, RESOURCES_FILE], &*self.preset.proxy_flags].concat(),
+            ),
             restart_policy: Some("Always".into()),
             ports: Some(vec![port("http", PROXY_PORT), port("admin", ADMIN_PORT)]),
             volume_mounts: Some(mounts),
@@ -144,7 +150,7 @@ impl Containers<'_> {
 
     pub fn engine(&self) -> Container {
         let engine = &self.spec.engine;
-        let arguments = [&["launch", CONTROL_SOCKET, RESOURCES_FILE], self.preset.launch_flags, &["--"]].concat();
+        let arguments = [&["launch", CONTROL_SOCKET, RESOURCES_FILE], &*self.preset.launch_flags, &["--"]].concat();
         let mut launch = command(INSTALLED_PROGRAM, &arguments).unwrap_or_default();
         if engine.command.is_empty() {
             launch.extend(self.preset.program.iter().map(|&word| word.into()));
@@ -204,6 +210,15 @@ impl Containers<'_> {
             termination_log(),
         ];
         fixed.extend(engine.context_length.map(|length| variable("WEIR_CONTEXT_LENGTH", length)));
+        let is_group = engine.nodes() > 1;
+        if is_group {
+            // A worker gets its own rank, and its leader's address.
+            fixed.extend([
+                variable("WEIR_NODES", engine.nodes()),
+                variable(RANK_VARIABLE, 0),
+                pod_field(LEADER_VARIABLE, POD_ADDRESS),
+            ]);
+        }
         if engine.kind == EngineKind::Weir {
             fixed.extend([
                 variable("WEIR_MODEL", path.display()),
@@ -216,8 +231,11 @@ impl Containers<'_> {
         let no_spinning = (engine.kind != EngineKind::Weir).then_some(&("OMP_WAIT_POLICY", "passive"));
         // The pod's user has no home in most images.
         let defaults = [&("HOME", "/tmp")].into_iter().chain(no_spinning).chain(self.preset.env);
+        let own_address = self.preset.address_variable.filter(|_| is_group).map(|name| pod_field(name, POD_ADDRESS));
         let mut env = fixed;
-        for candidate in engine.env.iter().cloned().chain(defaults.map(|(name, value)| variable(name, value))) {
+        for candidate in
+            engine.env.iter().cloned().chain(defaults.map(|(name, value)| variable(name, value))).chain(own_address)
+        {
             if env.iter().all(|existing| existing.name != candidate.name) {
                 env.push(candidate);
             }

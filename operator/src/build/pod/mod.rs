@@ -5,3 +5,4 @@ mod parts;
 mod spread;
 pub mod template;
 mod volumes;
+pub mod worker;

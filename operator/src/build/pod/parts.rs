@@ -26,10 +26,11 @@ pub fn secret_variable(name: &str, secret: &str, key: &str) -> EnvVar {
     }
 }
 
-pub fn pod_name() -> EnvVar {
-    let field = ObjectFieldSelector { field_path: "metadata.name".into(), api_version: Some("v1".into()) };
+/// A variable that holds a field of the pod, such as `metadata.name`.
+pub fn pod_field(name: &str, path: &str) -> EnvVar {
+    let field = ObjectFieldSelector { field_path: path.into(), api_version: Some("v1".into()) };
     let source = EnvVarSource { field_ref: Some(field), ..EnvVarSource::default() };
-    EnvVar { name: "WEIR_POD_NAME".into(), value: None, value_from: Some(source) }
+    EnvVar { name: name.into(), value: None, value_from: Some(source) }
 }
 
 /// The container's own limit in bytes, or the node's memory if it has none.

@@ -1,6 +1,8 @@
 //! The pod template that a spec asks for.
 
-use k8s_openapi::api::core::v1::{PodSecurityContext, PodSpec, PodTemplateSpec, SeccompProfile};
+use k8s_openapi::api::core::v1::{
+    PodReadinessGate, PodSchedulingGate, PodSecurityContext, PodSpec, PodTemplateSpec, SeccompProfile,
+};
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 use weir_crds::{Gpus, InferenceServiceSpec};
@@ -17,7 +19,8 @@ use crate::build::{engines, meta};
 use crate::model::digests::{digest, fingerprint};
 use crate::model::installation::PodOptions;
 use crate::model::names::{
-    ARCHITECTURE_LABEL, ENGINE, FINGERPRINT_ANNOTATION, KEYS_LABEL_PREFIX, REVISION_ANNOTATION, SETTINGS_ANNOTATION,
+    ARCHITECTURE_LABEL, ENGINE, FINGERPRINT_ANNOTATION, GROUP_GATE, KEYS_LABEL_PREFIX, NODES_ANNOTATION,
+    REVISION_ANNOTATION, SETTINGS_ANNOTATION,
 };
 use crate::model::resource::Resource;
 use crate::model::stored_record::MAX_TEMPLATE_BYTES;
@@ -116,6 +119,11 @@ fn without_settings(
     pod.annotations.entry("kubectl.kubernetes.io/default-container".into()).or_insert(ENGINE.into());
     pod.annotations.insert(FINGERPRINT_ANNOTATION.into(), fingerprint(spec));
     pod.annotations.entry(SAFE_TO_EVICT_ANNOTATION.into()).or_insert_with(|| volumes.on_local_disk());
+    let is_group = spec.engine.nodes() > 1;
+    pod.annotations.remove(NODES_ANNOTATION);
+    if is_group {
+        pod.annotations.insert(NODES_ANNOTATION.into(), spec.engine.nodes().to_string());
+    }
     spread::add_default(&mut pod, meta::label_selector(resource));
     if let Some(architecture) = &options.architecture {
         pod.node_selector.get_or_insert_default().insert(ARCHITECTURE_LABEL.into(), architecture.clone());
@@ -131,6 +139,8 @@ fn without_settings(
         // A Service named `weir-…` would otherwise set WEIR_… variables.
         enable_service_links: Some(false),
         termination_grace_period_seconds: (spec.drain_timeout.get().as_secs() + GRACE_MARGIN_SECONDS).try_into().ok(),
+        scheduling_gates: is_group.then(|| vec![PodSchedulingGate { name: GROUP_GATE.into() }]),
+        readiness_gates: is_group.then(|| vec![PodReadinessGate { condition_type: GROUP_GATE.into() }]),
         node_selector: pod.node_selector,
         tolerations: pod.tolerations,
         affinity: pod.affinity,

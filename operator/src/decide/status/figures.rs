@@ -13,6 +13,8 @@ use crate::model::replica::{Replica, ReplicaState, serving_reports, total};
 
 const MAX_PODS: usize = 16;
 const MAX_GPUS_PER_POD: usize = 16;
+/// Of one replica.
+const MAX_PODS_WITH_GPUS: usize = 4;
 
 pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
@@ -71,6 +73,7 @@ fn pod(replica: &Replica<'_>) -> PodStatus {
     let resources = report.and_then(|report| report.resources.as_ref());
     let means = report.map(|report| report.statistics).unwrap_or_default();
     let download = replica.stage.download();
+    let gpus = replica.members().filter_map(|member| member.report?.resources.as_ref()).flat_map(|it| &it.gpus);
     PodStatus {
         stage: (replica.state == ReplicaState::Starting).then(|| replica.stage.name().into()),
         downloaded_bytes: download.and_then(|download| download.received_bytes.try_into().ok()),
@@ -89,7 +92,7 @@ fn pod(replica: &Replica<'_>) -> PodStatus {
         expected_wait_seconds: means.expected_wait_seconds.map(|seconds| rounded(seconds, 1)),
         cpu_percent: resources.and_then(|resources| Some((resources.cpu_utilization()? * 100.0).round() as i64)),
         memory_bytes: resources.and_then(|resources| resources.memory_bytes?.try_into().ok()),
-        gpus: resources.iter().flat_map(|resources| &resources.gpus).take(MAX_GPUS_PER_POD).map(gpu).collect(),
+        gpus: gpus.take(MAX_GPUS_PER_POD * (1 + replica.workers.len()).min(MAX_PODS_WITH_GPUS)).map(gpu).collect(),
     }
 }
 

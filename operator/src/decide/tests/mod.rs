@@ -3,6 +3,7 @@
 mod any_order;
 mod counts;
 mod disk;
+mod groups;
 mod nodes;
 mod pods;
 mod rollouts;

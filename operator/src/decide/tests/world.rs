@@ -150,6 +150,7 @@ impl World {
         let must_stay = match self.budget.unwrap() {
             Budget::OneAtATime => self.objects.deployment.as_ref().unwrap().size.total() - 1,
             Budget::Keep(pods) => pods,
+            Budget::KeepAll => u32::MAX,
         };
         if self.endpoints().count() > must_stay as usize {
             self.pods.evict_first(self.time());

@@ -5,3 +5,4 @@ mod long;
 mod nodes;
 mod shared;
 mod upgrade;
+mod vllm;

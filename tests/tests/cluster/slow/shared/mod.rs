@@ -5,6 +5,7 @@ mod drain;
 mod engines;
 mod gateway;
 mod gitops;
+mod groups;
 mod hpa;
 mod mesh;
 mod metrics_api;

@@ -1,0 +1,168 @@
+//! Replicas of several pods, from pods in given states.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::build::pod::template::pod_template;
+use crate::build::pod::worker::{Leader, worker};
+use crate::decide::service::{Memory, decide};
+use crate::model::names::GROUP_GATE;
+use crate::model::node::Departure;
+use crate::model::observed::{Objects, Observed, Readings};
+use crate::model::plan::{Budget, GroupStep, Plan};
+use crate::model::pod::Pod;
+use crate::model::resource::Resource;
+use crate::testing::{installation, resource};
+
+/// A service whose replicas have two pods. Each pod is on a node of its own name.
+struct Service {
+    resource: Resource,
+    memory: Memory,
+    objects: Objects,
+    departure: Option<(&'static str, Departure)>,
+}
+
+impl Service {
+    fn new() -> Self {
+        let resource = resource("{model: {source: 'hf://o/r'}, engine: {kind: vllm, nodes: 2}, replicas: 2}");
+        Self { memory: Memory::new(&resource), resource, objects: Objects::default(), departure: None }
+    }
+
+    fn with(pods: &[(&str, &str)]) -> Self {
+        let mut service = Self::new();
+        pods.iter().for_each(|(name, state)| service.set(name, state));
+        service
+    }
+
+    /// `a` is a leader, and `a-1` its worker. The state is some of the words below.
+    fn set(&mut self, name: &str, state: &str) {
+        let template =
+            pod_template(&self.resource, self.resource.spec.as_ref().unwrap(), &installation().pods, None).unwrap();
+        let mut pod = match name.strip_suffix("-1") {
+            Some(name) => json!(worker(
+                &self.resource,
+                &Leader { name, uid: name, address: [10, 0, 0, 1].into(), template: &template },
+                1
+            )),
+            None => json!(template),
+        };
+        pod["metadata"]["name"] = name.into();
+        pod["metadata"]["uid"] = name.into();
+        let has = |word| state.split(' ').any(|it| it == word);
+        let condition = |kind: &str, holds: bool| json!({"type": kind, "status": if holds { "True" } else { "False" }});
+        let mut conditions = vec![condition("Ready", has("formed"))];
+        if !has("gated") {
+            pod["spec"]["schedulingGates"] = Value::Null;
+        }
+        if has("short") {
+            let message = "0/2 nodes are available: 2 Insufficient nvidia.com/gpu.";
+            conditions.push(
+                json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}),
+            );
+        } else if !has("gated") {
+            let engine = json!({"name": "engine", "ready": has("runs"), "restartCount": u8::from(has("restarted")), "state": {"running": has("runs").then(|| json!({}))}});
+            pod["status"] = json!({"podIP": "10.0.0.1", "containerStatuses": [engine]});
+            pod["spec"]["nodeName"] = name.into();
+            conditions.push(condition("PodScheduled", true));
+        }
+        if has("created") || has("formed") {
+            conditions.push(condition(GROUP_GATE, has("formed")));
+        }
+        if has("deleted") {
+            pod["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
+        }
+        pod["status"]["conditions"] = conditions.into();
+        let pod: core::Pod = serde_json::from_value(pod).unwrap();
+        self.objects.pods.insert(name.into(), Pod::of(&pod).unwrap().into());
+    }
+
+    fn plan(&mut self, second: u64) -> Plan {
+        let nodes = self.departure.iter().map(|&(node, departure)| (node.into(), departure)).collect();
+        let observed = Observed {
+            now: Duration::from_secs(second),
+            time: Timestamp::from_second(second.cast_signed()).unwrap(),
+            is_leader: true,
+            installation: &installation(),
+            resource: &self.resource,
+            objects: &self.objects,
+            readings: Readings { nodes: std::sync::Arc::new(nodes), ..Readings::default() },
+            outcomes: Default::default(),
+            is_writing: false,
+        };
+        decide(&mut self.memory, &observed)
+    }
+
+    fn steps(&mut self, second: u64) -> String {
+        let steps = self.plan(second).writes.groups.into_iter().map(|write| {
+            let verb = match write.step {
+                GroupStep::Admit => "admit",
+                GroupStep::CreateWorkers { .. } => "create",
+                GroupStep::Form { .. } => "form",
+                GroupStep::Replace { .. } => "replace",
+                GroupStep::RemoveOrphan => "remove",
+            };
+            format!("{verb} {}", write.pod)
+        });
+        steps.collect::<Vec<_>>().join(", ")
+    }
+}
+
+#[test]
+fn groups_take_nodes_one_at_a_time_and_serve_only_once_every_engine_runs() {
+    let mut service = Service::with(&[("b", "gated")]);
+    for (pod, state, expected) in [
+        ("a", "gated", "admit a"),
+        ("a", "", "create a"),
+        ("a", "created runs", ""),
+        ("a-1", "short", ""),
+        ("a-1", "", "admit b"),
+        ("a-1", "runs", "form a, admit b"),
+    ] {
+        service.set(pod, state);
+        assert_eq!(service.steps(0), expected, "{pod} {state}");
+    }
+}
+
+#[test]
+fn whatever_befalls_one_member_replaces_its_group_and_no_other() {
+    for (pods, departure, expected) in [
+        (&[("a", "formed runs"), ("a-1", "runs")][..], None, ""),
+        (&[("a", "formed runs")], None, "replace a"),
+        (&[("a", "created")], None, "replace a"),
+        (&[("a", "formed runs"), ("a-1", "runs deleted")], None, "replace a"),
+        (&[("a", "formed runs"), ("a-1", "runs restarted")], None, "replace a"),
+        (&[("a", "formed"), ("a-1", "runs")], None, "replace a"),
+        (&[("a", "created restarted"), ("a-1", "restarted")], None, ""),
+        (&[("a", "formed runs deleted"), ("a-1", "runs")], None, ""),
+        (&[("a-1", "runs")], None, "remove a-1"),
+        (&[("a", "formed runs"), ("a-1", "runs")], Some(("a-1", Departure::Lost)), "replace a"),
+        (&[("a", "formed runs deleted"), ("a-1", "runs")], Some(("a", Departure::Lost)), "remove a-1"),
+        (&[("a", "created"), ("a-1", "runs")], Some(("a-1", Departure::Leaving)), "replace a"),
+    ] {
+        let mut service =
+            Service { departure, ..Service::with(&[pods, &[("b", "formed runs"), ("b-1", "runs")]].concat()) };
+        assert_eq!(service.steps(60), expected, "{pods:?} {departure:?}");
+    }
+}
+
+#[test]
+fn a_group_whose_worker_must_leave_gets_a_successor_and_cannot_be_evicted() {
+    let mut service = Service::with(&[("a", "formed runs"), ("a-1", "runs"), ("b", "formed runs"), ("b-1", "runs")]);
+    service.departure = Some(("a-1", Departure::Leaving));
+    let plan = service.plan(0);
+    assert_eq!((plan.writes.groups, plan.writes.count.unwrap().to.successors), (vec![], 1));
+    assert_eq!(plan.writes.children.unwrap().children.budget, Some(Budget::KeepAll));
+    assert_eq!(plan.snapshot.status.ready_replicas, Some(2));
+}
+
+#[test]
+fn a_half_placed_group_gives_its_node_up_and_the_next_pauses_while_status_names_the_shortage() {
+    let mut service = Service::with(&[("a", "created"), ("a-1", "short"), ("b", "gated")]);
+    assert_eq!([0, 29, 60].map(|second| service.steps(second)), ["", "", "replace a"]);
+    service.objects.pods.retain(|name, _| name == "b");
+    assert_eq!(service.plan(61).snapshot.status.reason.as_deref(), Some("NoGpu"));
+    assert_eq!([74, 75].map(|second| service.steps(second)), ["", "admit b"]);
+}
