@@ -144,8 +144,8 @@ spec:
                   contextLength:
                     description: Tokens of prompt and answer in one request. The default
                       is 4096 for `weir` (or the model's own if less) and `llamacpp`,
-                      and the model's own for `vllm` and `sglang`. A custom engine
-                      gets it as $WEIR_CONTEXT_LENGTH.
+                      and for `vllm` and `sglang` the model's own, or as much of it
+                      as fits. A custom engine gets it as $WEIR_CONTEXT_LENGTH.
                     format: int32
                     maximum: 4194304
                     minimum: 16
@@ -284,6 +284,20 @@ spec:
                     - sglang
                     - custom
                     type: string
+                  nodes:
+                    description: The pods of one replica, for a model that no one
+                      node holds. Each gets `resources`. The default is 1.
+                    format: int32
+                    maximum: 32
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                  reasoningParser:
+                    description: The same for the model's form of reasoning.
+                    maxLength: 64
+                    nullable: true
+                    pattern: ^\w[-.\w]*$
+                    type: string
                   resourceClaims:
                     description: Accelerators that the engine gets through Dynamic
                       Resource Allocation, which is stable from Kubernetes 1.34.
@@ -344,6 +358,14 @@ spec:
                     minimum: 1
                     nullable: true
                     type: integer
+                  toolParser:
+                    description: The engine's name for the model's form of tool calls,
+                      or `none`. Without it, it is detected from the model. For `vllm`
+                      and `sglang`.
+                    maxLength: 64
+                    nullable: true
+                    pattern: ^\w[-.\w]*$
+                    type: string
                 type: object
                 x-kubernetes-validations:
                 - message: a custom engine needs image and command
@@ -351,6 +373,14 @@ spec:
                     && size(self.command) > 0
                 - message: the weir engine takes at most 256 slots
                   rule: self.kind != 'weir' || !has(self.slots) || self.slots <= 256
+                - message: 'only vllm and sglang have parsers to choose from: remove
+                    toolParser and reasoningParser'
+                  rule: self.kind in ['vllm', 'sglang'] || !has(self.toolParser) &&
+                    !has(self.reasoningParser)
+                - message: 'this engine runs on one node: remove nodes, or use vllm,
+                    sglang or custom'
+                  rule: '!(self.kind in [''weir'', ''llamacpp'']) || !has(self.nodes)
+                    || self.nodes == 1'
               gateway:
                 default: true
                 description: Whether the gateway serves it. If not, only its own Service
@@ -3208,6 +3238,10 @@ spec:
         - message: 'the name also names a Service: use at most 63 lower-case letters,
             digits and hyphens, starting with a letter'
           rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
+        - message: 'with engine.nodes, the name also labels the workers: use at most
+            55 characters'
+          rule: '!has(self.spec.engine.nodes) || self.spec.engine.nodes == 1 || size(self.metadata.name)
+            <= 55'
     served: true
     storage: true
     subresources:
@@ -3231,7 +3265,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {"name":"weir-operator"}
 rules:
-  # No deletes of anything that serves, and no writes to a resource's spec but its count.
+  # No deletes of a Deployment or a Service, and no writes to a resource's spec but its count.
   - {apiGroups: [serving.weir.dev], resources: [inferenceservices], verbs: [list, watch]}
   - {apiGroups: [serving.weir.dev], resources: [inferenceservices/status, inferenceservices/scale], verbs: [patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch]}
@@ -3241,6 +3275,9 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
   # The patch gives a running pod its settings, and sets a deletion cost before a scale-down.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  # Only for engine.nodes: it creates a group's workers, marks the group ready, and deletes one that is broken.
+  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   # Only for an apiKeySecret that running pods do not mount. It cannot list or watch Secrets.
   - {apiGroups: [""], resources: [secrets], verbs: [get]}
   # The list tells why a volume is not mounted.
@@ -3405,7 +3442,7 @@ spec:
       serviceAccountName: weir-gateway
       enableServiceLinks: false
       imagePullSecrets: []
-      nodeSelector: {}
+      nodeSelector: {"kubernetes.io/arch":"amd64"}
       tolerations: []
       topologySpreadConstraints:
         - labelSelector:
@@ -3480,7 +3517,7 @@ spec:
       serviceAccountName: weir-operator
       enableServiceLinks: false
       imagePullSecrets: []
-      nodeSelector: {}
+      nodeSelector: {"kubernetes.io/arch":"amd64"}
       tolerations: []
       topologySpreadConstraints:
         - labelSelector:
@@ -3521,6 +3558,7 @@ spec:
             - {name: WEIR_SIDECAR_IMAGE, value: "localhost/weir:dev"}
             - {name: WEIR_SERVER_IMAGE, value: "localhost/weir-server:dev"}
             - {name: WEIR_IMAGE_PULL_POLICY, value: "IfNotPresent"}
+            - {name: WEIR_ARCHITECTURE, value: "amd64"}
             - {name: WEIR_HUB_URL, value: "https://huggingface.co"}
             - {name: WEIR_GATEWAY_URL, value: "http://weir-gateway.weir-system.svc"}
             

@@ -8,7 +8,6 @@ spec:
     source: hf://Qwen/Qwen2.5-7B-Instruct
   engine:
     kind: vllm
-    contextLength: 8192
     resources:
       limits: {nvidia.com/gpu: 1, memory: 32Gi}
   scaling:

@@ -193,15 +193,13 @@ proptest! {
 }
 
 #[test]
-fn a_request_waits_for_a_slot_for_each_sequence_and_is_not_overtaken() {
+fn a_request_takes_a_slot_for_each_sequence_where_most_are_free_and_leaves_no_pod_idle() {
     let now = Duration::ZERO;
     let mut dispatcher = Dispatcher::new(Rules { max_queue: 9, target: Duration::from_secs(2) });
-    dispatcher.set_pods([('a', 4)]);
-    let [first, wide, last] =
-        [0, 15, 0].map(|extra_sequences| dispatcher.arrive(now, Request { extra_sequences, ..Request::default() }));
-    for (expected, slots) in [(first, 1), (wide, 4), (last, 1)] {
-        assert_eq!(dispatcher.next(now).unwrap().request, expected);
-        assert_eq!((dispatcher.next(now), dispatcher.in_flight() - dispatcher.queued()), (None, slots));
-        dispatcher.leave(now, expected);
-    }
+    dispatcher.set_pods([('a', 4), ('b', 4)]);
+    let placed = [0, 15, 15, 0].map(|extra_sequences| {
+        dispatcher.arrive(now, Request { extra_sequences, ..Request::default() });
+        dispatcher.next(now).map(|assignment| assignment.pod)
+    });
+    assert_eq!(placed, [Some('a'), Some('b'), Some('a'), None]);
 }

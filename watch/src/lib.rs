@@ -8,15 +8,25 @@ use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
+use kube::config::InferConfigError;
 use kube::runtime::watcher::{self, Event, watcher};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 /// A connection that has died without a word is given up 5 s after this.
 const WATCH_SECONDS: u32 = 20;
+/// For any other call, such as the list before a watch. The API server itself gives up after a minute.
+const SILENCE_LIMIT: Duration = Duration::from_secs(70);
 /// A page is in memory twice while it is read.
 const PAGE_SIZE: u32 = 100;
 const RETRY_MILLISECONDS: std::ops::Range<u64> = 1000..3000;
+
+/// For the cluster that this program runs in, or else that of the kubeconfig.
+pub async fn config() -> Result<Config, InferConfigError> {
+    let mut config = Config::infer().await?;
+    config.read_timeout = Some(SILENCE_LIMIT);
+    Ok(config)
+}
 
 pub trait Watchable:
     Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned + Send + Sync + 'static

@@ -77,7 +77,7 @@ spec:
                       type: string
                     type: array
                   contextLength:
-                    description: Tokens of prompt and answer in one request. The default is 4096 for `weir` (or the model's own if less) and `llamacpp`, and the model's own for `vllm` and `sglang`. A custom engine gets it as $WEIR_CONTEXT_LENGTH.
+                    description: Tokens of prompt and answer in one request. The default is 4096 for `weir` (or the model's own if less) and `llamacpp`, and for `vllm` and `sglang` the model's own, or as much of it as fits. A custom engine gets it as $WEIR_CONTEXT_LENGTH.
                     format: int32
                     maximum: 4194304.0
                     minimum: 16.0
@@ -178,6 +178,19 @@ spec:
                     - sglang
                     - custom
                     type: string
+                  nodes:
+                    description: The pods of one replica, for a model that no one node holds. Each gets `resources`. The default is 1.
+                    format: int32
+                    maximum: 32.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  reasoningParser:
+                    description: The same for the model's form of reasoning.
+                    maxLength: 64
+                    nullable: true
+                    pattern: ^\w[-.\w]*$
+                    type: string
                   resourceClaims:
                     description: Accelerators that the engine gets through Dynamic Resource Allocation, which is stable from Kubernetes 1.34.
                     items:
@@ -232,12 +245,22 @@ spec:
                     minimum: 1.0
                     nullable: true
                     type: integer
+                  toolParser:
+                    description: The engine's name for the model's form of tool calls, or `none`. Without it, it is detected from the model. For `vllm` and `sglang`.
+                    maxLength: 64
+                    nullable: true
+                    pattern: ^\w[-.\w]*$
+                    type: string
                 type: object
                 x-kubernetes-validations:
                 - message: a custom engine needs image and command
                   rule: self.kind != 'custom' || has(self.image) && has(self.command) && size(self.command) > 0
                 - message: the weir engine takes at most 256 slots
                   rule: self.kind != 'weir' || !has(self.slots) || self.slots <= 256
+                - message: 'only vllm and sglang have parsers to choose from: remove toolParser and reasoningParser'
+                  rule: self.kind in ['vllm', 'sglang'] || !has(self.toolParser) && !has(self.reasoningParser)
+                - message: 'this engine runs on one node: remove nodes, or use vllm, sglang or custom'
+                  rule: '!(self.kind in [''weir'', ''llamacpp'']) || !has(self.nodes) || self.nodes == 1'
               gateway:
                 default: true
                 description: Whether the gateway serves it. If not, only its own Service does.
@@ -2115,6 +2138,8 @@ spec:
         x-kubernetes-validations:
         - message: 'the name also names a Service: use at most 63 lower-case letters, digits and hyphens, starting with a letter'
           rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$')
+        - message: 'with engine.nodes, the name also labels the workers: use at most 55 characters'
+          rule: '!has(self.spec.engine.nodes) || self.spec.engine.nodes == 1 || size(self.metadata.name) <= 55'
     served: true
     storage: true
     subresources:

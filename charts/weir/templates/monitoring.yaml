@@ -13,7 +13,8 @@ spec:
   podMetricsEndpoints:
     - port: admin
       relabelings:
-        - {sourceLabels: [__meta_kubernetes_pod_label_serving_weir_dev_service], targetLabel: inference_service}
+        # A worker's label has a dot and more after the service's name.
+        - {sourceLabels: [__meta_kubernetes_pod_label_serving_weir_dev_service], regex: '([^.]+).*', targetLabel: inference_service}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

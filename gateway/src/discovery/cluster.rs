@@ -23,7 +23,7 @@ type ResourceChange = Change<DeserializeGuard<PartialService>>;
 
 /// Returns once both lists are whole, and follows them from then on.
 pub async fn follow(scope: &Scope, writer: Writer) -> anyhow::Result<()> {
-    let client = Client::try_default().await?;
+    let client = Client::try_from(weir_watch::config().await?)?;
     let key = gateway_key::read(&client).await;
     let mut watches = Watches {
         new_keys: gateway_key::changes(client.clone(), key.clone()),

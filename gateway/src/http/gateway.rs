@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::header::{CONNECTION, ORIGIN};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -65,9 +65,11 @@ impl Proxy for Gateway {
         *self.last_arrival.lock() = Instant::now();
         // A copy, since a slice would hold on to the connection's buffer.
         let origin = request.headers().get(ORIGIN).and_then(|origin| HeaderValue::from_bytes(origin.as_bytes()).ok());
-        let mut response = match &origin {
-            Some(origin) if request.method() == Method::OPTIONS => self.origins.preflight(origin, request.headers()),
-            _ => routes::serve(&self.shared, request).await,
+        let intercepted =
+            origin.as_ref().and_then(|it| self.origins.intercept(it, request.method(), request.headers()));
+        let mut response = match intercepted {
+            Some(response) => response,
+            None => routes::serve(&self.shared, request).await,
         };
         if let Some(origin) = origin {
             self.origins.mark(origin, response.headers_mut());

@@ -2,9 +2,9 @@
 
 use http::header::{
     ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE,
-    ACCESS_CONTROL_REQUEST_HEADERS, VARY,
+    ACCESS_CONTROL_REQUEST_HEADERS, CONTENT_TYPE, VARY,
 };
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use weir_protocol::error::ApiError;
 use weir_relay::http::body::AnswerBody;
 use weir_relay::http::message::error_response;
@@ -31,12 +31,26 @@ impl Origins {
         self.allowed_origins.iter().any(|allowed| allowed == "*" || allowed == origin)
     }
 
-    /// The answer to a browser that asks whether it may send a request.
-    pub fn preflight(&self, origin: &HeaderValue, headers: &HeaderMap) -> Response<AnswerBody> {
-        if !self.allow(origin) {
-            let message = "Pages of this origin may not call the gateway. See the chart's gateway.allowedOrigins.";
-            return error_response(&ApiError::new(403, "origin_not_allowed", message));
+    /// The answer to a page's request, if it is to go no further.
+    pub fn intercept(
+        &self,
+        origin: &HeaderValue,
+        method: &Method,
+        headers: &HeaderMap,
+    ) -> Option<Response<AnswerBody>> {
+        if self.allow(origin) {
+            return (method == Method::OPTIONS).then(|| Self::preflight(headers));
         }
+        // A browser asks before it sends JSON to another origin. Text and forms it sends without asking.
+        let is_json = headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
+        let is_same_origin = headers.get("sec-fetch-site").is_some_and(|site| site == "same-origin");
+        let message = "Pages of this origin may not call the gateway. See the chart's gateway.allowedOrigins.";
+        (method == Method::OPTIONS || (method == Method::POST && !is_json && !is_same_origin))
+            .then(|| error_response(&ApiError::new(403, "origin_not_allowed", message)))
+    }
+
+    /// The answer to a browser that asks whether it may send a request.
+    fn preflight(headers: &HeaderMap) -> Response<AnswerBody> {
         let mut response = Response::new(AnswerBody::whole(""));
         *response.status_mut() = StatusCode::NO_CONTENT;
         response.headers_mut().insert(ACCESS_CONTROL_MAX_AGE, HeaderValue::from_static("600"));

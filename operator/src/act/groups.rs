@@ -14,7 +14,7 @@ use super::call::{Setback, is_namespace_going, patch_options};
 use super::events;
 use crate::build::pod::worker::{Leader, worker};
 use crate::model::faults;
-use crate::model::names::GROUP_GATE;
+use crate::model::names::{GROUP_GATE, GROUP_LABEL};
 use crate::model::plan::{GroupStep, GroupWrite};
 use crate::model::resource::Resource;
 use crate::model::revision::Template;
@@ -50,7 +50,10 @@ impl Writer<'_> {
     async fn take_step(&self) -> Result<(), Setback> {
         match &self.write.step {
             GroupStep::Admit => {
-                let patch = json!({"spec": {"schedulingGates": [{"name": GROUP_GATE, "$patch": "delete"}]}});
+                let patch = json!({
+                    "metadata": {"labels": {GROUP_LABEL: self.write.uid}},
+                    "spec": {"schedulingGates": [{"name": GROUP_GATE, "$patch": "delete"}]},
+                });
                 let patched =
                     self.pods.patch(&self.write.pod, &patch_options("groups"), &Patch::Strategic(patch)).await;
                 patched.map(drop).map_err(setback)

@@ -33,8 +33,10 @@ pub fn deployment(
 
     let replicas = live.and_then(|live| live.spec.as_ref()?.replicas).unwrap_or(0);
     let max_unavailable = record.max_unavailable(replicas.unsigned_abs()).unwrap_or(0);
+    // Under a quota, one more leader would take the room that was made for a worker.
+    let has_surge = max_unavailable == 0 || spec.engine.nodes() == 1;
     let rolling_update = RollingUpdateDeployment {
-        max_surge: Some(IntOrString::String("25%".into())),
+        max_surge: Some(IntOrString::String(if has_surge { "25%" } else { "0%" }.into())),
         max_unavailable: Some(IntOrString::Int(max_unavailable.cast_signed())),
     };
     let strategy = DeploymentStrategy { type_: Some("RollingUpdate".into()), rolling_update: Some(rolling_update) };

@@ -29,10 +29,12 @@ pub fn observation(replicas: &[Replica<'_>], queues: Queues, is_rejected: bool) 
     }
 }
 
-/// The slots of a pod with this fingerprint: as its sidecar reports them, or else as its template has them.
+/// The slots of a pod with this fingerprint: the mean of what their sidecars report, or else as its template has them.
 pub fn slots_of(replicas: &[Replica<'_>], fingerprint: &str) -> Option<u32> {
     let pods = || replicas.iter().filter(|replica| replica.pod.revision.fingerprint == fingerprint);
-    let reported = pods().find_map(|replica| Some(replica.report?.slots));
+    let reports = || pods().filter_map(|replica| replica.report);
+    let count = reports().count() as u32;
+    let reported = (count > 0).then(|| total(reports(), |report| report.slots).div_ceil(count));
     reported.or_else(|| pods().find_map(|replica| replica.pod.revision.slots))
 }
 

@@ -10,18 +10,26 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use weir_protocol::failure::Failure;
+use weir_protocol::health::Reason;
 
 use super::running::Running;
+use crate::model::ending::Ending;
 use crate::model::group::{GroupPhase, Leader};
 use crate::model::node::Departure;
 use crate::model::plan::{GroupStep, GroupWrite};
 use crate::model::pod::Pod;
-use crate::model::replica::{Replica, ReplicaState};
+use crate::model::replica::{Replica, ReplicaState, how_many};
 
 /// The cache shows new workers well within this.
 const CACHE_LAG: SignedDuration = SignedDuration::from_secs(10);
 /// A half-placed group keeps its nodes for this long, and up to as long again. A rollout makes room sooner.
 const HALF_PLACED_FOR: Duration = Duration::from_secs(30);
+/// While room is made for a rollout, it is rolled back before this many times that have passed.
+const LONGER_IN_A_ROLLOUT: f64 = 4.0;
+/// A kubelet that restarts is back within this, and its pods have never stopped.
+const LOST_FOR: Duration = Duration::from_secs(10);
+/// For this long after a quota has refused a worker, leaders are created one at a time.
+const QUOTA_REMEMBERED_FOR: Duration = Duration::from_mins(10);
 /// It doubles each time, since a leader may download the model again.
 const FIRST_PAUSE: Duration = Duration::from_secs(15);
 const LONGEST_PAUSE: Duration = Duration::from_mins(2);
@@ -32,7 +40,12 @@ const MAX_WRITES: usize = 8;
 pub struct Groups {
     /// Since when each group has been half placed, by its leader's uid.
     half_placed_since: BTreeMap<String, Duration>,
+    /// Since when each has had a member on a lost node.
+    lost_since: BTreeMap<String, Duration>,
     pause: Option<Box<Pause>>,
+    quota_refused_at: Option<Duration>,
+    /// Why a group was last replaced, which no pod shows once it has gone.
+    pub ending: Option<Box<Ending>>,
 }
 
 /// After a group has given its nodes up.
@@ -61,20 +74,27 @@ impl Groups {
         time: Timestamp,
     ) -> Vec<GroupWrite> {
         self.show_faults(&mut running.replicas, refusal, now);
+        if refusal.is_some_and(|refusal| refusal.reason == Reason::QuotaExceeded) {
+            self.quota_refused_at = Some(now);
+        }
         let groups = Group::all(&running.replicas);
-        self.half_placed_since.retain(|uid, _| groups.iter().any(|it| it.pod().uid == *uid && it.shortage().is_some()));
-        // A pod that is going may yet free what a group lacks.
-        let is_room_coming = running.replicas.iter().any(Replica::is_draining);
+        let is_room_coming = running.is_room_coming();
+        let with_uid = |uid: &str| groups.iter().find(|group| group.pod().uid == uid);
+        self.half_placed_since.retain(|uid, _| !is_room_coming && with_uid(uid).and_then(|it| it.shortage()).is_some());
+        self.lost_since.retain(|uid, _| with_uid(uid).and_then(|it| it.lost_member()).is_some());
 
         let orphans = running.orphans.iter().filter(|pod| !pod.is_deleted);
         let mut writes: Vec<_> = orphans.map(|pod| write(pod, GroupStep::RemoveOrphan)).collect();
         for &group in &groups {
-            let step = match group.why_broken(time) {
-                Some(why) => Some(GroupStep::Replace { why }),
-                None if !is_room_coming && self.gives_up(group, now) => {
+            let step = match self.why_lost(group, now).or_else(|| group.why_broken(time)) {
+                Some(why) => {
+                    self.ending = group.replica.fault().map(|cause| Ending { at: time, cause: cause.clone() }.into());
+                    Some(GroupStep::Replace { why })
+                }
+                None if !is_room_coming && self.gives_up(group, running.is_making_room(), now) => {
                     Some(GroupStep::Replace { why: "There was room for only some of its pods.".into() })
                 }
-                None => group.next_step(self.is_turn_of(group, &groups, now)),
+                None => group.next_step(running.has_template_of(group.pod()) && self.is_turn_of(group, &groups, now)),
             };
             if matches!(step, Some(GroupStep::Form { .. })) {
                 self.pause = None;
@@ -83,6 +103,21 @@ impl Groups {
         }
         writes.truncate(MAX_WRITES);
         writes
+    }
+
+    /// Leaders that wait for their turn count against a quota, and could leave none of it for any worker.
+    pub fn most_replicas(&self, replicas: &[Replica<'_>], now: Duration) -> Option<u32> {
+        self.quota_refused_at.filter(|&at| now < at + QUOTA_REMEMBERED_FOR)?;
+        let groups = Group::all(replicas);
+        let whole = groups.iter().filter(|group| group.has_all_workers()).count() as u32;
+        let single = how_many(replicas, |replica| replica.pod.member.is_none() && !replica.is_draining());
+        Some(whole + single + 1)
+    }
+
+    fn why_lost(&mut self, group: Group<'_>, now: Duration) -> Option<String> {
+        let lost = group.lost_member()?;
+        let since = *self.lost_since.entry(group.pod().uid.clone()).or_insert(now);
+        (now >= since + LOST_FOR).then(|| format!("Node {} is lost.", lost.node))
     }
 
     fn show_faults(&self, replicas: &mut [Replica<'_>], refusal: Option<&Failure>, now: Duration) {
@@ -94,7 +129,8 @@ impl Groups {
                 refusal.or(ahead).or(self.pause_of(group, now).map(|pause| &pause.shortage)).cloned()
             }
             GroupPhase::Admitted => refusal.filter(|_| group.leader.address.is_some()).cloned(),
-            GroupPhase::Created { .. } | GroupPhase::Formed { .. } => None,
+            GroupPhase::Created { .. } => group.crash_of_worker(),
+            GroupPhase::Formed { .. } => None,
         };
         let faults: BTreeMap<_, _> =
             groups.iter().filter_map(|&it| Some((it.pod().uid.clone(), fault_of(it)?))).collect();
@@ -119,13 +155,14 @@ impl Groups {
     }
 
     /// Whether the group has been half placed for too long. If so, a pause begins.
-    fn gives_up(&mut self, group: Group<'_>, now: Duration) -> bool {
+    fn gives_up(&mut self, group: Group<'_>, is_making_room: bool, now: Duration) -> bool {
         let Some(shortage) = group.shortage() else { return false };
         let since = *self.half_placed_since.entry(group.pod().uid.clone()).or_insert(now);
         // Two groups that block each other must not both go at once.
         let mut hasher = DefaultHasher::new();
         group.pod().uid.hash(&mut hasher);
-        if now < since + HALF_PLACED_FOR.mul_f64(1.0 + hasher.finish() as f64 / u64::MAX as f64) {
+        let patience = HALF_PLACED_FOR.mul_f64(1.0 + hasher.finish() as f64 / u64::MAX as f64);
+        if now < since + patience.mul_f64(if is_making_room { LONGER_IN_A_ROLLOUT } else { 1.0 }) {
             return false;
         }
         if self.pause_of(group, now).is_none() {
@@ -182,14 +219,20 @@ impl<'a> Group<'a> {
         self.has_all_workers() && self.replica.members().all(|member| member.pod.engine.is_some())
     }
 
+    fn lost_member(self) -> Option<&'a Pod> {
+        self.replica.members().find(|member| member.departure == Some(Departure::Lost)).map(|member| member.pod)
+    }
+
+    /// A worker has no probe, so it reads as ready as soon as it runs again.
+    fn crash_of_worker(self) -> Option<Failure> {
+        let mut workers = self.replica.workers.iter().filter(|_| self.replica.fault().is_none());
+        workers.find_map(|worker| Some(worker.as_workers(worker.pod.member.as_ref()?.last_crash.as_ref()?)))
+    }
+
     fn why_broken(self, time: Timestamp) -> Option<String> {
         let replica = self.replica;
-        if let Some(lost) = replica.members().find(|member| member.departure == Some(Departure::Lost)) {
-            return Some(format!("Node {} is lost.", lost.pod.node));
-        }
-        let is_formed = matches!(self.leader.phase, GroupPhase::Formed { .. });
         // No drain can evict its workers while other groups serve.
-        if replica.departure.is_some() && !is_formed && !self.pod().tolerates_cordon {
+        if replica.departure == Some(Departure::Leaving) && !replica.is_serving() && !self.pod().tolerates_cordon {
             return Some(format!("It must leave node {}.", replica.departing_pod().node));
         }
         let lacks_worker = match self.leader.phase {

@@ -77,8 +77,8 @@ pub fn grade(situation: &Situation<'_>, traffic: &mut RecentTraffic, now: Durati
 
     let pod_findings = replicas.iter().filter(|replica| replica.is_serving()).filter(|replica| {
         // One busy pod among idle ones is not a busy service.
-        let is_news = |verdict: &Verdict| !matches!(verdict.reason, Reason::HighLoad | Reason::Overloaded);
-        replica.report.is_none_or(|report| report.verdict.level > Level::Ok && is_news(&report.verdict))
+        let verdict = replica.verdict();
+        verdict.level > Level::Ok && !matches!(verdict.reason, Reason::HighLoad | Reason::Overloaded)
     });
     let others_serve = fault.map(|fault| match leaving(replicas) {
         Some(leaving) if fault.reason.is_shortage() => {

@@ -14,6 +14,9 @@ use crate::model::record::{Phase, Record};
 use crate::model::resource::Resource;
 use crate::model::revision::Template;
 
+/// An edit of the model that is undone must find the size that the serving pods were built with.
+const MOST_MODEL_SIZES: usize = 4;
+
 /// The revisions that a service should have next.
 pub struct Rollout {
     /// What the Deployment should hold. `None` if there is nothing that could run.
@@ -92,8 +95,11 @@ impl Wish {
         }
         let new = running.replicas.iter().filter(|replica| !replica.is_outdated);
         let bytes = new.filter_map(|replica| replica.stage.download()?.total_bytes).max();
-        if let Some(size) = bytes.and_then(|bytes| ModelSize::new(spec, bytes)) {
-            record.model_size = Some(size);
+        if let Some(size) = bytes.and_then(|bytes| ModelSize::new(spec, bytes))
+            && !record.model_sizes.contains(&size)
+        {
+            record.model_sizes.insert(0, size);
+            record.model_sizes.truncate(MOST_MODEL_SIZES);
         }
     }
 
@@ -130,7 +136,7 @@ impl Wish {
                 current: self.template.clone()?,
                 phase,
                 served_before: None,
-                model_size: None,
+                model_sizes: Vec::new(),
                 first_format_spec: None,
             });
         };

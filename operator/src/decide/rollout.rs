@@ -63,6 +63,8 @@ pub struct Fleet<'a> {
     /// Why pods cannot be created.
     pub rejection: Option<&'a Failure>,
     pub desired: u32,
+    /// A pod that is going may yet free what the new ones lack.
+    pub is_room_coming: bool,
     /// The spec says how long a pod waits for a node, so a pod that is faulty has done its waiting.
     pub has_wait_for_capacity: bool,
 }
@@ -138,13 +140,15 @@ fn called_for(record: &Record, fleet: &Fleet<'_>) -> Option<Call> {
     if let Some(defect) = defect {
         return roll_back(defect.to_string(), FAULT_PATIENCE);
     }
-    // A pod that is going may yet free what the new ones lack.
-    if fleet.replicas.iter().any(Replica::is_draining) {
+    if fleet.is_room_coming {
         return None;
     }
     let shortage = faults().next()?;
     if record.served_before.is_some() {
-        let patience = if shortage.reason == Reason::QuotaExceeded { QUOTA_PATIENCE } else { FAULT_PATIENCE };
+        // The operator itself creates a placed leader's workers, and never pauses for long.
+        let is_for_workers = new().any(|replica| replica.pod.member.is_some() && replica.pod.is_scheduled);
+        let is_slow_to_pass = shortage.reason == Reason::QuotaExceeded && !is_for_workers;
+        let patience = if is_slow_to_pass { QUOTA_PATIENCE } else { FAULT_PATIENCE };
         return roll_back(shortage.to_string(), patience);
     }
     // No new pod can use what an old one frees on a node that is going.
@@ -181,7 +185,9 @@ mod tests {
         let pod = |letter, is_outdated| Replica { is_outdated, ..crate::testing::replica(state(letter), None) };
         let replicas: Vec<_> =
             old.chars().map(|it| pod(it, true)).chain(new.chars().map(|it| pod(it, false))).collect();
-        let fleet = Fleet { replicas: &replicas, rejection: None, desired: 2, has_wait_for_capacity: false };
+        let is_room_coming = replicas.iter().any(Replica::is_draining);
+        let fleet =
+            Fleet { replicas: &replicas, rejection: None, desired: 2, is_room_coming, has_wait_for_capacity: false };
         let mut pacer = Pacer::default();
         pacer.step(record, &fleet, Duration::ZERO);
         match pacer.step(record, &fleet, Duration::from_secs(seconds)) {
@@ -200,7 +206,7 @@ mod tests {
             current: template(new_has_gpus),
             phase: Phase::Starting { fallback: old_has_gpus.map(template) },
             served_before: None,
-            model_size: None,
+            model_sizes: Vec::new(),
             first_format_spec: None,
         }
     }

@@ -71,6 +71,22 @@ impl<'a> Running<'a> {
         self.deployment?.record.as_ref()
     }
 
+    /// Old pods are going first, so that the new ones have room.
+    pub fn is_making_room(&self) -> bool {
+        self.record().is_some_and(|record| record.served_before.is_some())
+    }
+
+    /// A pod that is going may yet free what another lacks.
+    pub fn is_room_coming(&self) -> bool {
+        !self.orphans.is_empty() || self.replicas.iter().any(Replica::is_draining)
+    }
+
+    /// Not once later edits have taken its place in the record.
+    pub fn has_template_of(&self, pod: &Pod) -> bool {
+        let mut templates = self.record().into_iter().flat_map(|it| [Some(&it.current), it.fallback()]).flatten();
+        templates.any(|template| template.revision.hash == pod.revision.hash)
+    }
+
     pub fn rejection(&self) -> Option<&'a Failure> {
         self.deployment?.rejection.as_ref()
     }

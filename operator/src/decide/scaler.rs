@@ -49,6 +49,7 @@ impl Scaler {
         spec: &InferenceServiceSpec,
         running: &Running<'_>,
         counted: &Counted<'_>,
+        most_replicas: Option<u32>,
     ) -> Count {
         let observation = self.observe(observed, running, counted);
         let policy = count::policy(spec, spec.gateway && observed.installation.gateway_url.is_some());
@@ -57,7 +58,11 @@ impl Scaler {
 
         let hand_over = running.deployment.and_then(|_| count::handover(spec, &log.status.status, running.size.count));
         let mode = if hand_over.is_some() { Mode::Auto } else { spec.mode() };
-        let wanted = count::in_mode(mode, spec, recommendation, running.size.count);
+        let mut wanted = count::in_mode(mode, spec, recommendation, running.size.count);
+        if let Some(most) = most_replicas.filter(|&most| most < wanted.replicas) {
+            wanted.replicas = most;
+            wanted.why = Some("A quota has refused a worker, so the replicas start one at a time.".into());
+        }
         let successors = moves::successors(&running.replicas, wanted.replicas);
         // A write that is no longer wanted no longer fails.
         if hand_over.is_none() {

@@ -23,6 +23,7 @@ use super::status::findings::{Findings, Progress};
 use super::status::{compose, revisions, snapshot, throttle};
 use super::write_log::WriteLog;
 use super::{health, queues};
+use crate::model::ending::Ending;
 use crate::model::observed::{GatewayReports, Observed, SecretKeys};
 use crate::model::plan::{Budget, Children, ChildrenWrite, GroupWrite, Plan, StatusWrite, Writes};
 use crate::model::record::Phase;
@@ -129,11 +130,13 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
         log.groups = Retry::Clear;
     }
 
-    let count = scaler.decide(log, observed, spec, &running, &counted);
+    let most_replicas = groups.most_replicas(&running.replicas, now);
+    let count = scaler.decide(log, observed, spec, &running, &counted, most_replicas);
     let fleet = Fleet {
         replicas: &running.replicas,
         rejection: running.rejection(),
         desired: count.desired,
+        is_room_coming: running.is_room_coming(),
         has_wait_for_capacity: spec.wait_for_capacity().is_some(),
     };
     let rollout = Rollout::decide(pacer, wish, observed, spec, &running, &fleet);
@@ -147,7 +150,7 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
         Decided { observed, spec, wish, running: &running, fleet, count, rollout, delivery, group_writes, budget };
 
     let writes = Writes { deployment: deployment.clone(), ..decided.writes(log) };
-    let snapshot = decided.report(log, &scaler.rates, reports, traffic);
+    let snapshot = decided.report(log, &scaler.rates, reports, traffic, groups.ending.as_deref());
     *awaits_outcome_since = awaits_outcome_since.or(Some(now)).filter(|_| decided.awaits_outcome(log));
     let is_held = awaits_outcome_since.is_some_and(|since| now < since + LONGEST_WAIT_FOR_OUTCOME);
     let status = if is_held { None } else { status_write(log, &snapshot.status, now) };
@@ -244,6 +247,7 @@ impl Decided<'_> {
         rates: &Rates,
         reports: &Reports,
         traffic: &mut health::RecentTraffic,
+        groups_ending: Option<&Ending>,
     ) -> Snapshot {
         let Self { observed, spec, running, ref count, .. } = *self;
         let previous = &log.status.status;
@@ -252,6 +256,7 @@ impl Decided<'_> {
         let revisions = revisions::list(spec, running.deployment, &running.replicas, rates, previous);
         let is_asleep = count.mode == Mode::Auto && count.desired == 0 && running.size.count == 0;
         let last_fault = revisions::last_fault(&revisions).filter(|_| is_asleep && self.is_applied(log));
+        let ending = observed.objects.ending.as_deref().into_iter().chain(groups_ending).max_by_key(|ending| ending.at);
         let situation = health::Situation {
             replicas: &running.replicas,
             queues: running.queues,
@@ -260,8 +265,8 @@ impl Decided<'_> {
             missed: health::missed_target(spec, &rates.autoscaler, count.target),
             blocked,
             last_fault: last_fault.as_ref(),
-            ending: observed.objects.ending.as_ref().and_then(|ending| ending.recent_cause(observed.time)),
-            is_making_room: count.desired > 0 && running.record().is_some_and(|record| record.served_before.is_some()),
+            ending: ending.and_then(|ending| ending.recent_cause(observed.time)),
+            is_making_room: count.desired > 0 && running.is_making_room(),
         };
         let findings = Findings {
             observed,

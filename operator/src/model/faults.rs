@@ -68,7 +68,7 @@ fn missing_object(words: &str) -> Option<Failure> {
 }
 
 /// A fault lasts through the container's retries, until it is ready, so that status does not flap.
-fn of_container(container: &ContainerStatus) -> Option<Failure> {
+pub fn of_container(container: &ContainerStatus) -> Option<Failure> {
     let state = container.state.as_ref()?;
     let waiting = state.waiting.as_ref();
     match waiting.and_then(|waiting| waiting.reason.as_deref()) {

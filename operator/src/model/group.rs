@@ -6,8 +6,9 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use weir_crds::SERVICE_LABEL;
+use weir_protocol::failure::Failure;
 
-use super::faults::{condition, containers};
+use super::faults::{condition, containers, of_container};
 use super::names::{ENGINE, GROUP_GATE, NODES_ANNOTATION, WORKERS_SUFFIX};
 use super::revision::annotation;
 
@@ -17,6 +18,8 @@ const MOST_NODES: u32 = 32;
 pub struct Member {
     pub role: Role,
     pub engine_restarts: u32,
+    /// Why its engine last ended, even if it runs again.
+    pub last_crash: Option<Failure>,
 }
 
 #[derive(Clone, Debug)]
@@ -67,7 +70,8 @@ impl Member {
                 is_engine_ready: engine.is_some_and(|engine| engine.ready),
             })
         };
-        Some(Self { role, engine_restarts: engine.map_or(0, |engine| engine.restart_count.unsigned_abs()) })
+        let engine_restarts = engine.map_or(0, |engine| engine.restart_count.unsigned_abs());
+        Some(Self { role, engine_restarts, last_crash: engine.and_then(of_container) })
     }
 }
 

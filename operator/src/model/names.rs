@@ -39,6 +39,8 @@ pub const NODES_ANNOTATION: &str = "serving.weir.dev/nodes";
 /// A leader's scheduling gate, which it loses when it is its group's turn. Also its readiness gate, which is false once
 /// its workers have been created, and true once the whole group runs.
 pub const GROUP_GATE: &str = "serving.weir.dev/group";
+/// On a group's pods: its leader's uid.
+pub const GROUP_LABEL: &str = "serving.weir.dev/group";
 /// A worker's service label has this after the service's name, so that no Service or Deployment selects it.
 pub const WORKERS_SUFFIX: &str = ".workers";
 pub const RANK_VARIABLE: &str = "WEIR_NODE_RANK";

@@ -21,8 +21,8 @@ pub struct Record {
     pub phase: Phase,
     /// While old pods go first to make room for new ones: how many served when that began.
     pub served_before: Option<u32>,
-    /// Templates that are built once it is known request that much disk.
-    pub model_size: Option<ModelSize>,
+    /// Of the latest few models. Templates that are built once a size is known request that much disk.
+    pub model_sizes: Vec<ModelSize>,
     /// What `asked` was computed from, until a record of the first format has been rewritten.
     pub first_format_spec: Option<Arc<InferenceServiceSpec>>,
 }
@@ -47,7 +47,7 @@ impl Record {
     }
 
     pub fn disk_to_request(&self, spec: &InferenceServiceSpec) -> Option<u64> {
-        self.model_size.as_ref()?.to_request(spec)
+        self.model_sizes.iter().find_map(|size| size.to_request(spec))
     }
 
     pub fn last_proven(&self) -> Option<&Template> {

@@ -59,6 +59,8 @@ pub struct FromEvents {
     pub mount_fault: Option<Failure>,
     /// An autoscaler is bringing a node for the pod.
     pub is_node_ordered: bool,
+    /// Its volumes and its network are ready, then. Before Kubernetes 1.36 its condition does not say so yet.
+    pub is_pulling_image: bool,
 }
 
 /// What has been read of a pod, beside its own status.
@@ -109,14 +111,25 @@ impl<'a> Replica<'a> {
             && !self.is_draining()
             && self.fault().is_none()
         {
-            let message = format!("Its worker {}: {}", worker.pod.name, fault.message);
-            self.state = ReplicaState::Faulty(Failure::new(fault.reason, message));
+            self.state = ReplicaState::Faulty(worker.as_workers(fault));
         }
         if self.stage == Stage::Loading {
             self.stage = worker.stage;
         }
         self.departure = self.departure.or(worker.departure.filter(|&departure| departure == Departure::Leaving));
         self.workers.push(worker);
+    }
+
+    /// A failure of this worker, as one of its group.
+    pub fn as_workers(&self, failure: &Failure) -> Failure {
+        Failure::new(failure.reason, format!("Its worker {}: {}", self.pod.name, failure.message))
+    }
+
+    /// What a worker's sidecar has found of its GPUs or its memory. It knows nothing else, as it gets no requests.
+    fn hardware_verdict(&self) -> Option<Verdict> {
+        let Verdict { level, reason, message } = &self.report?.verdict;
+        matches!(reason, Reason::GpuLost | Reason::GpuThrottled | Reason::MemoryPressure)
+            .then(|| Verdict::new(*level, *reason, self.as_workers(&Failure::new(*reason, message)).message))
     }
 
     /// Its own pod, and then any workers.
@@ -170,7 +183,10 @@ impl<'a> Replica<'a> {
     pub fn verdict(&self) -> Verdict {
         match &self.state {
             ReplicaState::Serving => match self.report {
-                Some(report) => report.verdict.clone(),
+                Some(report) => {
+                    let of_workers = self.workers.iter().filter_map(Self::hardware_verdict);
+                    of_workers.fold(report.verdict.clone(), |own, of_worker| of_worker.or_worse(own))
+                }
                 None => {
                     let message = format!("It is not reporting its load from node {}.", self.pod.node);
                     Verdict::new(Level::Warning, Reason::StaleData, message)
@@ -216,7 +232,8 @@ fn state(pod: &Pod, readings: &PodReadings<'_>, time: Timestamp) -> ReplicaState
         }
         return reported(Reason::SecretNotFound).map_or(ReplicaState::Serving, ReplicaState::Locked);
     }
-    let unprepared = (pod.unprepared_for(time) > LONGEST_PREPARATION)
+    let is_pulling_image = readings.events.is_some_and(|events| events.is_pulling_image);
+    let unprepared = (pod.unprepared_for(time) > LONGEST_PREPARATION && !is_pulling_image)
         .then(|| Failure::new(Reason::PodRejected, "Its volumes or network are not ready. See its Events."));
     let mount_fault = readings.events.and_then(|events| events.mount_fault.clone());
     let fault = mount_fault.or(unprepared).or_else(|| pod.fault.clone()).or(engine_down);
@@ -324,5 +341,14 @@ mod tests {
                 == ReplicaState::Starting
         };
         assert_eq!([0, 1].map(is_starting), [false, true]);
+    }
+
+    #[test]
+    fn a_slow_first_image_is_no_fault_of_volumes() {
+        let pod = "{status: {conditions: [{type: PodReadyToStartContainers, status: 'False', lastTransitionTime: '2030-01-01T00:00:00Z'}]}}";
+        let pod = Pod::of(&serde_yaml::from_str(pod).unwrap()).unwrap();
+        let events = FromEvents { is_pulling_image: true, ..FromEvents::default() };
+        let readings = PodReadings { events: Some(&events), ..PodReadings::default() };
+        assert_eq!(Replica::of(&pod, readings, "2030-01-01T00:20:00Z".parse().unwrap()).state, ReplicaState::Starting);
     }
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 use weir_crds::has_gpus;
 
 use super::digests::digest;
+use super::model_size::DISK;
 use super::names::{
     ARCHITECTURE_LABEL, FINGERPRINT_ANNOTATION, KEYS_VOLUME, RESTART_ANNOTATION, REVISION_ANNOTATION, SETTINGS_VOLUME,
     SIDECAR, SLOTS_VARIABLE,
@@ -65,7 +66,7 @@ pub struct Template {
     /// Of the whole template, to find it again.
     pub digest: String,
     pub revision: Revision,
-    /// A digest of the engine's CPU, memory and GPUs.
+    /// A digest of the engine's CPU, memory and GPUs, and of the pod's disk.
     pub resources: String,
     /// A digest of which nodes it asks for.
     pub nodes: String,
@@ -79,6 +80,8 @@ impl Template {
         let engine = template.spec.as_ref().and_then(|spec| spec.containers.first());
         let resources = engine.and_then(|engine| engine.resources.clone()).unwrap_or_default();
         let pod = template.spec.as_ref();
+        let helpers = pod.into_iter().flat_map(|pod| pod.init_containers.iter().flatten());
+        let disk: Vec<_> = helpers.filter_map(|it| it.resources.as_ref()?.requests.as_ref()?.get(DISK)).collect();
         let node_affinity = pod.and_then(|pod| pod.affinity.as_ref()?.node_affinity.as_ref());
         let mut node_selector = pod.and_then(|pod| pod.node_selector.clone()).unwrap_or_default();
         // An old pod that selects none runs on the architecture of Weir's images all the same.
@@ -88,7 +91,7 @@ impl Template {
             digest: digest(json!(template)),
             revision: parts.map(|(metadata, spec)| Revision::of(metadata, spec)).unwrap_or_default(),
             has_gpus: has_gpus(&resources),
-            resources: digest(json!(resources)),
+            resources: digest(json!([resources, disk])),
             tolerations: pod
                 .iter()
                 .flat_map(|pod| pod.tolerations.iter().flatten())

@@ -6,6 +6,7 @@ use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
 use super::faults::{advised, condition};
+use super::model_size::DISK;
 
 /// The Events by which Karpenter and cluster-autoscaler tell that a node is on its way for a pod.
 pub const NODE_ORDERED_EVENTS: [&str; 2] = ["Nominated", "TriggeredScaleUp"];
@@ -43,6 +44,10 @@ pub fn may_yield_to_room(shortage: &Failure, is_resized: bool) -> bool {
         let amounts = shortage.message.split_once(heading)?.1.split(' ').next()?.split(',');
         amounts.filter_map(|amount| amount.split_once('=')).find(|(name, _)| is_gpu(name))?.1.parse().ok()
     };
+    // An old pod that requests no disk frees none.
+    if is_resized && says(&[DISK]) {
+        return false;
+    }
     shortage.reason == Reason::NoGpu
         || lacks_held_volume(shortage)
         || says(&["anti-affinity", "Too many pods"])
@@ -62,6 +67,10 @@ fn of_scheduler(words: &str, asks_for_gpu: bool) -> Failure {
         advised(Reason::Unschedulable, "Add the GPU nodes' taint to pod.tolerations", words)
     } else if lacks_gpu || words.contains("cannot allocate all claims") {
         advised(Reason::NoGpu, "No node has a free GPU for it. Add or free one, or check the device plugin", words)
+    } else if shortages(words).any(|it| it.resource == DISK) {
+        let advice =
+            "No node has the disk for the model. Add one, or request less ephemeral-storage in engine.resources";
+        advised(Reason::Unschedulable, advice, words)
     } else if words.contains("persistentvolumeclaim") && words.contains("not found") {
         advised(Reason::ClaimNotFound, "Create the claim in this namespace, or correct its name", words)
     } else {
@@ -97,6 +106,7 @@ mod tests {
             ("2 Insufficient nvidia.com/gpu, 3 Insufficient memory.", "Unschedulable: No node can take it"),
             ("1 node(s) had untolerated taint {sku: gpu}, 2 Insufficient nvidia.com/gpu.", "pod.tolerations"),
             ("1 Insufficient cpu, 2 node(s) had untolerated taint {nvidia.com/gpu: }", "pod.tolerations"),
+            ("1 Insufficient ephemeral-storage.", "No node has the disk"),
             ("persistentvolumeclaim \"models\" not found.", "ClaimNotFound"),
         ] {
             let failure = of_scheduler(&format!("0/3 nodes are available: {words}"), true).to_string();
@@ -113,6 +123,7 @@ mod tests {
         for (words, expected) in [
             ("1 Insufficient memory.".into(), [true, false]),
             (GATE_MESSAGE.into(), [true, false]),
+            ("1 Insufficient ephemeral-storage, 1 Too many pods.".into(), [true, false]),
             (quota(1), [true, true]),
             (quota(2), [true, false]),
         ] {

@@ -26,8 +26,8 @@ pub struct StoredRecord {
     served_before: Option<u32>,
     failure: Option<String>,
     failed_revision: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    model_size: Option<ModelSize>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    model_sizes: Vec<ModelSize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,7 +55,7 @@ impl StoredRecord {
             served_before: record.served_before,
             failure: None,
             failed_revision: None,
-            model_size: record.model_size.clone(),
+            model_sizes: record.model_sizes.clone(),
         };
         match &record.phase {
             Phase::Starting { fallback } => {
@@ -89,7 +89,7 @@ impl StoredRecord {
             current: Template::of(&self.template),
             phase,
             served_before: self.served_before,
-            model_size: self.model_size.clone(),
+            model_sizes: self.model_sizes.clone(),
             first_format_spec,
         }
     }

@@ -62,9 +62,10 @@ impl PodEvents {
 
 fn told_by(events: &[Event]) -> FromEvents {
     let mut warnings = events.iter().filter(|event| event.type_.as_deref() == Some("Warning"));
-    let mut reasons = events.iter().filter_map(|event| event.reason.as_deref());
+    let reasons = || events.iter().filter_map(|event| event.reason.as_deref());
     FromEvents {
         mount_fault: warnings.find_map(|event| faults::of_volume(event.message.as_deref()?)),
-        is_node_ordered: reasons.any(|reason| NODE_ORDERED_EVENTS.contains(&reason)),
+        is_node_ordered: reasons().any(|reason| NODE_ORDERED_EVENTS.contains(&reason)),
+        is_pulling_image: reasons().any(|reason| reason == "Pulling"),
     }
 }

@@ -65,7 +65,7 @@ pub async fn main() -> ExitCode {
 async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
     let mut termination = std::pin::pin!(weir_runtime::termination()?);
     weir_runtime::raise_open_file_limit()?;
-    let config = kube::Config::infer().await?;
+    let config = weir_watch::config().await?;
     let client = kube::Client::try_from(config.clone())?;
     let Watches { cache, mut new_services, tasks: mut watches } = Watches::start(&client, &args.scope, !args.no_nodes);
     let snapshots = Arc::new(Snapshots::default());

@@ -12,14 +12,14 @@ const STEP_BYTES: u64 = 64 << 10;
 const MAX_WINDOW_LOG: u32 = 23;
 
 /// `reserve` is asked for each piece, as it is for an upload.
-pub fn decode(
+pub async fn decode(
     encoding: &HeaderValue,
     body: Bytes,
     max_bytes: usize,
     mut reserve: impl FnMut(usize) -> bool,
 ) -> Result<Bytes, ApiError> {
     let malformed = |_| ApiError::invalid("The request body is not compressed as its Content-Encoding says.");
-    let mut decoder: Box<dyn Read> = match encoding.as_bytes().to_ascii_lowercase().as_slice() {
+    let mut decoder: Box<dyn Read + Send> = match encoding.as_bytes().to_ascii_lowercase().as_slice() {
         b"" | b"identity" => return Ok(body),
         b"gzip" | b"x-gzip" => Box::new(MultiGzDecoder::new(&*body)),
         b"deflate" => Box::new(ZlibDecoder::new(&*body)),
@@ -41,6 +41,8 @@ pub fn decode(
             plain.shrink_to_fit();
             return Ok(plain.into());
         }
+        // A small body can take long, and the thread has streams to relay.
+        tokio::task::yield_now().await;
     }
 }
 
@@ -51,8 +53,8 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn each_encoding_is_read_within_the_limit_and_the_budget() {
+    #[tokio::test]
+    async fn each_encoding_is_read_within_the_limit_and_the_budget() {
         let plain = vec![b'a'; 1 << 20];
         let encoders: [(_, Box<dyn Read>); 3] = [
             ("GZIP", Box::new(GzEncoder::new(&*plain, Compression::fast()))),
@@ -62,15 +64,16 @@ mod tests {
         for (name, mut encoder) in encoders {
             let mut packed = Vec::new();
             encoder.read_to_end(&mut packed).unwrap();
-            let read = |body: &[u8], max_bytes, has_room| {
-                let decoded = decode(&HeaderValue::from_static(name), body.to_vec().into(), max_bytes, |_| has_room);
+            let read = async |body: &[u8], max_bytes, has_room| {
+                let decoded =
+                    decode(&HeaderValue::from_static(name), body.to_vec().into(), max_bytes, |_| has_room).await;
                 decoded.map(|body| body == plain).map_err(|error| error.status)
             };
-            assert_eq!(read(&packed, 1 << 20, true), Ok(true));
-            assert_eq!(read(&packed, 1 << 19, true), Err(413));
-            assert_eq!(read(&packed, 1 << 20, false), Err(429));
-            assert_eq!(read(&packed[..packed.len() / 2], 1 << 20, true), Err(400), "{name}");
+            assert_eq!(read(&packed, 1 << 20, true).await, Ok(true));
+            assert_eq!(read(&packed, 1 << 19, true).await, Err(413));
+            assert_eq!(read(&packed, 1 << 20, false).await, Err(429));
+            assert_eq!(read(&packed[..packed.len() / 2], 1 << 20, true).await, Err(400), "{name}");
         }
-        assert_eq!(decode(&HeaderValue::from_static("br"), Bytes::new(), 1, |_| true).unwrap_err().status, 415);
+        assert_eq!(decode(&HeaderValue::from_static("br"), Bytes::new(), 1, |_| true).await.unwrap_err().status, 415);
     }
 }

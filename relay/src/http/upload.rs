@@ -53,7 +53,7 @@ pub async fn read(
         let _ = timeout(DISCARD_LIMIT, async { while let Some(Ok(_)) = rest.frame().await {} }).await;
     }
     match headers.remove(CONTENT_ENCODING) {
-        Some(encoding) => encoding::decode(&encoding, read?, max_bytes, reserve),
+        Some(encoding) => encoding::decode(&encoding, read?, max_bytes, reserve).await,
         None => read,
     }
 }

@@ -19,6 +19,8 @@ const SLOT_SHARE_LASTS: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Vacancy {
     Likely,
+    /// It has one, but not one for each of the request's sequences. Waiting for more would leave slots idle.
+    Partial,
     /// Others have filled the pod. One request may wait there for the next slot.
     Contested,
 }
@@ -68,10 +70,11 @@ impl Pod {
 
     /// `None` if the pod is not to be offered this request now.
     pub fn vacancy(&self, now: Duration, request: &Request) -> Option<Vacancy> {
-        if self.in_flight + self.slots_for(request) > self.slots? || now < self.next_offer_at {
+        let slots = self.slots?;
+        if self.in_flight >= slots || now < self.next_offer_at {
             None
         } else if self.slot_share.is_none_or(|share| self.in_flight < share.slots || now >= share.believed_until) {
-            Some(Vacancy::Likely)
+            Some(if self.in_flight + self.slots_for(request) > slots { Vacancy::Partial } else { Vacancy::Likely })
         } else if self.waiter.is_none_or(|waiter| now >= waiter.until) {
             Some(Vacancy::Contested)
         } else {

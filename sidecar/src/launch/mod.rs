@@ -100,7 +100,8 @@ pub async fn run(args: LaunchArgs) -> anyhow::Result<ExitCode> {
 
 async fn explained(code: u8, output: Option<Output>) -> anyhow::Result<ExitCode> {
     let Some(output) = output else { return Ok(code.into()) };
-    match output.cause().await.filter(|_| code != 0) {
+    // vLLM exits with 0 when its engine process has died.
+    match output.cause().await {
         Some(cause) => {
             Err(Failure::new(Reason::EngineCrashed, crash::message("engine", code.into(), Some(&cause))).into())
         }

@@ -10,28 +10,32 @@ use serde_json::Value;
 const MAX_BYTES: u64 = 16 << 20;
 
 /// For the families that have parsers of their own: `model_type`, and the parsers for tools and for reasoning.
-const FAMILIES: [(&str, &str, Option<&str>); 9] = [
+const FAMILIES: [(&str, &str, Option<&str>); 8] = [
     ("deepseek_v32", "deepseek_v32", Some("deepseek_v3")),
     ("deepseek_v4", "deepseek_v4", Some("deepseek_v4")),
     ("gemma4", "gemma4", Some("gemma4")),
     ("glm4_moe", "glm45", Some("glm45")),
     ("glm4_moe_lite", "glm47", Some("glm47")),
     ("gpt_oss", "openai", Some("openai_gptoss")),
-    ("llama4", "llama4_pythonic", None),
     ("minimax_m2", "minimax_m2", Some("minimax_m2")),
     ("seed_oss", "seed_oss", Some("seed_oss")),
 ];
 
 /// For the rest, the first marker that the chat template has tells the form of tool calls.
-const TOOL_MARKERS: [(&str, &str); 7] = [
+const TOOL_MARKERS: [(&str, &str); 9] = [
     ("<|tool_calls_section_begin|>", "kimi_k2"),
     ("tool['type'] + '<｜tool▁sep｜>'", "deepseek_v3"),
     ("<｜tool▁call▁begin｜>", "deepseek_v31"),
     ("[TOOL_CALLS]", "mistral"),
     ("<parameter=", "qwen3_coder"),
+    ("<arg_key>", "glm47"),
     ("<tool_call>", HERMES),
+    ("[func_name1(params_name1=", "llama4_pythonic"),
     ("ipython", "llama3_json"),
 ];
+/// These parsers fail every request if the model lacks the token, as one does that only borrows a family's template.
+const NEEDED_TOKENS: [(&str, &str); 2] = [("deepseek_v3", DEEPSEEK_CALLS), ("deepseek_v31", DEEPSEEK_CALLS)];
+const DEEPSEEK_CALLS: &str = "<｜tool▁calls▁begin｜>";
 /// The commonest form. It finds no call in the answer of a model that has another, and so harms none.
 const HERMES: &str = "hermes";
 
@@ -70,14 +74,17 @@ impl ParserArgs {
 struct Model {
     kind: String,
     template: String,
+    /// The start of the tokenizer's files, where its special tokens are.
+    tokenizer: String,
 }
 
 impl Model {
     /// A file that is missing reads as empty. vLLM says so itself, if it matters.
     fn read(folder: &Path) -> Self {
         let text = |name: &str| {
-            let file = File::open(folder.join(name));
-            file.and_then(|file| std::io::read_to_string(file.take(MAX_BYTES))).unwrap_or_default()
+            let mut bytes = Vec::new();
+            let _ = File::open(folder.join(name)).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes));
+            String::from_utf8_lossy(&bytes).into_owned()
         };
         let field =
             |file: &str, name: &str| match serde_json::from_str::<Value>(&text(file)).unwrap_or_default().get(name) {
@@ -95,15 +102,21 @@ impl Model {
         if folder.join("tekken.json").exists() {
             template += "[TOOL_CALLS]";
         }
-        Self { kind: field("config.json", "model_type"), template }
+        let tokenizer = text("tokenizer_config.json") + &text("tokenizer.json");
+        Self { kind: field("config.json", "model_type"), template, tokenizer }
+    }
+
+    fn has_token(&self, token: &str) -> bool {
+        self.tokenizer.contains(&format!("\"{token}\""))
     }
 
     fn parsers(&self) -> (&'static str, Option<&'static str>) {
         if let Some(&(_, tools, reasoning)) = FAMILIES.iter().find(|(kind, ..)| *kind == self.kind) {
             return (tools, reasoning);
         }
-        let marked = TOOL_MARKERS.iter().find(|(marker, _)| self.template.contains(marker));
-        (marked.map_or(HERMES, |&(_, parser)| parser), self.reasoning_parser())
+        let marked = TOOL_MARKERS.iter().find(|(marker, _)| self.template.contains(marker)).map(|&(_, parser)| parser);
+        let can_run = |parser: &&str| NEEDED_TOKENS.iter().all(|(name, token)| name != parser || self.has_token(token));
+        (marked.filter(can_run).unwrap_or(HERMES), self.reasoning_parser().filter(|_| self.has_token("<think>")))
     }
 
     /// Only the start of the answer tells. A parser would take the whole answer of a model that does not think for
@@ -115,6 +128,7 @@ impl Model {
             (true, false) => Some("deepseek_r1"),
             // It can be turned on and off.
             (true, true) if self.kind.starts_with("qwen3") => Some("qwen3"),
+            (true, true) if self.kind.starts_with("glm") => Some("glm47"),
             (true, true) => self.kind.starts_with("deepseek").then_some("deepseek_v3"),
         }
     }
@@ -130,6 +144,7 @@ mod tests {
             ("gpt_oss", "", ("openai", Some("openai_gptoss"))),
             ("llama", "role == 'ipython'", ("llama3_json", None)),
             ("llama", "", ("hermes", None)),
+            ("glm_moe_dsa", "<tool_call><arg_key> add_generation_prompt </think><think>", ("glm47", Some("glm47"))),
             ("qwen3", "<tool_call> <think></think> add_generation_prompt assistant", ("hermes", None)),
             ("qwen3", "<tool_call> add_generation_prompt <think></think>", ("hermes", Some("qwen3"))),
             (
@@ -143,7 +158,18 @@ mod tests {
                 ("deepseek_v31", Some("deepseek_v3")),
             ),
         ] {
-            assert_eq!(Model { kind: kind.into(), template: template.into() }.parsers(), expected, "{kind} {template}");
+            let tokenizer = format!(r#"["<think>", "{DEEPSEEK_CALLS}"]"#);
+            assert_eq!(Model { kind: kind.into(), template: template.into(), tokenizer }.parsers(), expected, "{kind}");
         }
+    }
+
+    #[test]
+    fn no_parser_is_chosen_whose_token_the_model_lacks() {
+        let template = "<｜tool▁call▁begin｜> add_generation_prompt <think>".to_owned();
+        let parsers = |tokenizer: &str| {
+            Model { kind: "qwen2".into(), template: template.clone(), tokenizer: tokenizer.into() }.parsers()
+        };
+        assert_eq!(parsers(r#"{"content": "<think>"}"#), ("hermes", Some("deepseek_r1")));
+        assert_eq!(parsers(r#"{"chat_template": "'<think>' \"<think>\""}"#), ("hermes", None));
     }
 }

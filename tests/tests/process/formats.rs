@@ -117,7 +117,7 @@ async fn one_model_can_be_asked_for_by_any_name_that_is_listed() {
 }
 
 #[tokio::test]
-async fn only_pages_of_an_allowed_origin_may_read_an_answer_whatever_the_engine_says() {
+async fn only_pages_of_an_allowed_origin_may_call_whatever_the_engine_says() {
     let pod = Replayer::start(Cut::Never, "").await;
     let gateway =
         Gateway::start(&json!({"team/chat": {"pods": [pod.address()]}}), "--allowed-origins https://Chat.test/").await;
@@ -128,6 +128,7 @@ async fn only_pages_of_an_allowed_origin_may_read_an_answer_whatever_the_engine_
                 http().request(method.clone(), &url).header("Access-Control-Request-Headers", "authorization");
             let answer = request.header("Origin", origin).body("{}").send().await.unwrap();
             let header = |name: &str| answer.headers().get(name).map(|value| value.to_str().unwrap());
+            assert_eq!(answer.status() == 403, !is_allowed);
             assert_eq!(header("access-control-allow-origin"), is_allowed.then_some(origin));
             assert_eq!(header("access-control-allow-headers").is_some(), is_allowed && method == Method::OPTIONS);
         }

@@ -89,7 +89,9 @@ mod tests {
             ("kind: vllm, reasoningParser: none", "--detect-vllm-tool", "reasoning"),
             ("kind: vllm, args: [--tool_call_parser=x]", "--detect-vllm-reasoning", "tool"),
             ("kind: vllm, args: [--config, /mine.yaml]", "--explain-crash", "--detect"),
-            ("kind: vllm, args: [--config, /mine.yaml]", "--port", "auto"),
+            ("kind: vllm, args: [--config, /mine.yaml]", "none.invalid", "auto"),
+            ("kind: vllm, args: [--config_format, mistral]", "--max-model-len auto", "--tool-call-parser"),
+            ("kind: vllm, args: [--allowed-media-domains=a.example]", "--port", "none.invalid"),
             ("kind: sglang, toolParser: none", "--hide-model-colon", "--tool-call-parser"),
             ("kind: sglang, args: [--enable-lora]", "--tool-call-parser auto", "--hide-model-colon"),
         ] {

@@ -3,8 +3,6 @@
 use weir_crds::{Engine, Gpus};
 use weir_protocol::pod::ENGINE_PORT;
 
-/// No host has this name. As the only one allowed, it keeps an engine from fetching a URL that a client names.
-pub const NO_MEDIA_HOST: &str = "none.invalid";
 /// Where the pods of a replica meet.
 pub const RENDEZVOUS_PORT: u16 = 29501;
 /// The value of `toolParser` and `reasoningParser` that turns one off.
@@ -43,13 +41,19 @@ pub fn devices(gpus: Gpus) -> u32 {
     if let Gpus::Whole(count) = gpus { count } else { 1 }
 }
 
-/// Whether the user's own arguments have a flag that starts like one of these.
+/// Whether the user's own arguments have one of these flags.
 pub fn has_flag(engine: &Engine, flags: &[&str]) -> bool {
     let mut words = engine.command.iter().chain(&engine.args).map(|word| word.replace('_', "-"));
-    words.any(|word| flags.iter().any(|flag| word.starts_with(flag)))
+    words.any(|word| word.split('=').next().is_some_and(|flag| flags.contains(&flag)))
 }
 
 /// Whether a flag is for the user to set. Theirs comes later and wins anyway, but a file of settings would lose.
 pub fn is_users(engine: &Engine, flag: &str) -> bool {
     has_flag(engine, &[flag, "--config"])
+}
+
+/// Allows only a host that does not exist, so that the engine fetches no URL that a client names.
+pub fn media_flag(engine: &Engine) -> String {
+    let name = "--allowed-media-domains";
+    flag(name, (!has_flag(engine, &[name])).then_some("none.invalid"))
 }

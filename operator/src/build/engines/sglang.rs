@@ -2,7 +2,7 @@
 
 use weir_crds::{Engine, Gpus};
 
-use super::preset::{NO_MEDIA_HOST, NO_PARSER, Preset, RENDEZVOUS_PORT, arguments, devices, flag, has_flag, is_users};
+use super::preset::{NO_PARSER, Preset, RENDEZVOUS_PORT, arguments, devices, flag, has_flag, is_users, media_flag};
 
 pub fn preset(name: &str, engine: &Engine, gpus: Gpus) -> Preset {
     let slots = engine.slots();
@@ -18,8 +18,7 @@ pub fn preset(name: &str, engine: &Engine, gpus: Gpus) -> Preset {
     };
     let tools = parser("--tool-call-parser", &engine.tool_parser);
     let reasoning = parser("--reasoning-parser", &engine.reasoning_parser);
-    let media =
-        flag("--allowed-media-domains", (!is_users(engine, "--allowed-media-domains")).then_some(NO_MEDIA_HOST));
+    let media = media_flag(engine);
     let may_have_adapters = is_users(engine, "--enable-lora") || has_flag(engine, &["--lora-paths"]);
     Preset {
         image: Some("lmsysorg/sglang:v1.0.1"),

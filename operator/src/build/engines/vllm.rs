@@ -2,7 +2,7 @@
 
 use weir_crds::{Engine, Gpus};
 
-use super::preset::{NO_MEDIA_HOST, NO_PARSER, Preset, RENDEZVOUS_PORT, arguments, devices, flag, has_flag, is_users};
+use super::preset::{NO_PARSER, Preset, RENDEZVOUS_PORT, arguments, devices, flag, has_flag, is_users, media_flag};
 
 /// A worker serves no API.
 pub const WORKER_ARGS: &[&str] = &["--headless"];
@@ -15,14 +15,13 @@ pub fn preset(name: &str, engine: &Engine, gpus: Gpus) -> Preset {
     let chosen = |parser: &Option<String>| parser.clone().filter(|parser| parser != NO_PARSER);
     let tools = flag("--enable-auto-tool-choice --tool-call-parser", chosen(&engine.tool_parser));
     let reasoning = flag("--reasoning-parser", chosen(&engine.reasoning_parser));
-    let media =
-        flag("--allowed-media-domains", (!is_users(engine, "--allowed-media-domains")).then_some(NO_MEDIA_HOST));
+    let media = media_flag(engine);
     let group = group_flags(engine);
 
     let mut launch_flags = vec!["--explain-crash"];
     if engine.tool_parser.is_none()
         && !is_users(engine, "--tool-call-parser")
-        && !has_flag(engine, &["--no-enable-auto-tool"])
+        && !has_flag(engine, &["--no-enable-auto-tool-choice"])
     {
         launch_flags.push("--detect-vllm-tool-parser");
     }

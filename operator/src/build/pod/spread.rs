@@ -1,6 +1,8 @@
 //! Where a service's pods go, in relation to each other.
 
-use k8s_openapi::api::core::v1::{PodAffinityTerm, PodAntiAffinity, TopologySpreadConstraint, WeightedPodAffinityTerm};
+use k8s_openapi::api::core::v1::{
+    Affinity, PodAffinity, PodAffinityTerm, PodAntiAffinity, TopologySpreadConstraint, WeightedPodAffinityTerm,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use weir_crds::Pod;
 
@@ -13,6 +15,16 @@ pub fn add_default(pod: &mut Pod, replicas: LabelSelector) {
     }
     pod.topology_spread_constraints = Some(vec![over_nodes(replicas.clone())]);
     pod.affinity.get_or_insert_default().pod_anti_affinity = Some(over_zones(replicas));
+}
+
+/// Turns the default for a worker around: it belongs in the zone of its `group`, as their traffic is heavy.
+pub fn gather(affinity: &mut Affinity, replicas: LabelSelector, group: LabelSelector) {
+    if affinity.pod_anti_affinity.take_if(|apart| *apart == over_zones(replicas)).is_some() {
+        affinity.pod_affinity = Some(PodAffinity {
+            preferred_during_scheduling_ignored_during_execution: Some(vec![in_zone_of(group)]),
+            required_during_scheduling_ignored_during_execution: None,
+        });
+    }
 }
 
 fn over_nodes(replicas: LabelSelector) -> TopologySpreadConstraint {
@@ -29,14 +41,17 @@ fn over_nodes(replicas: LabelSelector) -> TopologySpreadConstraint {
 
 /// An anti-affinity, because a constraint on zones would stop all spreading over nodes that have no zone.
 fn over_zones(replicas: LabelSelector) -> PodAntiAffinity {
-    let term = PodAffinityTerm {
-        topology_key: "topology.kubernetes.io/zone".into(),
-        label_selector: Some(replicas),
-        ..PodAffinityTerm::default()
-    };
-    let preference = WeightedPodAffinityTerm { pod_affinity_term: term, weight: 100 };
     PodAntiAffinity {
-        preferred_during_scheduling_ignored_during_execution: Some(vec![preference]),
+        preferred_during_scheduling_ignored_during_execution: Some(vec![in_zone_of(replicas)]),
         required_during_scheduling_ignored_during_execution: None,
     }
+}
+
+fn in_zone_of(pods: LabelSelector) -> WeightedPodAffinityTerm {
+    let term = PodAffinityTerm {
+        topology_key: "topology.kubernetes.io/zone".into(),
+        label_selector: Some(pods),
+        ..PodAffinityTerm::default()
+    };
+    WeightedPodAffinityTerm { pod_affinity_term: term, weight: 100 }
 }

@@ -1,15 +1,17 @@
 //! A worker: a pod of a replica other than its leader.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
 use kube::ResourceExt;
 use weir_crds::SERVICE_LABEL;
 
 use super::parts::variable;
+use super::spread;
 use crate::build::{engines, meta};
-use crate::model::names::{KIND_VARIABLE, LEADER_VARIABLE, RANK_VARIABLE};
+use crate::model::names::{GROUP_LABEL, KIND_VARIABLE, LEADER_VARIABLE, RANK_VARIABLE};
 use crate::model::resource::Resource;
 
 pub struct Leader<'a> {
@@ -25,6 +27,11 @@ pub fn worker(resource: &Resource, leader: &Leader<'_>, rank: u32) -> Pod {
     let mut spec = spec.unwrap_or_default();
     spec.scheduling_gates = None;
     spec.readiness_gates = None;
+    let group_label = BTreeMap::from([(GROUP_LABEL.to_owned(), leader.uid.to_owned())]);
+    if let Some(affinity) = &mut spec.affinity {
+        let group = LabelSelector { match_labels: Some(group_label.clone()), match_expressions: None };
+        spread::gather(affinity, meta::label_selector(resource), group);
+    }
     let mut variables = spec.init_containers.iter().flatten().flat_map(|container| container.env.iter().flatten());
     let kind = variables.find(|variable| variable.name == KIND_VARIABLE).and_then(|kind| kind.value.as_deref());
     let more_args = engines::worker_args(kind.unwrap_or_default());
@@ -42,6 +49,7 @@ pub fn worker(resource: &Resource, leader: &Leader<'_>, rank: u32) -> Pod {
     let mut pod = Pod { metadata: metadata.unwrap_or_default(), spec: Some(spec), status: None };
     pod.metadata.name = Some(format!("{}-{rank}", leader.name));
     pod.labels_mut().insert(SERVICE_LABEL.into(), meta::workers_label(resource));
+    pod.labels_mut().extend(group_label);
     pod.owner_references_mut().push(OwnerReference {
         api_version: "v1".into(),
         kind: "Pod".into(),

@@ -53,3 +53,18 @@ fn an_eviction_for_a_full_disk_replaces_the_pods_once_unless_the_spec_sees_to_th
         assert_eq!((requested(&world), world.pods.created), expected, "{resource}");
     }
 }
+
+#[test]
+fn an_edit_of_the_model_that_is_undone_leaves_the_serving_pod_alone() {
+    let mut world = with_large_model(json!({}));
+    world.edit(json!({"engine": {"image": "second"}}));
+    world.run(30);
+    let serving = world.pods.all[0].kept.name.clone();
+    world.model_bytes = Some(30_000_000_000);
+    world.edit(json!({"model": {"source": "hf://o/r/other.gguf"}}));
+    world.run_until(|world| json!(world.deployment)["metadata"].to_string().contains("30000000000"));
+    world.edit(json!({"model": {"source": "hf://o/r/m.gguf"}}));
+    world.run(30);
+    let pods: Vec<_> = world.pods.all.iter().map(|pod| &pod.kept.name).collect();
+    assert_eq!((requested(&world), pods), (json!("15Gi"), vec![&serving]));
+}

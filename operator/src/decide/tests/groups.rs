@@ -5,15 +5,21 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
+use weir_protocol::failure::Failure;
 
+use crate::build::deployment::deployment;
 use crate::build::pod::template::pod_template;
 use crate::build::pod::worker::{Leader, worker};
 use crate::decide::service::{Memory, decide};
-use crate::model::names::GROUP_GATE;
+use crate::model::children::Deployment;
+use crate::model::faults;
+use crate::model::names::{GROUP_GATE, REVISION_ANNOTATION};
 use crate::model::node::Departure;
 use crate::model::observed::{Objects, Observed, Readings};
+use crate::model::outcomes::{Outcome, Outcomes};
 use crate::model::plan::{Budget, GroupStep, Plan};
 use crate::model::pod::Pod;
+use crate::model::record::Record;
 use crate::model::resource::Resource;
 use crate::testing::{installation, resource};
 
@@ -23,12 +29,25 @@ struct Service {
     memory: Memory,
     objects: Objects,
     departure: Option<(&'static str, Departure)>,
+    /// What comes of its writes to pods.
+    refusal: Option<Failure>,
 }
 
 impl Service {
     fn new() -> Self {
         let resource = resource("{model: {source: 'hf://o/r'}, engine: {kind: vllm, nodes: 2}, replicas: 2}");
-        Self { memory: Memory::new(&resource), resource, objects: Objects::default(), departure: None }
+        let (memory, objects) = (Memory::new(&resource), Objects::default());
+        let mut service = Self { memory, resource, objects, departure: None, refusal: None };
+        let record = service.plan(0).writes.children.unwrap().children.record;
+        service.store(&record);
+        service
+    }
+
+    fn store(&mut self, record: &Record) {
+        let spec = self.resource.spec.as_ref().unwrap();
+        let mut deployment = deployment(&self.resource, spec, &installation().pods, record, None).unwrap();
+        deployment.spec.as_mut().unwrap().replicas = Some(2);
+        self.objects.deployment = Some(Deployment::of(&deployment).into());
     }
 
     fn with(pods: &[(&str, &str)]) -> Self {
@@ -53,7 +72,7 @@ impl Service {
         pod["metadata"]["uid"] = name.into();
         let has = |word| state.split(' ').any(|it| it == word);
         let condition = |kind: &str, holds: bool| json!({"type": kind, "status": if holds { "True" } else { "False" }});
-        let mut conditions = vec![condition("Ready", has("formed"))];
+        let mut conditions = vec![condition("Ready", has("formed") && !has("unready"))];
         if !has("gated") {
             pod["spec"]["schedulingGates"] = Value::Null;
         }
@@ -63,13 +82,19 @@ impl Service {
                 json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}),
             );
         } else if !has("gated") {
-            let engine = json!({"name": "engine", "ready": has("runs"), "restartCount": u8::from(has("restarted")), "state": {"running": has("runs").then(|| json!({}))}});
+            let mut engine = json!({"name": "engine", "ready": has("runs"), "restartCount": u8::from(has("restarted")), "state": {"running": has("runs").then(|| json!({}))}});
+            if has("killed") {
+                engine["lastState"] = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}});
+            }
             pod["status"] = json!({"podIP": "10.0.0.1", "containerStatuses": [engine]});
             pod["spec"]["nodeName"] = name.into();
             conditions.push(condition("PodScheduled", true));
         }
         if has("created") || has("formed") {
             conditions.push(condition(GROUP_GATE, has("formed")));
+        }
+        if has("forgotten") {
+            pod["metadata"]["annotations"][REVISION_ANNOTATION] = "of-an-earlier-edit".into();
         }
         if has("deleted") {
             pod["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
@@ -89,7 +114,7 @@ impl Service {
             resource: &self.resource,
             objects: &self.objects,
             readings: Readings { nodes: std::sync::Arc::new(nodes), ..Readings::default() },
-            outcomes: Default::default(),
+            outcomes: Outcomes { groups: self.refusal.clone().map(Outcome::Failed), ..Outcomes::default() },
             is_writing: false,
         };
         decide(&mut self.memory, &observed)
@@ -141,9 +166,12 @@ fn whatever_befalls_one_member_replaces_its_group_and_no_other() {
         (&[("a", "formed runs"), ("a-1", "runs")], Some(("a-1", Departure::Lost)), "replace a"),
         (&[("a", "formed runs deleted"), ("a-1", "runs")], Some(("a", Departure::Lost)), "remove a-1"),
         (&[("a", "created"), ("a-1", "runs")], Some(("a-1", Departure::Leaving)), "replace a"),
+        (&[("a", "formed runs unready"), ("a-1", "runs")], Some(("a-1", Departure::Leaving)), "replace a"),
+        (&[("a", "gated forgotten")], None, ""),
     ] {
         let mut service =
             Service { departure, ..Service::with(&[pods, &[("b", "formed runs"), ("b-1", "runs")]].concat()) };
+        service.plan(50);
         assert_eq!(service.steps(60), expected, "{pods:?} {departure:?}");
     }
 }
@@ -165,4 +193,57 @@ fn a_half_placed_group_gives_its_node_up_and_the_next_pauses_while_status_names_
     service.objects.pods.retain(|name, _| name == "b");
     assert_eq!(service.plan(61).snapshot.status.reason.as_deref(), Some("NoGpu"));
     assert_eq!([74, 75].map(|second| service.steps(second)), ["", "admit b"]);
+}
+
+#[test]
+fn a_node_that_is_back_at_once_costs_no_group_and_one_that_is_not_stays_the_reason() {
+    let mut service = Service::with(&[("a", "formed runs"), ("a-1", "runs")]);
+    let steps = [(0, true), (5, false), (12, true), (22, true)].map(|(second, is_lost)| {
+        service.departure = is_lost.then_some(("a-1", Departure::Lost));
+        service.steps(second)
+    });
+    assert_eq!(steps, ["", "", "", "replace a"]);
+    service.objects.pods.clear();
+    service.set("b", "gated");
+    assert_eq!(service.plan(60).snapshot.status.reason.as_deref(), Some("NodeLost"));
+}
+
+#[test]
+fn a_worker_that_crashed_before_its_group_formed_is_the_reason_though_it_runs_again() {
+    let mut service = Service::with(&[("a", "created"), ("a-1", "runs restarted killed")]);
+    assert_eq!(service.plan(0).snapshot.status.reason.as_deref(), Some("OutOfMemory"));
+}
+
+#[test]
+fn under_a_full_quota_leaders_that_only_wait_make_way_for_a_worker() {
+    let mut service = Service::with(&[("a", ""), ("b", "gated")]);
+    let count = |plan: Plan| plan.writes.count.map(|change| change.to.count);
+    assert_eq!(count(service.plan(0)), None);
+    service.refusal = Some(faults::of_refusal("exceeded quota: q, requested: pods=1, used: pods=2, limited: pods=2"));
+    assert_eq!(count(service.plan(1)), Some(1));
+    service.refusal = None;
+    service.set("a", "created");
+    service.set("a-1", "");
+    assert_eq!(count(service.plan(2)), None);
+}
+
+#[test]
+fn a_half_placed_group_waits_for_workers_that_are_still_going() {
+    let mut service = Service::with(&[("a", "created"), ("a-1", "short"), ("old-1", "runs deleted")]);
+    assert_eq!([0, 100].map(|second| service.steps(second)), ["", ""]);
+    service.objects.pods.remove("old-1");
+    assert_eq!([101, 130, 161].map(|second| service.steps(second)), ["", "", "replace a"]);
+}
+
+#[test]
+fn a_worker_prefers_its_leaders_zone_while_leaders_avoid_each_others() {
+    let Service { resource, .. } = Service::new();
+    let template = pod_template(&resource, resource.spec.as_ref().unwrap(), &installation().pods, None).unwrap();
+    let leader = Leader { name: "a", uid: "uid-a", address: [10, 0, 0, 1].into(), template: &template };
+    let affinity = json!(worker(&resource, &leader, 1))["spec"]["affinity"].take();
+    let term = &affinity["podAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"][0]["podAffinityTerm"];
+    assert_eq!(term["labelSelector"]["matchLabels"], json!({"serving.weir.dev/group": "uid-a"}));
+    assert!(
+        affinity["podAntiAffinity"].is_null() && json!(template)["spec"]["affinity"]["podAntiAffinity"].is_object()
+    );
 }

@@ -301,7 +301,7 @@ impl World {
 
     fn readings(&self, resource: &Resource, cached: &Objects, queued: u32) -> Readings {
         let mut readings = Readings { nodes: self.pods.nodes.clone().into(), ..Readings::default() };
-        let events = FromEvents { is_node_ordered: self.is_node_ordered, mount_fault: None };
+        let events = FromEvents { is_node_ordered: self.is_node_ordered, ..FromEvents::default() };
         readings.events = cached.pods.keys().map(|pod| (pod.clone(), events.clone())).collect();
         for (index, kept) in cached.pods.values().filter(|pod| pod.sidecar.is_some()).enumerate() {
             let pod = self.pods.all.iter().find(|pod| pod.kept.name == kept.name).filter(|_| index >= self.silent_pods);

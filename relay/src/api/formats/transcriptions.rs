@@ -112,8 +112,9 @@ impl Format for Transcriptions {
 async fn read_form(body: &[u8], boundary: &str) -> Option<Form> {
     let names = ["model", "ai_service", "stream", INCLUDE_USAGE];
     let limits = names.iter().fold(SizeLimit::new(), |limits, name| limits.for_field(*name, MAX_FIELD_BYTES));
-    let whole = futures::stream::iter([Ok::<_, Infallible>(Bytes::copy_from_slice(body))]);
-    let mut fields = Multipart::with_constraints(whole, boundary, Constraints::new().size_limit(limits));
+    // The parser makes its own copy of what it is given.
+    let pieces = futures::stream::iter(body.chunks(64 << 10).map(|it| Ok::<_, Infallible>(Bytes::copy_from_slice(it))));
+    let mut fields = Multipart::with_constraints(pieces, boundary, Constraints::new().size_limit(limits));
     let mut form = Form::default();
     for _ in 0..=MAX_FIELDS {
         let Some(field) = fields.next_field().await.ok()? else { return Some(form) };

@@ -78,6 +78,8 @@ pub const INFO_LABELS: &[&str] = &[
 pub const CACHE_SIZE_LABEL: (&str, &str) = ("vllm:cache_config_info", "kv_cache_size_tokens");
 pub const CACHE_SIZE_SERIES: &str = "sglang:max_total_num_tokens";
 
+pub const WAITING_BY_REASON: &str = "vllm:num_requests_waiting_by_reason";
+
 pub const KV_CACHE_USAGE: &str = "kv_cache_usage_ratio";
 
 #[rustfmt::skip]

@@ -6,7 +6,7 @@ use weir_protocol::text::one_line;
 use super::exposition::{Exposition, label};
 use super::names::{
     CACHE_SIZE_LABEL, CACHE_SIZE_SERIES, Dialect, INFO_LABELS, KV_CACHE_USAGE, PROGRESS, SERIES, Series, Shape,
-    dialects,
+    WAITING_BY_REASON, dialects,
 };
 use crate::proxy::config::args::EngineKind;
 
@@ -55,8 +55,16 @@ pub fn translate(text: &str, kind: EngineKind) -> Translation {
         }
         families.push(family(series.name, series.help, kind, metrics));
     }
+    figures.waiting = waiting_for_room(&exposition).or(figures.waiting);
     let progress = PROGRESS.iter().filter_map(|source| sum(&exposition, source, None)).reduce(|all, one| all + one);
     Translation { families, figures, progress }
+}
+
+/// vLLM tells them from those that wait for a grammar or an adapter, and hold nobody else up.
+fn waiting_for_room(exposition: &Exposition<'_>) -> Option<f64> {
+    let samples = exposition.samples(WAITING_BY_REASON);
+    let for_room = samples.iter().filter(|sample| label(sample, "reason") == Some("capacity"));
+    for_room.map(|sample| sample.number()).reduce(|all, one| all + one)
 }
 
 fn cache_size(exposition: &Exposition<'_>) -> Option<f64> {
@@ -238,5 +246,12 @@ mod tests {
         assert_eq!(translated(&engine(2).repeat(2)), expected.map(|rest| format!("prefill_seconds{rest}")));
         assert!(translated(&engine(90)).len() <= 30 + 2);
         assert!(translated(&engine(200)).is_empty(), "more in a bucket than in all");
+    }
+
+    #[test]
+    fn a_request_that_waits_for_its_grammar_does_not_wait_for_room() {
+        let text = "vllm:num_requests_waiting 3\nvllm:num_requests_waiting_by_reason{reason=\"capacity\"} 1\n\
+            vllm:num_requests_waiting_by_reason{reason=\"deferred\"} 2\n";
+        assert_eq!(translate(text, EngineKind::Vllm).figures.waiting, Some(1.0));
     }
 }

@@ -34,6 +34,7 @@ fn worst_finding(facts: &Facts<'_>) -> Option<Verdict> {
     let warning = |reason, message: &str| Some(Verdict::new(Level::Warning, reason, message));
     let gpus = facts.resources.map_or(&[][..], |resources| &resources.gpus);
     let memory = facts.resources.and_then(Resources::memory_utilization);
+    let is_starting = facts.engine == EngineState::Starting;
     let outcomes = facts.load.outcomes;
     let failing = || format!("The engine has failed {} of its last {} requests.", outcomes.failed, outcomes.total());
 
@@ -45,13 +46,11 @@ fn worst_finding(facts: &Facts<'_>) -> Option<Verdict> {
         critical(Reason::SecretNotFound, KEYS_MISSING)
     } else if gpus.iter().any(|gpu| gpu.lost) {
         critical(Reason::GpuLost, "A GPU is lost or needs a reset.")
-    } else if outcomes.level() == Level::Critical && facts.engine != EngineState::Starting {
+    } else if outcomes.level() == Level::Critical && !is_starting {
         critical(Reason::EngineFailing, &failing())
     } else if facts.load.refusing {
         critical(Reason::RefusingRequests, "The queue is turning requests away.")
-    } else if facts.engine == EngineState::Starting {
-        warning(Reason::Starting, "The engine is starting.")
-    } else if outcomes.level() == Level::Warning {
+    } else if outcomes.level() == Level::Warning && !is_starting {
         warning(Reason::EngineFailing, &failing())
     } else if facts.load.silent {
         warning(Reason::EngineSilent, "The engine has requests, and has shown no progress for some seconds.")
@@ -59,6 +58,9 @@ fn worst_finding(facts: &Facts<'_>) -> Option<Verdict> {
         warning(Reason::GpuThrottled, "A GPU is slowed by heat or a hardware fault.")
     } else if memory.is_some_and(|ratio| ratio > MEMORY_WARNING_RATIO) {
         warning(Reason::MemoryPressure, "The engine's memory is above 95% of its limit.")
+    } else if is_starting {
+        // This comes after the hardware, since the engine of a group's worker never answers.
+        warning(Reason::Starting, "The engine is starting.")
     } else if facts.load.lacks_room && facts.load.running < facts.load.slots {
         warning(Reason::KvCachePressure, "Requests wait although slots are free: the engine has no room for more.")
     } else if facts.kv_cache_usage.is_some_and(|ratio| ratio > MEMORY_WARNING_RATIO) {

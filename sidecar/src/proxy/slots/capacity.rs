@@ -7,6 +7,8 @@ use weir_protocol::health::CALM_PERIOD;
 
 /// The rest of the cache is left for the running answers to grow into.
 const CACHE_SHARE: f64 = 0.95;
+/// Requests that wait while they would fill less of the cache than this wait for something else, such as a prefill.
+const SHORT_SHARE: f64 = 0.75;
 /// A large request that has waited this long goes to wait in the engine, so that small ones cannot starve it.
 const STARVED_AFTER: Duration = Duration::from_secs(10);
 
@@ -68,16 +70,20 @@ impl Capacity {
 
     /// An idle engine takes any request, and judges for itself whether it is too large.
     pub fn fits(&self, size: Size, waited: Duration) -> bool {
-        self.taken.slots == 0 || (self.has_slots_for(size) && self.has_room_for(size, waited))
+        self.taken.slots == 0 || (self.has_free_slot() && self.has_room_for(size, waited))
     }
 
-    pub fn has_slots_for(&self, size: Size) -> bool {
-        self.taken.slots + size.slots <= self.slots
+    /// One is enough for a request of several sequences to start. Waiting for more would leave slots idle.
+    pub fn has_free_slot(&self) -> bool {
+        self.taken.slots < self.slots
     }
 
     fn has_room_for(&self, size: Size, waited: Duration) -> bool {
-        let needed = if waited < STARVED_AFTER { size.tokens as f64 } else { 0.0 };
-        self.waiting_in_engine == 0 && self.cache.is_none_or(|cache| self.tokens_held(cache) + needed <= cache.room)
+        let fits = |cache: Cache| {
+            let is_worth_waiting = waited < STARVED_AFTER && size.tokens as f64 <= cache.room;
+            self.tokens_held(cache) + if is_worth_waiting { size.tokens as f64 } else { 0.0 } <= cache.room
+        };
+        self.waiting_in_engine == 0 && self.cache.is_none_or(fits)
     }
 
     fn tokens_held(&self, cache: Cache) -> f64 {
@@ -95,27 +101,31 @@ impl Capacity {
         self.waiting_in_engine = self.waiting_in_engine.saturating_sub(size.slots);
     }
 
-    /// `tokens_in_engine` is the estimate for the requests that the engine has begun. `is_blocked` if the first in line
-    /// has its slots, and waits all the same.
-    pub fn observe(&mut self, now: Duration, engine: EngineLoad, tokens_in_engine: u64, is_blocked: bool) {
+    /// `tokens_in_engine` is the estimate for the requests that the engine has begun. `blocked` is the first in line, if
+    /// it waits although a slot is free.
+    pub fn observe(&mut self, now: Duration, engine: EngineLoad, tokens_in_engine: u64, blocked: Option<Size>) {
         let lasting = engine.waiting.min(std::mem::replace(&mut self.last_waiting, engine.waiting));
         self.waiting_in_engine = lasting.min(self.taken.slots.saturating_sub(1));
         self.cache = engine
             .cache
             .map(|cache| Cache { room: cache.size * CACHE_SHARE, correction: cache.used - tokens_in_engine as f64 });
-        if self.waiting_in_engine > 0 || is_blocked {
+        let wanted = |cache| self.tokens_held(cache) + blocked.unwrap_or_default().tokens as f64;
+        let is_short = self.cache.is_some_and(|cache| wanted(cache) > cache.room * SHORT_SHARE);
+        if is_short && (self.waiting_in_engine > 0 || blocked.is_some()) {
             self.lacks_room_until = now + CALM_PERIOD;
         }
-        match self.cache {
-            None => self.usable_slots = self.slots,
-            Some(cache) if self.taken.slots > 0 => {
-                let each = self.tokens_held(cache).max(1.0) / f64::from(self.taken.slots);
-                let fitting = ((cache.room / each) as u32).clamp(1, self.slots);
-                // A few requests look larger than they are, since they share their prefix with nobody.
-                self.usable_slots = if self.lacks_room(now) { fitting } else { fitting.max(self.usable_slots) };
-            }
-            Some(_) => {}
+        self.usable_slots = self.slots_that_fit(now);
+    }
+
+    fn slots_that_fit(&self, now: Duration) -> u32 {
+        let Some(cache) = self.cache else { return self.slots };
+        if self.taken.slots == 0 {
+            return if self.lacks_room(now) { self.usable_slots } else { self.slots };
         }
+        let each = self.tokens_held(cache).max(1.0) / f64::from(self.taken.slots);
+        let fitting = ((cache.room / each) as u32).clamp(1, self.slots);
+        // A few requests look larger than they are, since they share their prefix with nobody.
+        if self.lacks_room(now) { fitting } else { fitting.max(self.usable_slots) }
     }
 
     pub fn slots(&self) -> u32 {
@@ -133,10 +143,10 @@ impl Capacity {
 
     /// Those of them that it runs.
     pub fn running(&self) -> u32 {
-        self.taken.slots - self.waiting_in_engine
+        (self.taken.slots - self.waiting_in_engine).min(self.slots)
     }
 
-    /// Whether requests have lately waited for the engine, and not for a slot.
+    /// Whether requests have lately waited for the KV cache, and not for a slot.
     pub fn lacks_room(&self, now: Duration) -> bool {
         now < self.lacks_room_until
     }

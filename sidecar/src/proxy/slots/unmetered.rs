@@ -87,23 +87,32 @@ impl Unmetered {
 
     /// Returns the tokens that have come to light.
     pub fn reconcile(&mut self, counters: Counters) -> Vec<(Account, Tokens)> {
-        let Counters { tokens: engine, oldest_in_flight, next_id, .. } = counters;
-        let last_engine = self.last_engine.replace(engine).unwrap_or(engine);
-        if last_engine.less(engine) != Tokens::default() {
-            *self = Self { last_engine: Some(engine), ..Self::default() };
+        let engine = counters.tokens;
+        let last_engine = self.last_engine.unwrap_or(engine);
+        let has_restarted = last_engine.less(engine) != Tokens::default();
+        if has_restarted {
+            *self = Self::default();
         }
+        let missing = self.compare(counters);
+        let found = self.share_out(missing.combine(self.most, u64::min));
+
+        let is_idle = counters.oldest_in_flight.is_none() && !counters.is_engine_busy;
+        if is_idle && engine == last_engine && !self.has_ended_since {
+            *self = Self { counted: engine, ..Self::of_new_engine() };
+        }
+        self.last_engine = Some(engine);
+        self.has_ended_since = false;
+        found
+    }
+
+    /// What an earlier reading had beyond the counted, once all the requests that ran then have ended.
+    fn compare(&mut self, counters: Counters) -> Tokens {
+        let Counters { tokens: engine, oldest_in_flight, next_id, .. } = counters;
         if self.checkpoint.is_none() || oldest_in_flight.is_none() {
             self.checkpoint = Some(Checkpoint { engine, counted: self.counted, next_id });
         }
         let due = self.checkpoint.take_if(|checkpoint| oldest_in_flight.is_none_or(|id| id >= checkpoint.next_id));
-        let missing = due.filter(|_| self.is_aligned).map(|due| due.engine.less(due.counted)).unwrap_or_default();
-        let found = self.share_out(missing.combine(self.most, u64::min));
-
-        let is_still = engine == last_engine && !std::mem::take(&mut self.has_ended_since);
-        if is_still && oldest_in_flight.is_none() && !counters.is_engine_busy {
-            *self = Self { counted: engine, last_engine: Some(engine), ..Self::of_new_engine() };
-        }
-        found
+        due.filter(|_| self.is_aligned).map(|due| due.engine.less(due.counted)).unwrap_or_default()
     }
 
     fn share_out(&mut self, mut missing: Tokens) -> Vec<(Account, Tokens)> {

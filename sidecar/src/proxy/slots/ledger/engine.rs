@@ -29,8 +29,8 @@ impl<Waker> Ledger<Waker> {
             slots_before += size.slots;
         }
         let first_in_line = self.waiting.first_key_value().and_then(|(key, _)| self.tasks.get(&key.id));
-        let is_blocked = first_in_line.is_some_and(|task| self.capacity.has_slots_for(task.size));
-        self.capacity.observe(now, engine, tokens_in_engine, is_blocked);
+        let blocked = first_in_line.filter(|_| self.capacity.has_free_slot()).map(|task| task.size);
+        self.capacity.observe(now, engine, tokens_in_engine, blocked);
         self.start_waiting(now)
     }
 
@@ -61,7 +61,9 @@ impl<Waker> Ledger<Waker> {
         self.unmetered.ended(id, counted);
         if let Some(account) = account {
             let slots = u64::from(task.size.slots);
-            let prompt = (u64::from(task.arrival.body_bytes) + MOST_TEMPLATE_TOKENS) * slots;
+            let most_prompt = (u64::from(task.arrival.body_bytes) + MOST_TEMPLATE_TOKENS) * slots;
+            // Some formats tell of the prompt at the start of their stream.
+            let prompt = if counted.prompt == 0 { most_prompt } else { 0 };
             let generated = (now.saturating_sub(started).as_secs_f64() * MOST_TOKENS_PER_SLOT_SECOND) as u64 * slots;
             self.unmetered.doubt(account, Tokens { prompt, generated });
         }
