@@ -24,14 +24,21 @@ tool: ChatCompletionFunctionToolParam = {
 assert client.models.retrieve("chat").id == "chat"
 assert chat.create(model="any", messages=messages, tools=[tool], max_tokens=3).choices
 called = chat.create(
-    model="any", messages=messages, tools=[tool], tool_choice={"type": "function", "function": {"name": "weather"}},
-    max_tokens=60, temperature=0,
+    model="any",
+    messages=messages,
+    tools=[tool],
+    tool_choice={"type": "function", "function": {"name": "weather"}},
+    max_tokens=60,
+    temperature=0,
 )
 call = (called.choices[0].message.tool_calls or [])[0]
 assert call.type == "function" and json.loads(call.function.arguments) == {"city": "Paris"}, call
 shaped = chat.create(
-    model="any", messages=messages, response_format={"type": "json_schema", "json_schema": {"name": "a", "schema": schema}},
-    max_tokens=60, temperature=0,
+    model="any",
+    messages=messages,
+    response_format={"type": "json_schema", "json_schema": {"name": "a", "schema": schema}},
+    max_tokens=60,
+    temperature=0,
 )
 assert json.loads(shaped.choices[0].message.content or "") == {"city": "Paris"}
 assert shaped.usage and shaped.usage.prompt_tokens_details
