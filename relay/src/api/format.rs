@@ -34,6 +34,11 @@ pub trait Format: Sync {
         false
     }
 
+    /// Whether an engine may refuse a bad request by breaking its stream off, as if it had died.
+    fn may_break_to_refuse(&self) -> bool {
+        false
+    }
+
     /// Checks a request's body. No error quotes it.
     fn read_request<'a>(&self, headers: &HeaderMap, body: &'a [u8]) -> Result<Asked<'a>, ApiError>;
 

@@ -1,4 +1,4 @@
-"""Asks vLLM for a tool call and a JSON schema, and leaves two requests unfinished. Usage: vllm_chat.py URL KEY"""
+"""Asks vLLM for a tool call, a good and a bad schema, and leaves two requests unfinished. Usage: vllm_chat.py URL KEY"""
 
 import contextlib
 import json
@@ -6,6 +6,7 @@ import sys
 
 import openai
 from openai.types.chat import ChatCompletionFunctionToolParam, ChatCompletionMessageParam
+from openai.types.responses import ResponseTextConfigParam
 
 client = openai.OpenAI(base_url=sys.argv[1], api_key=sys.argv[2], max_retries=0)
 chat = client.chat.completions
@@ -42,6 +43,14 @@ shaped = chat.create(
 )
 assert json.loads(shaped.choices[0].message.content or "") == {"city": "Paris"}
 assert shaped.usage and shaped.usage.prompt_tokens_details
+
+try:
+    bad: dict[str, object] = {"type": "nonsense"}
+    text: ResponseTextConfigParam = {"format": {"type": "json_schema", "name": "a", "schema": bad}}
+    list(client.responses.create(model="any", input="Hello", stream=True, text=text))
+    sys.exit("a bad schema was accepted")
+except openai.APIError as error:
+    assert error.type == "invalid_request_error", error
 
 endless = {"ignore_eos": True, "max_tokens": 400}
 with chat.create(model="any", messages=messages, stream=True, extra_body=endless) as stream:

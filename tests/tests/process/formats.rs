@@ -57,6 +57,20 @@ async fn a_stream_that_breaks_before_its_first_token_goes_to_another_pod() {
 }
 
 #[tokio::test]
+async fn a_response_that_a_healthy_engine_drops_is_its_clients_mistake_and_is_not_retried() {
+    let capture = captures().into_iter().find(|capture| capture.is_stream && capture.route == "/v1/responses").unwrap();
+    let healthy = Replayer::start(Cut::Roughly { stays_healthy: true }, "").await;
+    let gateway = Gateway::of(json!({"pods": [healthy.address()]})).await;
+    let answer = text(send(&gateway, &capture)).await;
+    assert!(answer.contains("invalid_request_error") && answer.contains("without `stream`"), "{answer}");
+    assert_eq!(healthy.requests.lock().len(), 1);
+
+    let dying = Replayer::start(Cut::Roughly { stays_healthy: false }, "").await;
+    let answer = text(dying.sidecar.post(&capture.route).body(capture.request)).await;
+    assert!(answer.contains("engine_failed"), "{answer}");
+}
+
+#[tokio::test]
 async fn a_stream_that_breaks_later_raises_in_its_official_client() {
     let pod = Replayer::start(Cut::AfterFirstToken, "").await;
     let gateway = Gateway::of(json!({"pods": [pod.address()]})).await;

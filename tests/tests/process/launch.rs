@@ -168,7 +168,10 @@ async fn an_unknown_order_on_the_control_socket_gets_no_answer_and_does_nothing(
 async fn vllm_is_given_parsers_and_its_crash_is_explained_from_far_above_the_end_of_its_output() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("config.json"), r#"{"model_type": "qwen3"}"#).unwrap();
-    let template = json!({"chat_template": "<tool_call> add_generation_prompt <think></think>"});
+    let template = json!({
+        "chat_template": "<tool_call> add_generation_prompt <think></think>",
+        "added_tokens_decoder": {"1": {"content": "<think>"}},
+    });
     std::fs::write(folder.path().join("tokenizer_config.json"), template.to_string()).unwrap();
     let path = folder.path().display();
     let flags = format!(

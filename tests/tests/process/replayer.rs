@@ -26,6 +26,10 @@ pub enum Cut {
     Never,
     BeforeFirstToken,
     AfterFirstToken,
+    /// Before the first token, and with a connection that breaks where it should end.
+    Roughly {
+        stays_healthy: bool,
+    },
 }
 
 pub fn captures() -> Vec<Capture> {
@@ -95,8 +99,11 @@ async fn answer(mut socket: BufReader<TcpStream>, cut: Cut, seen: &Mutex<Vec<Str
         None => r#"{"data": [{"id": "org/model:8b"}]}"#.into(),
     };
     let content_type = if is_stream { "text/event-stream" } else { "application/json" };
+    let is_sick = route == "/health" && cut == Cut::Roughly { stays_healthy: false } && !seen.lock().is_empty();
+    let status = if is_sick { "503 Service Unavailable" } else { "200 OK" };
+    let unmet = if is_stream && matches!(cut, Cut::Roughly { .. }) { "Content-Length: 1000000\r\n" } else { "" };
     let head = format!(
-        "HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\nAccess-Control-Allow-Origin: *\r\nConnection: close\r\n\r\n"
+        "HTTP/1.1 {status}\r\n{unmet}Content-Type: {content_type}\r\nAccess-Control-Allow-Origin: *\r\nConnection: close\r\n\r\n"
     );
     socket.write_all((head + &answer).as_bytes()).await
 }

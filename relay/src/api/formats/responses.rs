@@ -64,6 +64,11 @@ impl Format for Responses {
         ApiError::new(404, "no_response_store", NO_STORE)
     }
 
+    /// vLLM checks schemas and sampling parameters after `response.created`, and has no event for what it finds.
+    fn may_break_to_refuse(&self) -> bool {
+        true
+    }
+
     fn read_request<'a>(&self, _: &HeaderMap, body: &'a [u8]) -> Result<Asked<'a>, ApiError> {
         let (asked, fields) = Asked::of_json(body)?;
         let is_set = |name: &&str| fields.text(name).is_some_and(|value| !matches!(value, "false" | r#""""#));

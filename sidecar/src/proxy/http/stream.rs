@@ -2,9 +2,11 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::body::{Body, Frame};
+use weir_protocol::error::ApiError;
 use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::events::{Event, EventFilter};
@@ -12,6 +14,11 @@ use weir_relay::api::request::UsageForm;
 use weir_relay::http::upstream::UpstreamBody;
 
 use super::ticket::Ticket;
+use crate::proxy::watch::health::is_healthy;
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+const REFUSED: &str = "The engine dropped this request before its first token, which is how it refuses a bad schema or \
+                       parameter. Send it without `stream` to see the cause.";
 
 pub struct MeteredStream {
     /// `None` once the engine's answer has ended.
@@ -20,6 +27,8 @@ pub struct MeteredStream {
     usage: UsageForm,
     /// `None` from the stream's last event on, so that a client's next request never finds its last one still in the slot.
     ticket: Option<Ticket>,
+    /// Whether the engine is still healthy, after a break that may be a refusal.
+    probe: Option<Pin<Box<dyn Future<Output = bool> + Send>>>,
 }
 
 impl MeteredStream {
@@ -29,6 +38,7 @@ impl MeteredStream {
             filter: EventFilter::new(ticket.format, usage == UsageForm::Hidden),
             usage,
             ticket: Some(ticket),
+            probe: None,
         }
     }
 
@@ -51,12 +61,34 @@ impl MeteredStream {
     fn conclude(&mut self, cleanly: bool) -> Bytes {
         self.engine = None;
         match self.ticket.take() {
+            Some(ticket) if !cleanly && ticket.format.may_break_to_refuse() && ticket.is_unanswered() => {
+                let pod = ticket.pod.clone();
+                self.ticket = Some(ticket);
+                self.probe = Some(Box::pin(async move {
+                    matches!(tokio::time::timeout(PROBE_TIMEOUT, is_healthy(&pod)).await, Ok(Ok(true)))
+                }));
+                Bytes::new()
+            }
             Some(ticket) if !(cleanly && ticket.has_outcome()) => {
                 ticket.fail(ErrorKind::Failed);
                 self.filter.format.cut_event().into()
             }
             _ => self.filter.rest(),
         }
+    }
+
+    /// A client's mistake must not count against the pod, nor be tried on another.
+    fn conclude_probed(&mut self, is_healthy: bool) -> Bytes {
+        self.probe = None;
+        let (kind, error) = if is_healthy {
+            (ErrorKind::Invalid, ApiError::invalid(REFUSED))
+        } else {
+            (ErrorKind::Failed, ApiError::cut_short())
+        };
+        if let Some(ticket) = self.ticket.take() {
+            ticket.fail(kind);
+        }
+        self.filter.format.event_of(&error).into()
     }
 }
 
@@ -78,6 +110,8 @@ impl Body for MeteredStream {
                 return Poll::Ready(Some(Ok(Frame::data(bytes))));
             }
         }
-        Poll::Ready(None)
+        let Some(probe) = &mut self.probe else { return Poll::Ready(None) };
+        let is_healthy = ready!(probe.as_mut().poll(context));
+        Poll::Ready(Some(Ok(Frame::data(self.conclude_probed(is_healthy)))))
     }
 }

@@ -28,7 +28,7 @@ const MAX_ANSWER_ID_BYTES: usize = 128;
 const MAX_LIVE_TOKENS_PER_EVENT: u32 = 8;
 
 pub struct Ticket {
-    pod: Arc<Pod>,
+    pub pod: Arc<Pod>,
     pub format: &'static dyn Format,
     sequences: Sequences,
     /// Whether its caller is one whose answers stay out of the means.
@@ -196,6 +196,11 @@ impl Ticket {
 
     pub fn has_outcome(&self) -> bool {
         self.outcome.is_some()
+    }
+
+    /// Whether the engine has sent neither output nor a reason to end.
+    pub fn is_unanswered(&self) -> bool {
+        self.events == 0 && !self.has_outcome()
     }
 
     /// `usage`, a JSON object, with this request's timings added.

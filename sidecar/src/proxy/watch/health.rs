@@ -42,7 +42,7 @@ pub async fn watch(pod: Arc<Pod>) {
     }
 }
 
-async fn is_healthy(pod: &Pod) -> Result<bool, UpstreamError> {
+pub async fn is_healthy(pod: &Pod) -> Result<bool, UpstreamError> {
     let (head, body) = pod.engine.upstream.get("/health").await?.into_parts();
     body.discard().await;
     Ok(head.status.is_success())
