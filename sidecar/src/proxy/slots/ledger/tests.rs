@@ -165,7 +165,7 @@ fn an_overcount_is_taken_from_the_next_tokens() {
 }
 
 #[test]
-fn each_sequence_takes_a_slot_and_a_wide_request_is_not_overtaken() {
+fn each_sequence_takes_a_slot_and_one_free_slot_starts_a_wide_request() {
     let mut ledger = Ledger::new(4, 9);
     for (id, answers_each) in (1..).zip([1, 16, 1, 2]) {
         ledger.arrive(
@@ -174,7 +174,9 @@ fn each_sequence_takes_a_slot_and_a_wide_request_is_not_overtaken() {
             || id,
         );
     }
-    assert_eq!((ledger.leave(at(1), 1), ledger.load(at(1)).running), (vec![2], 4));
+    // One sequence of the second request waits inside the engine, and the last two requests wait here.
+    assert_eq!((ledger.load(at(0)).running, ledger.load(at(0)).queued), (4, 3));
+    assert_eq!((ledger.leave(at(1), 1), ledger.load(at(1)).running), (vec![], 4));
     assert_eq!((ledger.leave(at(2), 2), ledger.load(at(2)).running), (vec![3, 4], 3));
 }
 
