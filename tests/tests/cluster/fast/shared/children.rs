@@ -66,7 +66,9 @@ async fn the_operator_may_do_its_job_and_no_more() {
         ("patch nodes", false),
         ("create apiservices", false),
         ("list configmaps", false),
-        ("create pods", false),
+        // For the workers of a group.
+        ("create pods", true),
+        ("create pods --subresource exec", false),
         ("delete deployments", false),
         ("create leases", false),
     ] {
