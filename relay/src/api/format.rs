@@ -26,7 +26,7 @@ pub trait Format: Sync {
 
     /// The answer on any other route below its own.
     fn refusal_below_route(&self) -> ApiError {
-        ApiError::unknown_route()
+        ApiError { message: format!("Weir relays no such route below {}.", self.route()), ..ApiError::unknown_route() }
     }
 
     /// Whether its work is all in reading the request.

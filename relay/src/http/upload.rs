@@ -17,6 +17,8 @@ const STEP_BYTES: usize = 16 << 10;
 const STEP_LIMIT: Duration = Duration::from_secs(30);
 const UPLOAD_LIMIT: Duration = Duration::from_mins(5);
 const DISCARD_LIMIT: Duration = Duration::from_secs(1);
+/// Editors on Windows put it before the JSON in a file.
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 struct Deadline {
     at: Instant,
@@ -52,10 +54,11 @@ pub async fn read(
         let mut rest = Limited::new(body, max_bytes.saturating_mul(4));
         let _ = timeout(DISCARD_LIMIT, async { while let Some(Ok(_)) = rest.frame().await {} }).await;
     }
-    match headers.remove(CONTENT_ENCODING) {
-        Some(encoding) => encoding::decode(&encoding, read?, max_bytes, reserve).await,
-        None => read,
-    }
+    let body = match headers.remove(CONTENT_ENCODING) {
+        Some(encoding) => encoding::decode(&encoding, read?, max_bytes, reserve).await?,
+        None => read?,
+    };
+    Ok(if body.starts_with(BYTE_ORDER_MARK) { body.slice(BYTE_ORDER_MARK.len()..) } else { body })
 }
 
 async fn collect(

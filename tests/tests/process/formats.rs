@@ -71,6 +71,19 @@ async fn a_response_that_a_healthy_engine_drops_is_its_clients_mistake_and_is_no
 }
 
 #[tokio::test]
+async fn a_request_that_meets_a_server_whose_engine_has_died_waits_for_the_next_pod() {
+    let [dying, sound] = [Replayer::start(Cut::Dies, "").await, Replayer::start(Cut::Never, "").await];
+    let capture = captures().into_iter().find(|capture| capture.route == "/v1/rerank").unwrap();
+    let gateway = Gateway::of(json!({"pods": [dying.address()]})).await;
+    let answer = gateway.begin(send(&gateway, &capture)).await;
+    let retries = async || metric(&text(gateway.admin("/metrics")).await, "weir_gateway_retries_total", "");
+    eventually(PATIENCE, retries, |retries| *retries == Some(1.0)).await;
+    assert_eq!(dying.admin("/readyz").await.status(), 503);
+    gateway.set(&json!({"team/chat": {"pods": [sound.address()]}}));
+    assert_eq!(answer.await.unwrap(), capture.answer);
+}
+
+#[tokio::test]
 async fn a_stream_that_breaks_later_raises_in_its_official_client() {
     let pod = Replayer::start(Cut::AfterFirstToken, "").await;
     let gateway = Gateway::of(json!({"pods": [pod.address()]})).await;
@@ -95,19 +108,19 @@ async fn the_official_clients_speak_responses_and_messages_and_their_key_stops_a
 }
 
 #[tokio::test]
-async fn a_compressed_body_with_no_type_and_a_loose_path_reaches_the_engine_in_its_plain_form() {
+async fn a_compressed_body_with_a_byte_order_mark_no_type_and_a_loose_path_reaches_the_engine_in_its_plain_form() {
     let pod = Replayer::start(Cut::Never, "").await;
     let gateway = Gateway::of(json!({"pods": [pod.address()]})).await;
     let body = r#"{"model": "team/chat:latest"}"#;
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    gzip.write_all(body.as_bytes()).unwrap();
+    gzip.write_all(format!("\u{feff}{body}").as_bytes()).unwrap();
     let gzip = gzip.finish().unwrap();
     for (process, path) in
         [(&gateway.process, "//team/chat/v1//rerank/"), (&gateway.process, "/v1/rerank"), (&pod.sidecar, "/v1//rerank")]
     {
         text(process.post(path).header("Content-Encoding", "gzip").body(gzip.clone())).await;
         let seen = pod.requests.lock().pop().unwrap();
-        assert!(seen.starts_with("POST /v1/rerank ") && seen.ends_with(body), "{seen}");
+        assert!(seen.starts_with("POST /v1/rerank ") && seen.ends_with(&format!("\n{body}")), "{seen}");
         assert!(seen.contains("content-type: application/json") && !seen.contains("gzip"), "{seen}");
     }
 }

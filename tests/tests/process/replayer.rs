@@ -30,6 +30,8 @@ pub enum Cut {
     Roughly {
         stays_healthy: bool,
     },
+    /// From the first request on, every route answers 500.
+    Dies,
 }
 
 pub fn captures() -> Vec<Capture> {
@@ -99,8 +101,8 @@ async fn answer(mut socket: BufReader<TcpStream>, cut: Cut, seen: &Mutex<Vec<Str
         None => r#"{"data": [{"id": "org/model:8b"}]}"#.into(),
     };
     let content_type = if is_stream { "text/event-stream" } else { "application/json" };
-    let is_sick = route == "/health" && cut == Cut::Roughly { stays_healthy: false } && !seen.lock().is_empty();
-    let status = if is_sick { "503 Service Unavailable" } else { "200 OK" };
+    let is_failing = cut == Cut::Dies || (route == "/health" && cut == Cut::Roughly { stays_healthy: false });
+    let status = if is_failing && !seen.lock().is_empty() { "500 Internal Server Error" } else { "200 OK" };
     let unmet = if is_stream && matches!(cut, Cut::Roughly { .. }) { "Content-Length: 1000000\r\n" } else { "" };
     let head = format!(
         "HTTP/1.1 {status}\r\n{unmet}Content-Type: {content_type}\r\nAccess-Control-Allow-Origin: *\r\nConnection: close\r\n\r\n"

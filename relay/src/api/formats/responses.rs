@@ -32,6 +32,14 @@ struct Fields<'a> {
     usage: Option<&'a RawValue>,
     #[serde(borrow)]
     error: Option<&'a RawValue>,
+    #[serde(borrow)]
+    output: Option<Vec<Item<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct Item<'a> {
+    #[serde(rename = "type")]
+    kind: Option<&'a str>,
 }
 
 #[derive(Deserialize)]
@@ -61,7 +69,7 @@ impl Format for Responses {
     }
 
     fn refusal_below_route(&self) -> ApiError {
-        ApiError::new(404, "no_response_store", NO_STORE)
+        ApiError::new(404, "no_response_store", "Weir stores no responses, and relays no route below /v1/responses.")
     }
 
     /// vLLM checks schemas and sampling parameters after `response.created`, and has no event for what it finds.
@@ -88,11 +96,13 @@ impl Format for Responses {
         let is_last = matches!(fields.kind, Some("response.completed" | "response.incomplete" | "response.failed"));
         let response = fields.response.as_deref().unwrap_or(&fields);
         let reason = response.incomplete_details.as_ref().and_then(|details| details.reason);
+        let calls_tool = response.output.iter().flatten().any(|item| item.kind == Some("function_call"));
         let outcome = match response.status {
             _ if response.error.is_some() => Some(Outcome::Error),
             Some("failed") => Some(Outcome::Error),
             Some("incomplete") if reason == Some("content_filter") => Some(Outcome::ContentFilter),
             Some("incomplete") => Some(Outcome::Length),
+            Some("completed") if calls_tool => Some(Outcome::ToolCalls),
             _ => is_last.then_some(Outcome::Stop),
         };
         let error_kind = || response.error.map_or(ErrorKind::Failed, |error| ErrorKind::of_event(error.get()));
@@ -133,6 +143,14 @@ impl Format for Responses {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_response_with_a_function_call_ends_as_tool_calls() {
+        let whole = r#"{"status":"completed","output":[{"type":"reasoning"},{"type":"function_call"}]}"#;
+        for text in [whole, &format!(r#"{{"type":"response.completed","response":{whole}}}"#)] {
+            assert_eq!(Responses.read_answer(text).outcome, Some(Outcome::ToolCalls), "{text}");
+        }
+    }
 
     #[test]
     fn a_failure_is_known_in_each_of_its_forms() {

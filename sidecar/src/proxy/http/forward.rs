@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, sleep};
 use weir_protocol::error::ApiError;
@@ -30,6 +30,7 @@ use crate::proxy::config::gateways::Sender;
 use crate::proxy::config::live::LiveSettings;
 use crate::proxy::report::metrics::requests::RequestSeries;
 use crate::proxy::slots::ledger::Arrival;
+use crate::proxy::watch::health::check_after_failure;
 
 /// A larger body is not kept for a second try, since that would be until the whole answer has come.
 const MAX_KEPT_BODY_BYTES: u64 = 1 << 20;
@@ -128,6 +129,11 @@ async fn answer(
             forbid_buffering(response.headers_mut());
             response.map(|events| AnswerBody::flowing(MeteredStream::new(events, usage, ticket)))
         }
+        // A gateway keeps a request waiting after a death, and not after an error.
+        Ok(response) if offer.is_some() && has_died(&proxy, response.status()).await => {
+            ticket.fail(ErrorKind::Failed);
+            return Err(ApiError::new(502, "engine_failed", "The engine failed before it answered."));
+        }
         Ok(response) => unstreamed::meter(response, usage, ticket, proxy.held_answers.reservation()).await?,
         Err(error) => {
             ticket.fail(ErrorKind::Failed);
@@ -142,6 +148,12 @@ async fn answer(
         put_header(response.headers_mut(), PACE_HEADER, &pace);
     }
     Ok(response)
+}
+
+/// vLLM's server outlives its engine by some seconds, and answers 500 meanwhile.
+async fn has_died(proxy: &Proxy, status: StatusCode) -> bool {
+    ErrorKind::of_status(status.as_u16()) == Some(ErrorKind::Failed)
+        && Box::pin(check_after_failure(proxy.pod.clone())).await == Some(false)
 }
 
 /// Counts a request whose body or headers were not accepted.

@@ -2,7 +2,6 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::body::{Body, Frame};
@@ -14,9 +13,8 @@ use weir_relay::api::request::UsageForm;
 use weir_relay::http::upstream::UpstreamBody;
 
 use super::ticket::Ticket;
-use crate::proxy::watch::health::is_healthy;
+use crate::proxy::watch::health::check_after_failure;
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const REFUSED: &str = "The engine dropped this request before its first token, which is how it refuses a bad schema or \
                        parameter. Send it without `stream` to see the cause.";
 
@@ -28,7 +26,7 @@ pub struct MeteredStream {
     /// `None` from the stream's last event on, so that a client's next request never finds its last one still in the slot.
     ticket: Option<Ticket>,
     /// Whether the engine is still healthy, after a break that may be a refusal.
-    probe: Option<Pin<Box<dyn Future<Output = bool> + Send>>>,
+    probe: Option<Pin<Box<dyn Future<Output = Option<bool>> + Send>>>,
 }
 
 impl MeteredStream {
@@ -62,11 +60,8 @@ impl MeteredStream {
         self.engine = None;
         match self.ticket.take() {
             Some(ticket) if !cleanly && ticket.format.may_break_to_refuse() && ticket.is_unanswered() => {
-                let pod = ticket.pod.clone();
+                self.probe = Some(Box::pin(check_after_failure(ticket.pod.clone())));
                 self.ticket = Some(ticket);
-                self.probe = Some(Box::pin(async move {
-                    matches!(tokio::time::timeout(PROBE_TIMEOUT, is_healthy(&pod)).await, Ok(Ok(true)))
-                }));
                 Bytes::new()
             }
             Some(ticket) if !(cleanly && ticket.has_outcome()) => {
@@ -111,7 +106,7 @@ impl Body for MeteredStream {
             }
         }
         let Some(probe) = &mut self.probe else { return Poll::Ready(None) };
-        let is_healthy = ready!(probe.as_mut().poll(context));
+        let is_healthy = ready!(probe.as_mut().poll(context)) == Some(true);
         Poll::Ready(Some(Ok(Frame::data(self.conclude_probed(is_healthy)))))
     }
 }

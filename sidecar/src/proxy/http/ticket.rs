@@ -315,7 +315,11 @@ impl Drop for Ticket {
                 generated: timings.generated_tokens.into(),
             };
             let is_exact = self.error == Some(ErrorKind::Invalid) || (outcome.is_finish() && self.usage.is_some());
-            let account = (!is_exact).then(|| Account { caller: self.series.caller.clone(), kind: self.series.kind });
+            let account = (!is_exact).then(|| Account {
+                caller: self.series.caller.clone(),
+                kind: self.series.kind,
+                answers_each: self.sequences.answers_each.clamp(1, ledger.slots()),
+            });
             ledger.count_tokens(now, self.id, counted, account);
             grant(ledger.leave(now, self.id));
             if outcome.is_finish() {

@@ -32,6 +32,8 @@ pub struct Account {
     pub caller: Arc<str>,
     /// The `request_type`.
     pub kind: &'static str,
+    /// vLLM's counter has a prompt once for each answer, and its `usage` has it once.
+    pub answers_each: u32,
 }
 
 /// The engine's counters, with the ids of the requests at that moment.
@@ -151,7 +153,7 @@ mod tests {
     }
 
     fn account(caller: &str) -> Account {
-        Account { caller: caller.into(), kind: "chat" }
+        Account { caller: caller.into(), kind: "chat", answers_each: 1 }
     }
 
     fn read(unmetered: &mut Unmetered, tokens: Tokens, oldest_in_flight: Option<u64>, next_id: u64) -> Vec<Tokens> {

@@ -13,6 +13,8 @@ const PROBE_PERIOD_UNTIL_UP: Duration = Duration::from_millis(200);
 /// One bad answer from an engine that is still listening may be a hiccup.
 const BAD_ANSWERS_UNTIL_FAILING: u32 = 3;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
+/// A client waits for this one.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn watch(pod: Arc<Pod>) {
     let mut bad_answers = 0_u32;
@@ -42,7 +44,22 @@ pub async fn watch(pod: Arc<Pod>) {
     }
 }
 
-pub async fn is_healthy(pod: &Pod) -> Result<bool, UpstreamError> {
+/// Asks at once, after a request has failed. `None` if the engine does not say.
+///
+/// A bad answer on top of that failure is no hiccup, so the pod stops taking requests before its queue fails too.
+pub async fn check_after_failure(pod: Arc<Pod>) -> Option<bool> {
+    let healthy = match tokio::time::timeout(CHECK_TIMEOUT, is_healthy(&pod)).await {
+        Ok(Ok(healthy)) => healthy,
+        Ok(Err(UpstreamError::Unreachable)) => false,
+        Ok(Err(UpstreamError::NoAnswer)) | Err(_) => return None,
+    };
+    if !healthy && pod.engine.state() == EngineState::Up {
+        pod.engine.set_state(EngineState::Failing);
+    }
+    Some(healthy)
+}
+
+async fn is_healthy(pod: &Pod) -> Result<bool, UpstreamError> {
     let (head, body) = pod.engine.upstream.get("/health").await?.into_parts();
     body.discard().await;
     Ok(head.status.is_success())

@@ -72,9 +72,10 @@ impl<Waker> Ledger<Waker> {
     /// Counts the tokens that only the engine's own counters show, and returns them.
     pub fn reconcile(&mut self, now: Duration, tokens: Tokens, is_engine_busy: bool) -> Vec<(Account, Tokens)> {
         let oldest_in_flight = self.tasks.keys().next().copied();
-        let found =
+        let mut found =
             self.unmetered.reconcile(Counters { tokens, is_engine_busy, oldest_in_flight, next_id: self.next_id });
-        for (_, tokens) in &found {
+        for (account, tokens) in &mut found {
+            tokens.prompt /= u64::from(account.answers_each);
             self.add_prompt(now, tokens.prompt);
             self.total_generated(now, tokens.generated);
         }

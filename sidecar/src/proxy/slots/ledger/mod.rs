@@ -432,6 +432,10 @@ impl<Waker> Ledger<Waker> {
         self.tasks.len() as u32
     }
 
+    pub fn slots(&self) -> u32 {
+        self.capacity.slots()
+    }
+
     fn queued(&self) -> u32 {
         self.waiting.len() as u32
     }

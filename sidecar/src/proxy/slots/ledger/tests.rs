@@ -5,6 +5,7 @@ use weir_relay::api::request::Sequences;
 
 use super::*;
 use crate::proxy::slots::capacity::{CacheUse, EngineLoad};
+use crate::proxy::slots::unmetered::{Account, Tokens};
 
 fn at(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
@@ -276,4 +277,17 @@ proptest! {
             prop_assert_eq!(ledger.running() as usize, granted.len());
         }
     }
+}
+
+#[test]
+fn a_cancelled_prompt_with_several_answers_counts_once() {
+    let mut ledger = Ledger::new(4, 0);
+    ledger.expect_new_counters();
+    let sequences = Sequences { prompts: 1, answers_each: 4 };
+    ledger.arrive(at(0), Arrival { sequences, ..Arrival::default() }, || ());
+    let account = Account { caller: "a".into(), kind: "chat", answers_each: 4 };
+    ledger.count_tokens(at(1), 1, Tokens::default(), Some(account.clone()));
+    ledger.leave(at(1), 1);
+    let found = ledger.reconcile(at(2), Tokens { prompt: 124, generated: 8 }, false);
+    assert_eq!(found, [(account, Tokens { prompt: 31, generated: 8 })]);
 }
