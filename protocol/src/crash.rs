@@ -18,6 +18,10 @@ const CAUSES: &[Description] = &[
         advice: "Its context is longer than the model or its GPU memory allows. Lower or remove engine.contextLength.",
     },
     Description {
+        signs: &["is larger than max_num_batched_tokens"],
+        advice: "One image or sound does not fit in its batch. Raise engine.slots, or --max-num-batched-tokens in engine.args.",
+    },
+    Description {
         signs: &["less than desired gpu memory utilization"],
         advice: "Something else holds part of its GPU. Free it, or lower --gpu-memory-utilization in engine.args.",
     },

@@ -138,6 +138,7 @@ mod tests {
                 "exited with code 1. See `kubectl logs --previous -c engine`.",
             ),
             ("handling PROMPT\ntorch.OutOfMemoryError: CUDA out of memory.\n", "Lower engine.slots"),
+            ("max_tokens_per_mm_item (1500) is larger than max_num_batched_tokens (896).", "Raise engine.slots"),
             ("error: unexpected argument '--PROMPT' found", "Check engine.args."),
             ("InvalidModel: it is cut short\nhandling PROMPT", "it is cut short"),
         ] {

@@ -123,7 +123,7 @@ async fn it_serves_every_chat_format_is_metered_exactly_queues_by_its_cache_and_
 async fn it_reranks_and_transcribes() {
     let namespace = Namespace::alone("vllm-tasks").await;
     for name in ["rerank", "whisper"] {
-        namespace.apply(&vllm(name, json!({"slots": 2}))).await;
+        namespace.apply(&vllm(name, json!({"slots": 4}))).await;
     }
     until_ready(&namespace, "rerank", 1).await;
     until_ready(&namespace, "whisper", 1).await;
