@@ -153,7 +153,7 @@ async fn two_pods_answer_as_one_replica_and_a_failed_start_is_explained() {
         testkit(&["ask", "--url", &namespace.gateway_url("chat"), "What is the capital of Italy?"]).await.unwrap();
     assert!(answer.contains("Rome"), "{answer}");
     assert_eq!(namespace.pods("chat.workers").await.len(), 1);
-    namespace.kubectl("delete infer chat --cascade foreground").await;
+    namespace.kubectl("delete infer chat --cascade=foreground").await;
 
     namespace.apply(&vllm("chat", json!({"contextLength": 8192, "args": ["--kv-cache-memory-bytes", "30M"]}))).await;
     namespace.kubectl("wait infer chat --for jsonpath={.status.reason}=EngineCrashed --timeout 8m").await;
