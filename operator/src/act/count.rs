@@ -26,13 +26,11 @@ pub async fn scale(
     let replicas = size.total();
     let mut patch =
         json!({"metadata": {"resourceVersion": deployment.resource_version}, "spec": {"replicas": replicas}});
-    let max_unavailable = deployment.record.as_ref().and_then(|record| record.max_unavailable(replicas));
-    if let Some(max_unavailable) = max_unavailable {
-        // In the same write: a lower count beside the old limit would let every old pod go.
-        patch["spec"]["strategy"] = json!({"rollingUpdate": {"maxUnavailable": max_unavailable}});
-    }
-    if max_unavailable.is_some() || size.successors != deployment.size.successors {
-        // In the same write too, or a successor would be taken for part of the count.
+    let limit = |size: Size| size.max_unavailable(deployment.record.as_ref());
+    if limit(size) != limit(deployment.size) || size.successors != deployment.size.successors {
+        // In the same write: a lower count beside the old limit would let every old pod go, and a successor would be
+        // taken for part of the count.
+        patch["spec"]["strategy"] = json!({"rollingUpdate": {"maxUnavailable": limit(size)}});
         let successors = (size.successors > 0).then(|| size.successors.to_string());
         patch["metadata"]["annotations"] = json!({SUCCESSORS_ANNOTATION: successors});
         let scaled = api.patch(&resource.name, &options, &Patch::Merge(patch)).await.map_err(refusal)?;

@@ -7,6 +7,7 @@ use weir_crds::InferenceServiceSpec;
 
 use super::meta;
 use super::pod::template::pod_template;
+use crate::model::children::Size;
 use crate::model::installation::PodOptions;
 use crate::model::names::RECORD_ANNOTATION;
 use crate::model::record::Record;
@@ -31,10 +32,9 @@ pub fn deployment(
     templates.extend(pod_template(resource, spec, options, record.disk_to_request(spec)).ok());
     let stored = StoredRecord::new(record, &templates)?;
 
-    let replicas = live.and_then(|live| live.spec.as_ref()?.replicas).unwrap_or(0);
-    let max_unavailable = record.max_unavailable(replicas.unsigned_abs()).unwrap_or(0);
+    let max_unavailable = live.map(Size::of).unwrap_or_default().max_unavailable(Some(record));
     // Under a quota, one more leader would take the room that was made for a worker.
-    let has_surge = max_unavailable == 0 || spec.engine.nodes() == 1;
+    let has_surge = record.served_before.is_none() || spec.engine.nodes() == 1;
     let rolling_update = RollingUpdateDeployment {
         max_surge: Some(IntOrString::String(if has_surge { "25%" } else { "0%" }.into())),
         max_unavailable: Some(IntOrString::Int(max_unavailable.cast_signed())),

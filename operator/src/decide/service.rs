@@ -299,9 +299,17 @@ impl Decided<'_> {
         if let Some(failure) = self.rollout.refusal.as_ref().or(log.spec_failure()).or(unread_secret) {
             return Some(failure.clone());
         }
-        let Phase::RolledBack { cause, .. } = &self.rollout.record.as_ref()?.phase else { return None };
+        let record = self.rollout.record.as_ref()?;
+        let Phase::RolledBack { cause, .. } = &record.phase else { return None };
         let advice = "Correct the spec, or try again with `kubectl rollout restart` on the Deployment.";
-        let message = format!("The new pods failed, so the old ones are back. {advice} {cause}");
+        let mut message = format!("The new pods failed, so Weir has gone back to the old ones. {advice} {cause}");
+        // Another service may have taken the room that the old pods gave up.
+        let replicas = &self.running.replicas;
+        if replicas.iter().all(|replica| replica.pod.revision.is_same(&record.current.revision))
+            && let Some((pod, fault)) = replicas.iter().find_map(|replica| Some((replica.pod, replica.fault()?)))
+        {
+            message = format!("The old pods cannot run either. Pod {}: {} {message}", pod.name, fault.message);
+        }
         Some(Failure::new(Reason::RolloutFailed, message))
     }
 

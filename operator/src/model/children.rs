@@ -45,7 +45,7 @@ impl Child {
 }
 
 /// What a Deployment's `replicas` is made of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Size {
     /// The replicas that the service is to have.
     pub count: u32,
@@ -54,8 +54,23 @@ pub struct Size {
 }
 
 impl Size {
+    pub fn of(deployment: &apps::Deployment) -> Self {
+        let total = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(0).unsigned_abs();
+        let successors = annotation(&deployment.metadata, SUCCESSORS_ANNOTATION).and_then(|text| text.parse().ok());
+        let successors = total.min(successors.unwrap_or(0));
+        Self { count: total - successors, successors }
+    }
+
     pub fn total(self) -> u32 {
         self.count + self.successors
+    }
+
+    /// The Deployment's `maxUnavailable`. Were successors owed too, Kubernetes would keep broken pods on their GPUs.
+    ///
+    /// While room is being made, one pod fewer serves than before, however many never had a GPU.
+    pub fn max_unavailable(self, record: Option<&Record>) -> u32 {
+        let served_before = record.and_then(|record| record.served_before);
+        served_before.map_or(self.successors, |served| self.total().saturating_sub(served) + 1)
     }
 }
 
@@ -76,14 +91,11 @@ impl Deployment {
     pub fn of(deployment: &apps::Deployment) -> Self {
         let spec = deployment.spec.as_ref();
         let template = spec.and_then(|spec| spec.template.metadata.as_ref());
-        let total = spec.and_then(|spec| spec.replicas).unwrap_or(0).unsigned_abs();
-        let successors = annotation(&deployment.metadata, SUCCESSORS_ANNOTATION).and_then(|text| text.parse().ok());
-        let successors = total.min(successors.unwrap_or(0));
         Self {
             child: Child::of(&deployment.metadata),
             resource_version: deployment.metadata.resource_version.clone(),
             generation: deployment.metadata.generation.unwrap_or(0),
-            size: Size { count: total - successors, successors },
+            size: Size::of(deployment),
             record: StoredRecord::of(deployment).map(|stored| stored.record()),
             restarted_at: template.and_then(|template| annotation(template, RESTART_ANNOTATION)).map(Into::into),
             rejection: faults::of_deployment(deployment),

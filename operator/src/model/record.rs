@@ -56,10 +56,4 @@ impl Record {
             Phase::Proven | Phase::RolledBack { .. } => Some(&self.current),
         }
     }
-
-    /// The Deployment's `maxUnavailable` while room is being made: one pod fewer serves than before, however many of
-    /// the `replicas` never had a GPU.
-    pub fn max_unavailable(&self, replicas: u32) -> Option<u32> {
-        self.served_before.map(|served| replicas.saturating_sub(served) + 1)
-    }
 }

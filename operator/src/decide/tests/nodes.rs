@@ -145,6 +145,34 @@ fn a_drain_rolls_a_broken_rollout_back_so_that_the_old_pod_can_move() {
 }
 
 #[test]
+fn a_broken_pod_gives_the_only_spare_gpu_to_a_successor() {
+    for is_corrected in [false, true] {
+        let mut world = on_gpus(1);
+        world.gpus = 2;
+        world.edit(json!({"engine": {"image": "broken"}}));
+        world.run(60);
+        world.pods.set_node("a", Some(Departure::Leaving));
+        if is_corrected {
+            world.edit(second_image());
+        }
+        world.run_checking(90, |world| assert!(world.endpoints().count() >= 1));
+        assert_eq!(nodes_of_pods(&world), ["b"]);
+    }
+}
+
+#[test]
+fn status_tells_when_the_old_pods_cannot_come_back_because_another_service_has_their_gpu() {
+    let mut world = on_gpus(1);
+    world.gpus = 1;
+    world.edit(second_image());
+    world.run_until(|world| world.endpoints().count() == 0);
+    world.gpus = 0;
+    world.run(90);
+    assert_eq!(world.shown(), "Critical RolloutFailed");
+    assert!(message(&world).starts_with("The old pods cannot run either. Pod chat-003: No node has a free GPU"));
+}
+
+#[test]
 fn a_pod_that_waits_for_a_node_holds_up_no_rollback() {
     let mut world = on_gpus(2);
     world.gpus = 2;

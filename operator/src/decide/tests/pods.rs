@@ -211,9 +211,12 @@ impl FakePods {
         let mut ready = staying.iter().filter(|pod| pod.is_ready()).count();
         let mut new = staying.iter().filter(|pod| pod.template == spec.template).count();
         let mut total = staying.len();
+        let new_ready = staying.iter().filter(|pod| pod.template == spec.template && pod.is_ready()).count();
         for pod in staying {
             let is_new = pod.template == spec.template;
-            let goes = if is_new { new > replicas } else { !pod.is_ready() || ready > fewest_ready };
+            // Kubernetes takes every old pod for ready here, so it may keep one that is broken.
+            let is_spare = total - new + new_ready > fewest_ready && (!pod.is_ready() || ready > fewest_ready);
+            let goes = if is_new { new > replicas } else { is_spare };
             if goes {
                 ready -= usize::from(pod.is_ready());
                 new -= usize::from(is_new);

@@ -434,9 +434,8 @@ impl World {
         let mut deployment = json!(self.deployment);
         deployment["spec"]["replicas"] = change.to.total().into();
         deployment["metadata"]["annotations"][SUCCESSORS_ANNOTATION] = change.to.successors.to_string().into();
-        if let Some(limit) = before.record.as_ref().and_then(|it| it.max_unavailable(change.to.total())) {
-            deployment["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] = limit.into();
-        }
+        deployment["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] =
+            change.to.max_unavailable(before.record.as_ref()).into();
         self.store_deployment(serde_json::from_value(deployment).unwrap());
         seen.clone_from(&self.objects.deployment);
         self.events.extend(change.decision.iter().map(|it| format!("From {} to {}", it.from, it.to)));
