@@ -22,6 +22,8 @@ use crate::model::replica::{Replica, ReplicaState, how_many};
 
 /// The cache shows new workers well within this.
 const CACHE_LAG: SignedDuration = SignedDuration::from_secs(10);
+/// A worker that has crashed must run for this long before its group serves.
+const SETTLED_AFTER: SignedDuration = SignedDuration::from_secs(10);
 /// A half-placed group keeps its nodes for this long, and up to as long again. A rollout makes room sooner.
 const HALF_PLACED_FOR: Duration = Duration::from_secs(30);
 /// While room is made for a rollout, it is rolled back before this many times that have passed.
@@ -88,13 +90,15 @@ impl Groups {
         for &group in &groups {
             let step = match self.why_lost(group, now).or_else(|| group.why_broken(time)) {
                 Some(why) => {
-                    self.ending = group.replica.fault().map(|cause| Ending { at: time, cause: cause.clone() }.into());
+                    self.ending = group.ending(time).map(Box::new);
                     Some(GroupStep::Replace { why })
                 }
                 None if !is_room_coming && self.gives_up(group, running.is_making_room(), now) => {
                     Some(GroupStep::Replace { why: "There was room for only some of its pods.".into() })
                 }
-                None => group.next_step(running.has_template_of(group.pod()) && self.is_turn_of(group, &groups, now)),
+                None => {
+                    group.next_step(running.has_template_of(group.pod()) && self.is_turn_of(group, &groups, now), time)
+                }
             };
             if matches!(step, Some(GroupStep::Form { .. })) {
                 self.pause = None;
@@ -128,8 +132,10 @@ impl Groups {
                     group.peers(&groups).filter(|peer| peer.is_being_placed()).find_map(|peer| peer.replica.fault());
                 refusal.or(ahead).or(self.pause_of(group, now).map(|pause| &pause.shortage)).cloned()
             }
-            GroupPhase::Admitted => refusal.filter(|_| group.leader.address.is_some()).cloned(),
-            GroupPhase::Created { .. } => group.crash_of_worker(),
+            GroupPhase::Admitted => {
+                refusal.filter(|_| group.leader.address.is_some()).or(self.last_shortage(group)).cloned()
+            }
+            GroupPhase::Created { .. } => group.crash_of_worker().or_else(|| self.last_shortage(group).cloned()),
             GroupPhase::Formed { .. } => None,
         };
         let faults: BTreeMap<_, _> =
@@ -139,6 +145,13 @@ impl Groups {
                 replica.state = ReplicaState::Faulty(fault.clone());
             }
         }
+    }
+
+    /// It stands until the next try shows more, so that status does not flap.
+    fn last_shortage(&self, group: Group<'_>) -> Option<&Failure> {
+        let is_undecided = group.is_being_placed() && group.replica.fault().is_none() && !group.replica.awaits_node();
+        let pause = self.pause.as_deref().filter(|pause| is_undecided && pause.revision == group.pod().revision.name());
+        pause.map(|pause| &pause.shortage)
     }
 
     fn pause_of(&self, group: Group<'_>, now: Duration) -> Option<&Pause> {
@@ -168,7 +181,10 @@ impl Groups {
         if self.pause_of(group, now).is_none() {
             let length = self.pause.as_ref().map_or(FIRST_PAUSE, |last| LONGEST_PAUSE.min(last.length * 2));
             let revision = group.pod().revision.name();
-            self.pause = Some(Pause { revision, shortage: shortage.clone(), length, until: now + length }.into());
+            // Without the name of a worker that is about to go.
+            let lack = group.replica.workers.iter().find_map(Replica::fault).unwrap_or(shortage);
+            let shortage = Failure::new(lack.reason, format!("Only part of the last group had room. {}", lack.message));
+            self.pause = Some(Pause { revision, shortage, length, until: now + length }.into());
         }
         true
     }
@@ -219,6 +235,13 @@ impl<'a> Group<'a> {
         self.has_all_workers() && self.replica.members().all(|member| member.pod.engine.is_some())
     }
 
+    /// A worker that crashes at every start runs for a moment each time.
+    fn has_settled(self, time: Timestamp) -> bool {
+        let mut workers = self.replica.workers.iter().filter_map(|worker| worker.pod.member.as_ref());
+        workers
+            .all(|worker| worker.engine_restarts == 0 || time.duration_since(worker.engine_started_at) >= SETTLED_AFTER)
+    }
+
     fn lost_member(self) -> Option<&'a Pod> {
         self.replica.members().find(|member| member.departure == Some(Departure::Lost)).map(|member| member.pod)
     }
@@ -227,6 +250,11 @@ impl<'a> Group<'a> {
     fn crash_of_worker(self) -> Option<Failure> {
         let mut workers = self.replica.workers.iter().filter(|_| self.replica.fault().is_none());
         workers.find_map(|worker| Some(worker.as_workers(worker.pod.member.as_ref()?.last_crash.as_ref()?)))
+    }
+
+    fn ending(self, at: Timestamp) -> Option<Ending> {
+        let fault = self.replica.fault().filter(|fault| !fault.reason.is_shortage())?;
+        Some(Ending { at, cause: Failure::new(fault.reason, format!("Pod {}: {}", self.pod().name, fault.message)) })
     }
 
     fn why_broken(self, time: Timestamp) -> Option<String> {
@@ -249,16 +277,15 @@ impl<'a> Group<'a> {
             .then(|| format!("One of its engines has ended.{cause}"))
     }
 
-    fn next_step(self, is_its_turn: bool) -> Option<GroupStep> {
+    fn next_step(self, is_its_turn: bool, time: Timestamp) -> Option<GroupStep> {
         let Leader { workers: count, phase, address, is_engine_ready } = *self.leader;
         match phase {
             GroupPhase::Gated => is_its_turn.then_some(GroupStep::Admit),
             GroupPhase::Admitted => {
                 Some(GroupStep::CreateWorkers { count, address: address?, revision: self.pod().revision.hash.clone() })
             }
-            GroupPhase::Created { .. } => {
-                (is_engine_ready && self.runs_every_engine()).then(|| GroupStep::Form { restarts: self.restarts() })
-            }
+            GroupPhase::Created { .. } => (is_engine_ready && self.runs_every_engine() && self.has_settled(time))
+                .then(|| GroupStep::Form { restarts: self.restarts() }),
             GroupPhase::Formed { .. } => None,
         }
     }

@@ -68,7 +68,7 @@ pub fn grade(situation: &Situation<'_>, traffic: &mut RecentTraffic, now: Durati
         queues.stale.then(|| Verdict::new(Level::Warning, Reason::StaleData, "A gateway is not reporting its queue."))
     };
     let ending = situation.ending.filter(|_| serving < traffic.most_serving.max(1).min(situation.desired));
-    let fault = fault(situation).or(ending.map(|cause| Verdict::new(Level::Critical, cause.reason, &cause.message)));
+    let fault = with_ending(fault(situation), ending);
     if serving == 0 {
         // A pod on its way makes it a Warning, unless its twin has already failed on the same way.
         let verdict = fault.unwrap_or_else(|| with_none_serving(situation));
@@ -102,6 +102,19 @@ pub fn grade(situation: &Situation<'_>, traffic: &mut RecentTraffic, now: Durati
     // Of equal levels the first wins, and what one pod does not tell must not hide what the others do.
     findings.sort_by_key(|finding| finding.reason == Reason::StaleData);
     findings.into_iter().reduce(Verdict::or_worse).unwrap_or(load)
+}
+
+/// A replacement that finds no place must not hide what became of the pod before it.
+fn with_ending(fault: Option<Verdict>, ending: Option<&Failure>) -> Option<Verdict> {
+    let Some(ending) = ending else { return fault };
+    let message = match fault {
+        Some(fault) if fault.reason.is_shortage() => {
+            format!("{} Its replacement has no place. {}", ending.message, fault.message)
+        }
+        Some(fault) => return Some(fault),
+        None => ending.message.clone(),
+    };
+    Some(Verdict::new(Level::Critical, ending.reason, message))
 }
 
 fn replicas_missing(serving: u32, most_serving: u32) -> Option<Verdict> {

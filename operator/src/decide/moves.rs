@@ -42,7 +42,9 @@ impl Drain<'_> {
             return Budget::Keep(0);
         }
         if replicas.iter().any(|replica| replica.pod.member.is_some()) {
-            return if serving > 0 && self.gets_successors() { Budget::KeepAll } else { Budget::Keep(0) };
+            // A leader that is finishing its requests needs its workers.
+            let is_working = serving > 0 || replicas.iter().any(|it| it.is_draining() && !it.workers.is_empty());
+            return if is_working && self.gets_successors() { Budget::KeepAll } else { Budget::Keep(0) };
         }
         // The successor could start only once the pod has gone, so a drain would wait for ever.
         let holds_volume = replicas.iter().filter_map(Replica::fault).any(lacks_held_volume);

@@ -18,6 +18,8 @@ const MOST_NODES: u32 = 32;
 pub struct Member {
     pub role: Role,
     pub engine_restarts: u32,
+    /// While it runs.
+    pub engine_started_at: Timestamp,
     /// Why its engine last ended, even if it runs again.
     pub last_crash: Option<Failure>,
 }
@@ -71,7 +73,9 @@ impl Member {
             })
         };
         let engine_restarts = engine.map_or(0, |engine| engine.restart_count.unsigned_abs());
-        Some(Self { role, engine_restarts, last_crash: engine.and_then(of_container) })
+        let started = engine.and_then(|engine| engine.state.as_ref()?.running.as_ref()?.started_at.as_ref());
+        let engine_started_at = started.map(|time| time.0).unwrap_or_default();
+        Some(Self { role, engine_restarts, engine_started_at, last_crash: engine.and_then(of_container) })
     }
 }
 

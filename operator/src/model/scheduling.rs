@@ -20,15 +20,19 @@ pub fn fault(pod: &Pod) -> Option<Failure> {
         "Unschedulable" => {
             Some(of_scheduler(scheduled.message.as_deref().unwrap_or_default(), resources.any(has_gpus)))
         }
-        "SchedulingGated" => Some(Failure::new(Reason::QuotaExceeded, GATE_MESSAGE)),
+        // The condition outlasts the gate.
+        "SchedulingGated" if is_gated(pod) => Some(Failure::new(Reason::QuotaExceeded, GATE_MESSAGE)),
         _ => None,
     }
 }
 
 /// Whether the pod itself shows that something is finding it a place: a queue such as Kueue, or preemption.
 pub fn is_promised_node(pod: &Pod) -> bool {
-    let is_gated = pod.spec.iter().any(|spec| spec.scheduling_gates.iter().flatten().next().is_some());
-    is_gated || pod.status.as_ref().is_some_and(|status| status.nominated_node_name.is_some())
+    is_gated(pod) || pod.status.as_ref().is_some_and(|status| status.nominated_node_name.is_some())
+}
+
+fn is_gated(pod: &Pod) -> bool {
+    pod.spec.iter().any(|spec| spec.scheduling_gates.iter().flatten().next().is_some())
 }
 
 /// Whether a pod lacks a volume that another of the service's pods holds.
@@ -58,7 +62,7 @@ pub fn may_yield_to_room(shortage: &Failure, is_resized: bool) -> bool {
 /// The scheduler counts each reason over all nodes, and every node without GPUs lacks one. So GPUs are the cause only
 /// if no node that has them is ruled out for something else.
 fn of_scheduler(words: &str, asks_for_gpu: bool) -> Failure {
-    let words = words.split(" preemption:").next().unwrap_or(words);
+    let words = words.split(" preemption:").next().unwrap_or(words).trim_end_matches(" no new claims to deallocate,");
     let most_nodes_lacking =
         |gpus: bool| shortages(words).filter(|it| is_gpu(it.resource) == gpus).map(|it| it.nodes).max();
     let lacks_gpu = most_nodes_lacking(true).is_some_and(|nodes| Some(nodes) >= most_nodes_lacking(false));

@@ -81,6 +81,8 @@ impl Service {
             conditions.push(
                 json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}),
             );
+        } else if has("ungated") {
+            conditions.push(json!({"type": "PodScheduled", "status": "False", "reason": "SchedulingGated"}));
         } else if !has("gated") {
             let mut engine = json!({"name": "engine", "ready": has("runs"), "restartCount": u8::from(has("restarted")), "state": {"running": has("runs").then(|| json!({}))}});
             if has("killed") {
@@ -193,6 +195,11 @@ fn a_half_placed_group_gives_its_node_up_and_the_next_pauses_while_status_names_
     service.objects.pods.retain(|name, _| name == "b");
     assert_eq!(service.plan(61).snapshot.status.reason.as_deref(), Some("NoGpu"));
     assert_eq!([74, 75].map(|second| service.steps(second)), ["", "admit b"]);
+    service.set("b", "");
+    assert_eq!(service.plan(76).snapshot.status.reason.as_deref(), Some("NoGpu"));
+    service.set("b", "created");
+    service.set("b-1", "");
+    assert_eq!(service.plan(77).snapshot.status.reason.as_deref(), Some("Starting"));
 }
 
 #[test]
@@ -206,6 +213,30 @@ fn a_node_that_is_back_at_once_costs_no_group_and_one_that_is_not_stays_the_reas
     service.objects.pods.clear();
     service.set("b", "gated");
     assert_eq!(service.plan(60).snapshot.status.reason.as_deref(), Some("NodeLost"));
+    service.set("b", "short");
+    let status = service.plan(61).snapshot.status;
+    let expected = "Pod a: Its worker a-1: Its node a-1 is lost. Its replacement has no place. Pod b: No node has";
+    assert!(status.message.as_ref().unwrap().starts_with(expected), "{status:?}");
+}
+
+#[test]
+fn a_leader_that_was_just_admitted_is_starting_though_the_scheduler_still_tells_of_its_gate() {
+    assert_eq!(Service::with(&[("a", "ungated")]).plan(0).snapshot.status.reason.as_deref(), Some("Starting"));
+}
+
+#[test]
+fn the_workers_of_the_last_leader_cannot_be_evicted_until_it_has_drained() {
+    let mut service = Service::with(&[("a", "formed runs deleted"), ("a-1", "runs")]);
+    assert_eq!(service.plan(0).writes.children.unwrap().children.budget, Some(Budget::KeepAll));
+    service.objects.pods.remove("a");
+    service.set("b", "gated");
+    assert_eq!(service.plan(1).writes.children.unwrap().children.budget, Some(Budget::Keep(0)));
+}
+
+#[test]
+fn a_group_does_not_form_in_the_moment_between_two_crashes_of_a_worker() {
+    let mut service = Service::with(&[("a", "created runs"), ("a-1", "runs restarted")]);
+    assert_eq!([9, 10].map(|second| service.steps(second)), ["", "form a"]);
 }
 
 #[test]
