@@ -41,5 +41,7 @@ async fn the_certificate_is_renewed_or_taken_from_the_user() {
 
     install("").await.unwrap();
     namespace.settle("operator").await;
-    is_served_under(&bundle(&namespace).await).await;
+    // A replica that was stopping may have been the last to register its own.
+    let managed = eventually(PATIENCE, async || bundle(&namespace).await, |bundle| *bundle != authority.pem()).await;
+    is_served_under(&managed).await;
 }
