@@ -11,14 +11,13 @@ kind_node() { # ROLE KUBEADM_KIND NAME
 
 # Several nodes get the names that they have in the built-in cluster.
 kind_config() {
-  local number
+  local number policy=MutatingAdmissionPolicy
   echo "kind: Cluster"
   echo "apiVersion: kind.x-k8s.io/v1alpha4"
   echo "networking: {ipFamily: ipv$IP_FAMILY}"
-  if [[ $RELEASE == current ]]; then
-    echo "featureGates: {MutatingAdmissionPolicy: true}"
-    echo "runtimeConfig: {admissionregistration.k8s.io/v1beta1: 'true'}"
-  fi
+  [[ $RELEASE == current ]] || policy=ValidatingAdmissionPolicy
+  echo "featureGates: {$policy: true}"
+  echo "runtimeConfig: {admissionregistration.k8s.io/v1beta1: 'true'}"
   ((NODES > 1)) || return 0
   echo "nodes:"
   kind_node control-plane InitConfiguration node

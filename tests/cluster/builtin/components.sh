@@ -47,9 +47,9 @@ node_schedulable() {
 }
 
 start_control_plane() {
-  local features=()
-  [[ $RELEASE == oldest ]] ||
-    features=(--feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true)
+  local policy=MutatingAdmissionPolicy
+  [[ $RELEASE == current ]] || policy=ValidatingAdmissionPolicy
+  local features=(--feature-gates "$policy=true" --runtime-config admissionregistration.k8s.io/v1beta1=true)
   # No fsync, because the data is thrown away. Debian 12's etcd (3.4.23) is too old
   # for streaming lists (sendInitialEvents): clients must list, then watch.
   spawn etcd --data-dir /var/lib/etcd --unsafe-no-fsync --logger zap \

@@ -42,7 +42,12 @@ async fn a_count_that_a_policy_refuses_shows_in_status() {
     let namespace = Namespace::new("refused").await;
     namespace.apply(&fake("chat", json!({}))).await;
     namespace.until_serving("chat", 1).await;
-    let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": namespace.name}, "spec": spec});
+    // Before Kubernetes 1.30 they are in beta.
+    let stable = namespace.kubectl("get --raw /apis/admissionregistration.k8s.io/v1").await;
+    let beta = if stable.contains("ValidatingAdmissionPolicy") { "" } else { "beta1" };
+    let version = format!("admissionregistration.k8s.io/v1{beta}");
+    let object =
+        |kind, spec| json!({"apiVersion": version, "kind": kind, "metadata": {"name": namespace.name}, "spec": spec});
     let rule = json!({"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["deployments/scale"]});
     let here = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace.name}}});
     let refuse = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false", "message": "No more."}]});
