@@ -24,7 +24,9 @@ impl<'a> Object<'a> {
         if !body.trim_ascii_start().starts_with(b"{") {
             return Err(ApiError::invalid("The request body must be a JSON object."));
         }
-        serde_json::from_slice(body)
+        // As text, so that each field is not checked for UTF-8 again.
+        let text = str::from_utf8(body).map_err(|_| ApiError::invalid("The request body is not UTF-8."))?;
+        serde_json::from_str(text)
             .map_err(|error| ApiError::invalid(format!("The request body is not valid JSON: {error}.")))
     }
 

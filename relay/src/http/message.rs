@@ -10,17 +10,20 @@ use weir_protocol::error::ApiError;
 use super::body::AnswerBody;
 
 /// These describe one connection, or a body that the proxy may change. Told an origin, an engine would admit any page.
-static UNFORWARDED: [HeaderName; 9] = [
-    header::CONNECTION,
-    HeaderName::from_static("keep-alive"),
-    header::TRANSFER_ENCODING,
-    header::CONTENT_LENGTH,
-    header::TE,
-    header::UPGRADE,
-    header::EXPECT,
-    header::ACCEPT_ENCODING,
-    header::ORIGIN,
-];
+fn is_unforwarded(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "transfer-encoding"
+            | "content-length"
+            | "te"
+            | "upgrade"
+            | "expect"
+            | "accept-encoding"
+            | "origin"
+    )
+}
 
 pub fn json_response(body: &Value) -> Response<AnswerBody> {
     let mut response = Response::new(AnswerBody::whole(body.to_string()));
@@ -64,8 +67,8 @@ pub fn is_stream<Body>(response: &Response<Body>) -> bool {
 }
 
 pub fn remove_unforwarded(headers: &mut HeaderMap) {
-    // There are few headers, and comparing them costs less than hashing each of these.
-    while let Some(name) = headers.keys().find_map(|name| UNFORWARDED.iter().find(|unforwarded| *unforwarded == name)) {
+    // There are few headers, and comparing them costs less than hashing each of those names.
+    while let Some(name) = headers.keys().find(|name| is_unforwarded(name)).cloned() {
         headers.remove(name);
     }
 }
@@ -79,6 +82,7 @@ pub fn put_header(headers: &mut HeaderMap, name: &'static str, value: &impl Seri
     }
 }
 
+#[inline]
 pub fn take_header<T: DeserializeOwned>(headers: &mut HeaderMap, name: &'static str) -> Option<T> {
-    serde_json::from_slice(headers.remove(name)?.as_bytes()).ok()
+    serde_json::from_slice(headers.remove(HeaderName::from_static(name))?.as_bytes()).ok()
 }
