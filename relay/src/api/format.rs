@@ -40,7 +40,9 @@ pub trait Format: Sync {
     }
 
     /// Checks a request's body. No error quotes it.
-    fn read_request<'a>(&self, headers: &HeaderMap, body: &'a [u8]) -> Result<Asked<'a>, ApiError>;
+    fn read_request<'a>(&self, _headers: &HeaderMap, body: &'a [u8]) -> Result<Asked<'a>, ApiError> {
+        Ok(Asked::of_json(body)?.0)
+    }
 
     /// Says what the body is. `curl -d` calls it a form, and vLLM and SGLang refuse that.
     fn label_body(&self, headers: &mut HeaderMap) {

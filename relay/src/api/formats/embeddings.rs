@@ -1,10 +1,6 @@
 //! OpenAI's embeddings.
 
-use http::HeaderMap;
-use weir_protocol::error::ApiError;
-
 use crate::api::format::Format;
-use crate::api::request::Asked;
 
 pub struct Embeddings;
 
@@ -19,9 +15,5 @@ impl Format for Embeddings {
 
     fn is_all_prefill(&self) -> bool {
         true
-    }
-
-    fn read_request<'a>(&self, _: &HeaderMap, body: &'a [u8]) -> Result<Asked<'a>, ApiError> {
-        Ok(Asked::of_json(body)?.0)
     }
 }
