@@ -47,9 +47,7 @@ lint: setup-test build
 	scripts/lint.sh
 
 crds: setup-demo build
-	target/release/weir-crdgen >crds/inferenceservices.yaml
-	cp crds/inferenceservices.yaml charts/weir/files/
-	target/release/weir-crdgen --reference >docs/reference.md
+	target/release/weir-crdgen
 	scripts/manifest.sh >deploy/weir.yaml
 
 demo-images: setup-demo images

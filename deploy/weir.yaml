@@ -61,6 +61,192 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     helm.sh/resource-policy: keep
+  name: callers.serving.weir.dev
+spec:
+  group: serving.weir.dev
+  names:
+    kind: Caller
+    plural: callers
+    singular: caller
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .status.validKeys
+      name: Keys
+      type: integer
+    - jsonPath: .spec.share
+      name: Share
+      type: integer
+    - jsonPath: .status.usage.tokens
+      name: Tokens
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: 'A team or a program that calls models: its keys, what it may
+          use, and its limits. It belongs in Weir''s own namespace.'
+        properties:
+          spec:
+            properties:
+              keys:
+                description: Its keys. List two while one replaces the other.
+                items:
+                  properties:
+                    expires:
+                      description: When it stops working, such as `2027-06-01T00:00:00Z`.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    name:
+                      description: Tells it from the Caller's other keys.
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                      type: string
+                    sha256:
+                      description: The SHA-256 digest of the key's text, in hex.
+                      maxLength: 64
+                      pattern: ^[0-9a-fA-F]{64}$
+                      type: string
+                  required:
+                  - name
+                  - sha256
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              limits:
+                description: Limits over all services and gateways together. One that
+                  is absent does not apply.
+                properties:
+                  concurrent:
+                    description: Requests that wait or run at once.
+                    format: int64
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  requestsPerMinute:
+                    description: Requests in any 60 seconds.
+                    format: int64
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  tokensPerMinute:
+                    description: Prompt and generated tokens in any 60 seconds.
+                    format: int64
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  tokensPerMonth:
+                    description: Prompt and generated tokens in a calendar month,
+                      in UTC.
+                    format: int64
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                type: object
+              maxPriority:
+                default: normal
+                description: The highest `Weir-Priority` that is honoured. A request
+                  that asks for more gets this.
+                enum:
+                - low
+                - normal
+                - high
+                type: string
+              models:
+                description: |-
+                  The services, as `NAMESPACE/NAME`, and the aliases that it may use. A last `*` stands for any ending. Open services
+                  need not be listed.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  pattern: ^[^*\s,]*\*?$
+                  type: string
+                maxItems: 1000
+                type: array
+              share:
+                default: 1
+                description: Its weight in a queue. While both wait, a caller with
+                  2 gets twice the tokens of a caller with 1.
+                format: int32
+                maximum: 10000
+                minimum: 1
+                type: integer
+            type: object
+          status:
+            nullable: true
+            properties:
+              message:
+                default: ""
+                description: What that means, and what to do.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                format: int64
+                nullable: true
+                type: integer
+              reason:
+                default: ""
+                description: '`Ready`, `NoKey`, `KeyConflict`, `QuotaUsed`, `WrongNamespace`
+                  or `Invalid`.'
+                type: string
+              usage:
+                description: What it has used this month.
+                nullable: true
+                properties:
+                  countedUntil:
+                    description: Every request that had ended by this time is counted.
+                    format: date-time
+                    type: string
+                  month:
+                    description: Such as `2027-01`.
+                    type: string
+                  tokens:
+                    description: Prompt and generated tokens, over all services.
+                    format: int64
+                    type: integer
+                required:
+                - countedUntil
+                - month
+                - tokens
+                type: object
+              validKeys:
+                default: 0
+                description: Its keys that work now.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Caller
+        type: object
+        x-kubernetes-validations:
+        - message: use a name of at most 63 characters
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: weir/templates/crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: inferenceservices.serving.weir.dev
 spec:
   group: serving.weir.dev
@@ -107,9 +293,17 @@ spec:
             description: The model to serve, the engine that serves it, and how it
               is graded and scaled.
             properties:
+              access:
+                description: |-
+                  Who may call it. `Callers` needs the key of a Caller that lists the service, or one from `apiKeySecret`. If
+                  absent, `Open` unless there is an `apiKeySecret`. A change restarts no pod.
+                enum:
+                - Open
+                - Callers
+                type: string
               apiKeySecret:
                 description: A Secret in which each value is a valid bearer token.
-                  Naming or changing it restarts no pod. Without it, no key is needed.
+                  Naming or changing it restarts no pod.
                 maxLength: 253
                 minLength: 1
                 nullable: true
@@ -2812,6 +3006,12 @@ spec:
                 or more, or leave gateway on'
               rule: self.gateway || !has(self.scaling) || self.scaling.minReplicas
                 > 0
+            - message: 'a service with an apiKeySecret needs a key: remove one of
+                access and apiKeySecret'
+              rule: '!has(self.access) || self.access != ''Open'' || !has(self.apiKeySecret)'
+            - message: 'only the gateway checks a Caller''s key: leave gateway on'
+              rule: '!has(self.access) || self.access != ''Callers'' || self.gateway
+                || has(self.apiKeySecret)'
           status:
             default:
               observedGeneration: -1
@@ -3250,6 +3450,255 @@ spec:
         specReplicasPath: .spec.replicas
         statusReplicasPath: .status.desiredReplicas
       status: {}
+---
+# Source: weir/templates/crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: modelaliases.serving.weir.dev
+spec:
+  group: serving.weir.dev
+  names:
+    kind: ModelAlias
+    plural: modelaliases
+    singular: modelalias
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.name
+      name: Model
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A stable name for one or more services. It belongs in Weir's
+          own namespace.
+        properties:
+          spec:
+            properties:
+              fallback:
+                description: The services to try, in order, when no target can serve
+                  a request. That happens only before its first token.
+                items:
+                  maxLength: 127
+                  pattern: ^[a-z0-9][-a-z0-9]*/[a-z][-a-z0-9]*$
+                  type: string
+                maxItems: 16
+                type: array
+              name:
+                description: What clients write as `model`. If absent, the resource's
+                  own name.
+                maxLength: 253
+                nullable: true
+                pattern: ^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$
+                type: string
+              targets:
+                description: The services that share its requests. A conversation
+                  stays on one of them.
+                items:
+                  properties:
+                    service:
+                      description: As `NAMESPACE/NAME`.
+                      maxLength: 127
+                      pattern: ^[a-z0-9][-a-z0-9]*/[a-z][-a-z0-9]*$
+                      type: string
+                    weight:
+                      default: 1
+                      description: Its part of the conversations, against the other
+                        targets' weights. With 0 it gets none.
+                      format: int32
+                      maximum: 1000000
+                      minimum: 0
+                      type: integer
+                  required:
+                  - service
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - service
+                x-kubernetes-list-type: map
+            required:
+            - targets
+            type: object
+            x-kubernetes-validations:
+            - message: give at least one target a weight above 0
+              rule: self.targets.exists(target, target.weight > 0)
+          status:
+            nullable: true
+            properties:
+              message:
+                default: ""
+                description: What that means, and what to do.
+                type: string
+              name:
+                default: ""
+                description: What clients write as `model`.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                format: int64
+                nullable: true
+                type: integer
+              reason:
+                default: ""
+                description: '`Ready`, `TargetMissing`, `NameConflict`, `HidesService`,
+                  `WrongNamespace` or `Invalid`.'
+                type: string
+            type: object
+        required:
+        - spec
+        title: ModelAlias
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: weir/templates/crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: usagerecords.serving.weir.dev
+spec:
+  group: serving.weir.dev
+  names:
+    kind: UsageRecord
+    plural: usagerecords
+    singular: usagerecord
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.month
+      name: Month
+      type: string
+    - jsonPath: .spec.service
+      name: Service
+      type: string
+    - jsonPath: .spec.gpuSeconds
+      name: GPU-Seconds
+      type: number
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What each caller has used of one service in one month. The operator
+          writes it, and `kubectl weir usage` reads it.
+        properties:
+          spec:
+            properties:
+              gpuSeconds:
+                description: The same, with each pod's time multiplied by its GPUs.
+                format: double
+                type: number
+              lines:
+                description: One for each caller, in the order of their names. The
+                  time that they do not account for was idle.
+                items:
+                  properties:
+                    cachedTokens:
+                      description: The prompt tokens that the engine found in its
+                        cache.
+                      format: int64
+                      type: integer
+                    caller:
+                      description: A Caller's name, `(no caller)`, `(others)` or `(unmeasured)`.
+                      type: string
+                    generatedTokens:
+                      description: Those of cancelled requests included.
+                      format: int64
+                      type: integer
+                    gpuSeconds:
+                      description: Its part of the GPUs' time.
+                      format: double
+                      type: number
+                    podSeconds:
+                      description: Its part of the pods' time.
+                      format: double
+                      type: number
+                    promptTokens:
+                      description: The cached ones included.
+                      format: int64
+                      type: integer
+                    requests:
+                      description: Requests that an engine has answered, or that their
+                        client gave up on while they ran.
+                      format: int64
+                      type: integer
+                  required:
+                  - cachedTokens
+                  - caller
+                  - generatedTokens
+                  - gpuSeconds
+                  - podSeconds
+                  - promptTokens
+                  - requests
+                  type: object
+                type: array
+              month:
+                description: Such as `2027-01`, in UTC.
+                type: string
+              podSeconds:
+                description: The time that its pods have spent on nodes, added over
+                  the pods.
+                format: double
+                type: number
+              pods:
+                description: How far each recent pod has been counted.
+                items:
+                  properties:
+                    batch:
+                      description: The number of the last of that sidecar's batches
+                        that is counted.
+                      format: int64
+                      type: integer
+                    bootId:
+                      description: Changes when its sidecar restarts.
+                      type: string
+                    uid:
+                      description: The pod's uid.
+                      type: string
+                    until:
+                      description: Its time is counted up to this.
+                      format: date-time
+                      type: string
+                  required:
+                  - batch
+                  - bootId
+                  - uid
+                  - until
+                  type: object
+                type: array
+              service:
+                description: As `NAMESPACE/NAME`.
+                type: string
+            required:
+            - gpuSeconds
+            - lines
+            - month
+            - podSeconds
+            - pods
+            - service
+            type: object
+        required:
+        - spec
+        title: UsageRecord
+        type: object
+    served: true
+    storage: true
 
 ---
 # Source: weir/templates/gateway.yaml
@@ -3283,6 +3732,9 @@ rules:
   # The list tells why a volume is not mounted.
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
+  # Only to say in its status that a Caller or an alias outside Weir's own namespace does nothing.
+  - {apiGroups: [serving.weir.dev], resources: [callers, modelaliases], verbs: [list, watch]}
+  - {apiGroups: [serving.weir.dev], resources: [callers/status, modelaliases/status], verbs: [patch]}
 ---
 # Source: weir/templates/operator-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -3351,6 +3803,17 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [weir-gateway-key], verbs: [get, patch]}
 ---
+# Source: weir/templates/gateway.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: weir-gateway
+  namespace: weir-system
+rules:
+  - {apiGroups: [serving.weir.dev], resources: [callers, modelaliases], verbs: [list, watch]}
+  # To find the other gateways.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+---
 # Source: weir/templates/operator-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -3363,6 +3826,9 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [weir-operator], verbs: [get, patch]}
   # To find the gateways.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [serving.weir.dev], resources: [callers, modelaliases], verbs: [list, watch]}
+  - {apiGroups: [serving.weir.dev], resources: [callers/status, modelaliases/status], verbs: [patch]}
+  - {apiGroups: [serving.weir.dev], resources: [usagerecords], verbs: [get, list, create, update, deletecollection]}
 ---
 # Source: weir/templates/gateway.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -3374,6 +3840,16 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: weir-gateway-ke
 subjects:
   - {kind: ServiceAccount, name: weir-gateway, namespace: weir-system}
   - {kind: ServiceAccount, name: weir-operator, namespace: weir-system}
+---
+# Source: weir/templates/gateway.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: weir-gateway
+  namespace: weir-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: weir-gateway}
+subjects:
+  - {kind: ServiceAccount, name: weir-gateway, namespace: weir-system}
 ---
 # Source: weir/templates/operator-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -8,7 +8,8 @@ source "$(dirname "$0")/common.sh"
 traces=${1:+$(realpath "$1")}
 cd "$ROOT"
 
-readonly ALL=(sidecar server metrics-api waiting hardship verdict reaction operator chaos soak routing scaling reality)
+readonly LITELLM=1.115.1
+readonly ALL=(sidecar gateway server metrics-api waiting hardship verdict reaction operator chaos soak routing scaling reality)
 names=("${@:2}")
 ((${#names[@]})) || names=("${ALL[@]}")
 for name in "${names[@]}"; do
@@ -33,7 +34,7 @@ bench_on_cluster() {
 bench_operator() {
   local runner=(tests/cluster/cluster.sh bench exec) program
   WEIR_CLUSTER=builtin tests/cluster/cluster.sh bench up >&2
-  "${runner[@]}" kubectl apply --server-side -f crds/inferenceservices.yaml >&2
+  "${runner[@]}" kubectl apply --server-side -f crds/ >&2
   for program in kube-controller-manager kube-scheduler kube-proxy; do tests/cluster/cluster.sh bench signal "$program" STOP; done
   bench operator
   tests/cluster/cluster.sh bench down >&2
@@ -47,6 +48,14 @@ chaos() (
   WEIR_CHAOS_ROUNDS=4 cargo test "${CARGO_OPTIONS[@]}" --test cluster ::chaos:: -- --nocapture
 )
 
+# It has an environment of its own, since it pins other versions of the tests' clients.
+litellm_program() {
+  local folder=$CACHE/litellm
+  python3 -m venv "$folder"
+  "$folder/bin/pip" install -q "litellm[proxy]==$LITELLM" >&2
+  echo "$folder/bin/litellm"
+}
+
 need_traces() {
   [[ $traces ]] || die "$1 needs request traces: run make bench TRACES=FOLDER. docs/benchmarks.md says where to get them"
 }
@@ -56,6 +65,10 @@ trap 'tests/cluster/cluster.sh bench down' EXIT
 for name in "${names[@]}"; do
   case $name in
     sidecar | metrics-api | waiting | hardship) bench "$name" ;;
+    gateway)
+      peer=$(litellm_program)
+      bench gateway "$peer"
+      ;;
     server)
       peer=$(tests/peer/build.sh)
       bench server "$WEIR_TEST_MODEL" "$peer"

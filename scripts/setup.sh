@@ -6,7 +6,7 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 readonly KUBERNETES=1.34.3 HELM=4.2.0 COREDNS=1.8.4 KIND=0.31.0 GRPCURL=1.9.3 CARGO_DENY=0.19.0 ACTIONLINT=1.7.12 LLAMA_CPP=9222
-readonly OLDEST_KUBERNETES=1.29.4 ARGO_CD=3.4.3
+readonly OLDEST_KUBERNETES=1.29.4 ARGO_CD=3.4.3 TRAEFIK=3.7.1
 readonly NEEDS_DOCKER="needs a Docker engine that answers 'docker info' for this user: see https://docs.docker.com/engine/install"
 debian=() conda=() python=()
 # The packages of each conda environment beside the tools', by its folder.
@@ -94,6 +94,8 @@ for_full() {
   need redis-server redis-server
   need espeak-ng espeak-ng
   has micromamba || die "needs micromamba (https://mamba.readthedocs.io; one file, no root), to install vLLM"
+  python+=(rotel==0.0.1a15)
+  has traefik || conda+=("traefik=$TRAEFIK")
   has argocd || conda+=("argocd-cli=$ARGO_CD")
   if [[ $(cluster_backend) == builtin && ! -x $TOOLS-oldest/bin/kubelet ]]; then
     environments[$TOOLS-oldest]=kubernetes-server=$OLDEST_KUBERNETES

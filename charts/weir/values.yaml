@@ -51,6 +51,22 @@ gateway:
     # ClusterIP, NodePort or LoadBalancer
     type: ClusterIP
     annotations: {}
+  # Either of these two reaches it from outside, with time-outs that do not cut streams. Set `url` to match.
+  httpRoute:
+    enabled: false
+    # Such as {name: public, namespace: gateways}.
+    parentRefs: []
+    hostnames: []
+    annotations: {}
+  ingress:
+    enabled: false
+    className: ""
+    host: ""
+    # A Secret with the host's certificate.
+    tlsSecret: ""
+    annotations: {}
+  # One log line for each request, with no prompt and no answer.
+  accessLog: false
   # The origins whose pages may call it from a browser, such as https://chat.example.com, or "*" for all.
   allowedOrigins: []
   # The memory for waiting requests in each replica. It gets at most half of the limit below.
@@ -114,5 +130,5 @@ networkPolicies:
   monitors: []
 
 crds:
-  # Installs and upgrades the CustomResourceDefinition. `helm uninstall` keeps it, and so every InferenceService.
+  # Installs and upgrades the CustomResourceDefinitions. `helm uninstall` keeps them, and so every resource and all usage.
   install: true

@@ -1,4 +1,4 @@
-//! Reads InferenceServices, and nothing else, with kubectl's flags and files.
+//! Reaches Weir's resources, and nothing else, with kubectl's flags and files.
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use k8s_openapi::NamespaceResourceScope;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::runtime::reflector::Store;
@@ -22,12 +23,13 @@ const WATCH_SECONDS: u32 = 20;
 const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
 /// An API server is busy for a moment after it has started, or has been given the CRD.
 const RETRIES_WHEN_BUSY: u32 = 3;
+const OWN_NAMESPACE: &str = "weir-system";
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The cluster")]
 pub struct Connection {
-    /// The namespace [default: the context's]
+    /// The namespace [default: the context's; for key and usage, weir-system]
     #[arg(short, long, global = true, value_name = "NAME", value_parser = label)]
     namespace: Option<String>,
     /// The kubeconfig's context [default: the current one]
@@ -62,6 +64,31 @@ impl Connection {
     }
 
     pub async fn open(&self, in_all_namespaces: bool) -> anyhow::Result<Services> {
+        let config = self.config().await?;
+        let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        let (server, client) = (Server(config.cluster_url.to_string()), Client::try_from(config)?);
+        let (api, scope) = match in_all_namespaces {
+            true => (Api::all_with(client, &kind()), "any namespace".into()),
+            false => (Api::namespaced_with(client, &namespace, &kind()), format!("the namespace {namespace}")),
+        };
+        Ok(Services { api, server, scope })
+    }
+
+    /// For a kind that lives in Weir's own namespace.
+    pub async fn open_own<K>(&self) -> anyhow::Result<(Api<K>, Server)>
+    where
+        K: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
+        let config = self.config().await?;
+        let server = Server(config.cluster_url.to_string());
+        Ok((Api::namespaced(Client::try_from(config)?, self.own_namespace()), server))
+    }
+
+    pub fn own_namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or(OWN_NAMESPACE)
+    }
+
+    async fn config(&self) -> anyhow::Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let mut config = match (&self.kubeconfig, &self.context) {
             // In a pod, that is its service account.
@@ -79,13 +106,7 @@ impl Connection {
         if config.cluster_url.host().is_some_and(is_loopback) && self.own_proxy().is_none() {
             config.proxy_url = None;
         }
-        let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        let (server, client) = (config.cluster_url.to_string(), Client::try_from(config)?);
-        let (api, scope) = match in_all_namespaces {
-            true => (Api::all_with(client, &kind()), "any namespace".into()),
-            false => (Api::namespaced_with(client, &namespace, &kind()), format!("the namespace {namespace}")),
-        };
-        Ok(Services { api, server, scope })
+        Ok(config)
     }
 
     /// The `proxy-url` of the context's cluster.
@@ -107,7 +128,7 @@ fn is_busy(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if matches!(status.code, 429 | 503 | 504))
 }
 
-async fn with_retries<T>(request: impl AsyncFn() -> kube::Result<T>) -> kube::Result<T> {
+pub async fn with_retries<T>(request: impl AsyncFn() -> kube::Result<T>) -> kube::Result<T> {
     for _ in 0..RETRIES_WHEN_BUSY {
         match request().await {
             Err(error) if is_busy(&error) => tokio::time::sleep(RETRY_PAUSE).await,
@@ -128,7 +149,7 @@ fn kind() -> ApiResource {
 
 pub struct Services {
     api: Api<DynamicObject>,
-    server: String,
+    server: Server,
     /// Such as "the namespace default".
     pub scope: String,
 }
@@ -136,7 +157,7 @@ pub struct Services {
 impl Services {
     pub async fn list(&self) -> anyhow::Result<Vec<Service>> {
         let listed = with_retries(async || self.api.list(&ListParams::default()).await).await;
-        let listed = listed.map_err(|error| self.described(error))?;
+        let listed = listed.map_err(|error| self.server.described(error))?;
         Ok(listed.into_iter().map(Service::from).collect())
     }
 
@@ -145,7 +166,7 @@ impl Services {
             Err(kube::Error::Api(status)) if status.is_not_found() && status.message.contains(&format!("{name:?}")) => {
                 Err(anyhow!("no InferenceService is named {name} in {}", self.scope))
             }
-            found => Ok(found.map_err(|error| self.described(error))?.into()),
+            found => Ok(found.map_err(|error| self.server.described(error))?.into()),
         }
     }
 
@@ -165,20 +186,25 @@ impl Services {
                 Err(watcher::Error::InitialListFailed(error)) if is_busy(&error) && retries < RETRIES_WHEN_BUSY => {
                     retries += 1;
                 }
-                Err(watcher::Error::InitialListFailed(error)) => return Err(self.described(error)),
+                Err(watcher::Error::InitialListFailed(error)) => return Err(self.server.described(error)),
                 Err(error) => return Err(without_sources(error)),
             }
         }
     }
+}
 
-    fn described(&self, error: kube::Error) -> anyhow::Error {
+/// The API server's address.
+pub struct Server(String);
+
+impl Server {
+    pub fn described(&self, error: kube::Error) -> anyhow::Error {
         match error {
-            kube::Error::Api(status) if status.is_not_found() => anyhow!("Weir is not installed on {}", self.server),
+            kube::Error::Api(status) if status.is_not_found() => anyhow!("Weir is not installed on {}", self.0),
             kube::Error::Api(status) if matches!(status.code, 429 | 500..) => {
-                anyhow!("{} answered {}: {}", self.server, status.code, status.message.trim())
+                anyhow!("{} answered {}: {}", self.0, status.code, status.message.trim())
             }
             kube::Error::Api(status) => anyhow!(status.message),
-            error => anyhow!("cannot reach {}: {}", self.server, anyhow::Error::from(error).root_cause()),
+            error => anyhow!("cannot reach {}: {}", self.0, anyhow::Error::from(error).root_cause()),
         }
     }
 }

@@ -3,11 +3,13 @@
 mod cluster;
 pub mod complete;
 mod explain;
+mod key;
 mod output;
 pub mod replay;
 mod service;
 mod top;
 pub mod trace;
+mod usage;
 mod wait;
 
 use clap::{Parser, Subcommand};
@@ -30,6 +32,11 @@ enum Command {
     Explain(explain::Args),
     /// Follow a service through scheduling, download and load, until its latest spec serves
     Wait(wait::Args),
+    /// Make or revoke a Caller's key
+    #[command(subcommand)]
+    Key(key::Command),
+    /// Print what each caller has used of each service in a month, and what that cost
+    Usage(usage::Args),
     /// Simulate a request trace under Weir's policy and others, and print what each costs
     Replay(replay::Args),
 }
@@ -42,6 +49,8 @@ impl Cli {
             Command::Top(args) => top::run(&self.connection, args).await,
             Command::Explain(args) => explain::run(&self.connection, args).await,
             Command::Wait(args) => wait::run(&self.connection, args).await,
+            Command::Key(command) => key::run(&self.connection, command).await,
+            Command::Usage(args) => usage::run(&self.connection, args).await,
             Command::Replay(args) => replay::run(args),
         }
     }

@@ -31,6 +31,13 @@ pub fn has_gpus(resources: &ResourceRequirements) -> bool {
     has_claims || resources.limits.iter().flatten().any(|(name, amount)| is_gpu(name) && amount.0 != "0")
 }
 
+/// The accelerators that a container is given. A slice and a DRA claim each count as one.
+pub fn count_gpus(resources: &ResourceRequirements) -> u32 {
+    let limits = resources.limits.iter().flatten().filter(|(name, _)| is_gpu(name));
+    let claims = resources.claims.iter().flatten().map(|_| 1);
+    limits.filter_map(|(_, amount)| amount.0.parse().ok()).chain(claims).fold(0, u32::saturating_add)
+}
+
 fn is_device(resource: &str) -> bool {
     resource.ends_with("/gpu") || OTHER_DEVICES.contains(&resource)
 }

@@ -1,31 +1,39 @@
-//! The `InferenceService` resource: its types, defaults and validation.
+//! Weir's resources: their types, defaults and validation.
 //!
 //! Doc comments on fields become the text of `kubectl explain`. After changing anything here, run `make crds`.
 
 mod accelerator;
+mod alias;
+mod caller;
 mod defaults;
 mod definition;
 mod engine;
 mod model;
 mod pod;
+mod raw;
 mod reference;
 mod scaling;
 mod spec;
 mod status;
 mod units;
+mod usage;
 
-pub use accelerator::{Gpus, has_gpus, is_gpu};
-pub use definition::definition_yaml;
+pub use accelerator::{Gpus, count_gpus, has_gpus, is_gpu};
+pub use alias::{AliasTarget, ModelAlias, ModelAliasSpec, ModelAliasStatus};
+pub use caller::{ApiKey, Caller, CallerSpec, CallerStatus, Limits, MonthlyUse, Seniority};
+pub use definition::definition_files;
 pub use engine::{Engine, EngineKind, ResourceClaim};
 pub use model::Model;
 pub use pod::{Pod, Volume};
+pub use raw::{RawAlias, RawCaller};
 pub use reference::reference;
 pub use scaling::{Mode, Scaling, Target};
-pub use spec::{Health, InferenceService, InferenceServiceSpec, Queue, Rollout};
+pub use spec::{Access, Health, InferenceService, InferenceServiceSpec, ONLY_CALLERS, Queue, Rollout};
 pub use status::{
     Decision, GpuStatus, InferenceServiceStatus, Learned, Load, PodStatus, RevisionState, RevisionStatus, STAGES,
 };
 pub use units::{Duration, Quantity, Resources};
+pub use usage::{MONTH_LABEL, PodCursor, UsageLine, UsageRecord, UsageRecordSpec};
 
 /// On every pod and child of a resource, with the resource's name as its value.
 pub const SERVICE_LABEL: &str = "serving.weir.dev/service";

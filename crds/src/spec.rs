@@ -44,6 +44,12 @@ use crate::units::Duration;
 }, {
     "rule": "self.gateway || !has(self.scaling) || self.scaling.minReplicas > 0",
     "message": "only the gateway can wake a service: set minReplicas to 1 or more, or leave gateway on",
+}, {
+    "rule": "!has(self.access) || self.access != 'Open' || !has(self.apiKeySecret)",
+    "message": "a service with an apiKeySecret needs a key: remove one of access and apiKeySecret",
+}, {
+    "rule": "!has(self.access) || self.access != 'Callers' || self.gateway || has(self.apiKeySecret)",
+    "message": "only the gateway checks a Caller's key: leave gateway on",
 }]))]
 pub struct InferenceServiceSpec {
     /// Where the model comes from.
@@ -76,13 +82,32 @@ pub struct InferenceServiceSpec {
     /// How long a pod that is going may take to finish its requests.
     #[serde(default = "five_minutes")]
     pub drain_timeout: Duration,
-    /// A Secret in which each value is a valid bearer token. Naming or changing it restarts no pod. Without it, no key is needed.
+    /// A Secret in which each value is a valid bearer token. Naming or changing it restarts no pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub api_key_secret: Option<String>,
+    /// Who may call it. `Callers` needs the key of a Caller that lists the service, or one from `apiKeySecret`. If
+    /// absent, `Open` unless there is an `apiKeySecret`. A change restarts no pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String", extend("enum" = ["Open", "Callers"]))]
+    pub access: Option<Access>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    Open,
+    Callers,
+}
+
+/// Stands where a Secret's name would, for a service that only Callers may use. No Secret can have this name.
+pub const ONLY_CALLERS: &str = "(callers)";
+
 impl InferenceServiceSpec {
+    /// Whose keys its pods must check: a Secret's name, or [`ONLY_CALLERS`]. `None` if it is open.
+    pub fn key_source(&self) -> Option<&str> {
+        self.api_key_secret.as_deref().or((self.access == Some(Access::Callers)).then_some(ONLY_CALLERS))
+    }
+
     pub fn mode(&self) -> Mode {
         self.scaling.as_ref().map_or(Mode::Manual, |scaling| scaling.mode)
     }

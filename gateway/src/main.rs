@@ -6,6 +6,7 @@ mod discovery;
 mod http;
 mod metrics;
 mod request;
+mod trail;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -20,6 +21,8 @@ use weir_relay::http::memory::Budget;
 use crate::discovery::writer::Writer;
 use crate::http::gateway::Gateway;
 use crate::http::origins::Origins;
+use crate::request::shared::Shared;
+use crate::trail::Trails;
 
 /// The longest that the start waits for pods to be probed.
 const FIRST_PROBES_LIMIT: Duration = Duration::from_secs(5);
@@ -45,6 +48,9 @@ struct Args {
     /// A JSON file of services and their sidecars, to follow in place of Kubernetes
     #[arg(long, env = "WEIR_SERVICES_FILE", value_name = "FILE")]
     services_file: Option<PathBuf>,
+    /// Log one line for each request, with no prompt and no answer
+    #[arg(long, env = "WEIR_ACCESS_LOG")]
+    access_log: bool,
     #[command(flatten)]
     origins: Origins,
     #[command(flatten)]
@@ -65,7 +71,7 @@ async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let memory = Budget::of_container(args.memory_limit);
     let for_queues = memory.part(args.max_queue_bytes.min(args.memory_limit / 2));
     let for_connections = memory.part(memory.limit() / 2);
-    let gateway = Arc::new(Gateway::new(for_queues, args.origins.clone())?);
+    let gateway = Arc::new(Gateway::new(for_queues, args.origins.clone(), Trails::new(args.access_log)?)?);
     let admin = weir_runtime::listen("admin", args.admin_listen).await?;
     tokio::spawn(weir_relay::http::admin::serve(admin, http::admin::router(gateway.clone())));
     tokio::select! {
@@ -83,12 +89,15 @@ async fn run(args: &Args) -> anyhow::Result<ExitCode> {
         gateway.shared.catalog.note_gateway_stopping();
     };
     tokio::join!(gateway.lifecycle.drain(|| gateway.quiet_for()), stop_holding);
+    tokio::task::spawn_blocking(move || gateway.trails.flush()).await?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// Returns once every service is known and its pods have been probed.
 async fn discover(args: &Args, gateway: &Gateway) -> anyhow::Result<()> {
-    let writer = Writer { catalog: gateway.shared.catalog.clone(), keys: gateway.shared.keys.clone() };
+    let Shared { catalog, keys, callers, peers, .. } = &*gateway.shared;
+    let writer =
+        Writer { catalog: catalog.clone(), keys: keys.clone(), callers: callers.clone(), peers: peers.clone() };
     match &args.services_file {
         Some(path) => discovery::file::follow(path.clone(), writer).await?,
         None => discovery::cluster::follow(&args.scope, writer).await?,

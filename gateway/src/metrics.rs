@@ -7,11 +7,15 @@ use prometheus::{
 };
 use weir_protocol::queues::GatewayReport;
 
+use crate::callers::directory::Directory;
+use crate::callers::limits::account::Limit;
+
 pub struct Metrics {
     registry: Registry,
     answers: IntCounterVec,
     pub refused_offers: IntCounter,
     pub retries: IntCounter,
+    pub fallbacks: IntCounter,
 }
 
 impl Metrics {
@@ -27,6 +31,7 @@ impl Metrics {
             )?,
             refused_offers: counter("weir_gateway_refused_offers_total", "Offers that a pod did not take.")?,
             retries: counter("weir_gateway_retries_total", "Requests sent again after their pod had failed.")?,
+            fallbacks: counter("weir_gateway_fallbacks_total", "Requests that an alias moved on to its next service.")?,
             registry,
         })
     }
@@ -37,7 +42,7 @@ impl Metrics {
         self.answers.with_label_values(&[code]).inc();
     }
 
-    pub fn render(&self, report: &GatewayReport) -> prometheus::Result<String> {
+    pub fn render(&self, report: &GatewayReport, callers: &Directory) -> prometheus::Result<String> {
         // Built anew each time, so that a service that has gone leaves no series.
         let registry = Registry::new();
         let labels = ["namespace", "inference_service"];
@@ -60,6 +65,18 @@ impl Metrics {
             arrived.with_label_values(&values).inc_by(queue.arrived);
             refused.with_label_values(&values).inc_by(queue.refused);
             failed.with_label_values(&values).inc_by(queue.failed);
+        }
+        let limited = register_int_counter_vec_with_registry!(
+            "weir_gateway_limited_total",
+            "Requests refused at one of their Caller's limits.",
+            &["caller", "limit"],
+            registry
+        )?;
+        for caller in callers.all() {
+            let refused = caller.account.lock().refused;
+            for limit in Limit::ALL.into_iter().filter(|&limit| refused[limit as usize] > 0) {
+                limited.with_label_values(&[&*caller.sponsor.name, limit.field()]).inc_by(refused[limit as usize]);
+            }
         }
         TextEncoder::new().encode_to_string(&[self.registry.gather(), registry.gather()].concat())
     }

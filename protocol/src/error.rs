@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use crate::health::Reason;
 
 /// OpenAI's clients ignore a `Retry-After` above this.
-const LONGEST_RETRY_AFTER_SECONDS: u16 = 60;
+const LONGEST_RETRY_AFTER_SECONDS: u32 = 60;
+const QUOTA_CODE: &str = "insufficient_quota";
 
 /// A refused or failed request.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +53,11 @@ impl ApiError {
         Self::new(401, "invalid_api_key", "Send a valid API key as `Authorization: Bearer KEY`, or as `x-api-key`.")
     }
 
+    /// A caller's tokens for the month are used up.
+    pub fn out_of_quota(message: String, wait: Duration) -> Self {
+        Self { expected_wait: Some(wait), is_final: true, ..Self::new(429, QUOTA_CODE, message) }
+    }
+
     pub fn queue_full() -> Self {
         Self::new(429, "queue_full", "Every slot is busy and the queue is full. Try again shortly.")
     }
@@ -86,9 +92,11 @@ impl ApiError {
     }
 
     /// The seconds of the `Retry-After` header, for errors that pass.
-    pub fn retry_after(&self) -> Option<u16> {
-        let seconds = self.expected_wait.unwrap_or_default().as_secs_f64().ceil() as u16;
-        matches!(self.status, 429 | 503).then(|| seconds.clamp(1, LONGEST_RETRY_AFTER_SECONDS))
+    pub fn retry_after(&self) -> Option<u32> {
+        let seconds = self.expected_wait.unwrap_or_default().as_secs_f64().ceil() as u32;
+        // Its wait is no estimate, and a client that came back sooner would only be refused again.
+        let longest = if self.code == QUOTA_CODE { u32::MAX } else { LONGEST_RETRY_AFTER_SECONDS };
+        matches!(self.status, 429 | 503).then(|| seconds.clamp(1, longest))
     }
 
     pub fn body(&self) -> Value {

@@ -1,6 +1,7 @@
 //! How a gateway offers a request to a sidecar. The sidecar alone grants slots, so gateways need not know of each
 //! other.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,10 @@ pub const OFFER_HEADER: &str = "weir-offer";
 pub const REFUSAL_HEADER: &str = "weir-refusal";
 /// On the answer to an offer: the seconds that the pod takes for each byte of a prompt, once it knows.
 pub const PACE_HEADER: &str = "weir-pace";
+/// On an unstreamed answer to an offer: what it has [`Used`], as JSON.
+pub const USED_HEADER: &str = "weir-used";
+/// A stream has that JSON after this, in a comment before its last event.
+pub const USED_COMMENT: &str = ": weir-used ";
 /// On the sidecar's inference port. It answers 200 to a valid key and 401 to any other, and takes no slot.
 pub const KEY_ROUTE: &str = "/weir/key";
 /// The longest that an offer waits in a sidecar's queue.
@@ -25,6 +30,31 @@ pub struct Offer {
     pub service_uid: Option<String>,
     /// The gateway's [token](crate::token) for this service.
     pub token: Option<String>,
+    /// Whose key the gateway has checked. The key itself stays at the gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Sponsor>,
+}
+
+/// The Caller that a request is made for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sponsor {
+    pub name: Arc<str>,
+    pub share: u32,
+}
+
+/// The tokens of one request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Used {
+    /// The cached ones included.
+    pub prompt: u32,
+    pub cached: u32,
+    pub generated: u32,
+}
+
+impl Used {
+    pub fn tokens(self) -> u64 {
+        u64::from(self.prompt) + u64::from(self.generated)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

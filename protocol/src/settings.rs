@@ -34,6 +34,8 @@ pub struct Settings {
 pub enum Keys {
     /// No key is needed.
     Open,
+    /// None. Only the requests of Callers get in, which a gateway vouches for. Those get in with any other value too.
+    Callers,
     /// Those in the Secret that the pod mounts.
     Mounted,
     /// Those of a Secret that was named after the pod's template was made. Each digest is a [`key_digest`] in hex.

@@ -101,6 +101,19 @@ impl Scope {
     }
 }
 
+/// For a kind in this program's own namespace. If its definition or the right to list it is missing, there are none.
+pub fn follow_own<K: Watchable>(client: &Client, selector: Option<&str>) -> BoxStream<'static, Change<K>> {
+    let mut index = Index::default();
+    let changes = move |event| match event {
+        Ok(event) => index.apply(event),
+        Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if matches!(status.code, 403 | 404) => {
+            index.synced().into_iter().collect()
+        }
+        Err(_) => Vec::new(),
+    };
+    events(Api::default_namespaced(client.clone()), selector).map(changes).flat_map(stream::iter).boxed()
+}
+
 /// For a kind that has no namespace. An object's service is its own name.
 pub fn follow_cluster<K>(client: &Client) -> BoxStream<'static, Change<K>>
 where

@@ -1,6 +1,9 @@
 {{- /* A template, because Helm never upgrades what is in crds/. */ -}}
 {{- if .Values.crds.install }}
-{{- $definition := .Files.Get "files/inferenceservices.yaml" | fromYaml }}
+{{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
+{{- $definition := $.Files.Get $path | fromYaml }}
 {{- $_ := set $definition.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
+---
 {{ toYaml $definition }}
+{{- end }}
 {{- end }}

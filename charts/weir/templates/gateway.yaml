@@ -26,6 +26,9 @@ spec:
             {{- with .Values.gateway.allowedOrigins }}
             - {name: WEIR_ALLOWED_ORIGINS, value: {{ join "," . | quote }}}
             {{- end }}
+            {{- if .Values.gateway.accessLog }}
+            - {name: WEIR_ACCESS_LOG, value: "true"}
+            {{- end }}
             {{- include "weir.namespaces" . | nindent 12 }}
             {{- include "weir.env" (list . "gateway") | nindent 12 }}
           ports:
@@ -84,5 +87,24 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: weir-gateway-ke
 subjects:
   - {kind: ServiceAccount, name: weir-gateway, namespace: {{ .Release.Namespace }}}
   - {kind: ServiceAccount, name: weir-operator, namespace: {{ .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: weir-gateway
+  namespace: {{ .Release.Namespace }}
+rules:
+  - {apiGroups: [serving.weir.dev], resources: [callers, modelaliases], verbs: [list, watch]}
+  # To find the other gateways.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: weir-gateway
+  namespace: {{ .Release.Namespace }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: weir-gateway}
+subjects:
+  - {kind: ServiceAccount, name: weir-gateway, namespace: {{ .Release.Namespace }}}
 {{ include "weir.rights" (list . "gateway" (.Files.Get "files/gateway-rules.yaml")) }}
 {{- end }}

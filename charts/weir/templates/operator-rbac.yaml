@@ -16,6 +16,9 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [weir-operator], verbs: [get, patch]}
   # To find the gateways.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [serving.weir.dev], resources: [callers, modelaliases], verbs: [list, watch]}
+  - {apiGroups: [serving.weir.dev], resources: [callers/status, modelaliases/status], verbs: [patch]}
+  - {apiGroups: [serving.weir.dev], resources: [usagerecords], verbs: [get, list, create, update, deletecollection]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,7 +1,11 @@
-//! Prints the CustomResourceDefinition, or with `--reference` the manual's page of fields.
+//! Writes the CustomResourceDefinitions and the manual's page of fields. Run it in the repository's root.
 
-fn main() -> Result<(), serde_yaml::Error> {
-    let wants_reference = std::env::args().any(|argument| argument == "--reference");
-    print!("{}", if wants_reference { weir_crds::reference() } else { weir_crds::definition_yaml()? });
-    Ok(())
+use std::fs;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    for (name, text) in weir_crds::definition_files()? {
+        fs::write(format!("crds/{name}"), &text)?;
+        fs::write(format!("charts/weir/files/crds/{name}"), &text)?;
+    }
+    Ok(fs::write("docs/reference.md", weir_crds::reference())?)
 }

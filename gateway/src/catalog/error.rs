@@ -22,8 +22,8 @@ impl NoWait {
     }
 }
 
-/// It is the same whether the service does not exist or has opted out.
+/// It is the same whether the service does not exist, has opted out, or is not for this Caller.
 pub fn unknown_service() -> ApiError {
-    let message = "No such service. Use its status.url, or write `model` as NAMESPACE/NAME.";
+    let message = "No such model. /v1/models lists those that you may use. Write a service as NAMESPACE/NAME.";
     ApiError::new(404, "model_not_found", message)
 }

@@ -37,7 +37,8 @@ pub struct QueueSettings {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Access {
     Open,
-    /// A services file names no Secret.
+    Callers,
+    /// For Callers, and for the keys of a Secret. A services file names none.
     Keyed {
         secret: Option<String>,
     },

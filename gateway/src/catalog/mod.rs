@@ -1,5 +1,6 @@
-//! What the gateway knows: services, their pods and their queues.
+//! What the gateway knows: services, their pods, their queues and their aliases.
 
+pub mod aliases;
 pub mod error;
 pub mod listing;
 pub mod pod;

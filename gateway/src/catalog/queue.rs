@@ -10,7 +10,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 use weir_protocol::error::ApiError;
 use weir_protocol::health::CALM_PERIOD;
-use weir_protocol::offer::Refusal;
+use weir_protocol::offer::{Refusal, Used};
 use weir_protocol::peak::RecentPeak;
 use weir_protocol::queues::QueueReport;
 use weir_scaler::route::{
@@ -22,6 +22,8 @@ use super::error::{NoWait, unknown_service};
 /// While a pod's first probe is under way, this many requests may wait past `queue.maxLength`. That pod may well have
 /// slots for them.
 const EXTRA_LENGTH_WHILE_PROBING: u32 = 256;
+/// Each wake makes the operator fetch a report.
+const PASSED_OVER_WAKE_PERIOD: Duration = Duration::from_secs(1);
 
 /// What ends a wait.
 type Turn = Result<Assignment<SocketAddr>, ApiError>;
@@ -52,6 +54,7 @@ struct QueueState {
     counts: QueueReport,
     peak: RecentPeak,
     last_refusal: Option<Duration>,
+    last_passed_over: Option<Duration>,
 }
 
 /// A request's claim on its position in the queue, and later on a pod's slot. Dropping it gives that up.
@@ -61,6 +64,8 @@ pub struct Ticket {
     bytes: u32,
     offer: OfferReceiver,
     ending: Ending,
+    /// What its caller is charged in the order of the queue, when it is dropped.
+    pub used: Used,
 }
 
 impl QueueState {
@@ -129,6 +134,7 @@ impl Queue {
             counts: QueueReport::default(),
             peak: RecentPeak::default(),
             last_refusal: None,
+            last_passed_over: None,
         };
         Arc::new(Self { state: Mutex::new(state), started: Instant::now(), wakes })
     }
@@ -169,7 +175,7 @@ impl Queue {
             if state.is_over_limit() && state.waiting.contains_key(&id) {
                 state.shed(now);
             }
-            Ticket { queue: self.clone(), id, bytes, offer, ending: Ending::Abandoned }
+            Ticket { queue: self.clone(), id, bytes, offer, ending: Ending::Abandoned, used: Used::default() }
         });
         if is_wake {
             self.wake();
@@ -186,6 +192,18 @@ impl Queue {
     pub fn wake(&self) {
         self.state.lock().counts.wakes += 1;
         self.wakes.send_modify(|wakes| *wakes += 1);
+    }
+
+    /// An alias has sent a request elsewhere, since no pod is usable here. Unless this woke one, none ever would be.
+    pub fn note_passed_over(&self) {
+        let mut state = self.state.lock();
+        let now = self.started.elapsed();
+        let is_asleep = !state.capacity.has_listed_pods && state.capacity.no_wait.is_none();
+        if is_asleep && state.last_passed_over.is_none_or(|last| now > last + PASSED_OVER_WAKE_PERIOD) {
+            state.last_passed_over = Some(now);
+            drop(state);
+            self.wake();
+        }
     }
 
     pub fn report(&self) -> QueueReport {
@@ -300,6 +318,7 @@ impl Drop for Ticket {
         self.queue.change(|state, now| {
             state.waiting.remove(&self.id);
             state.dispatcher.ended(now, self.id, self.ending);
+            state.dispatcher.settle(self.id, self.used);
             let waited_past_target = state.dispatcher.leave(now, self.id);
             if waited_past_target {
                 // A client that gives up on such a wait has been refused in all but name.

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use tokio::sync::watch;
 use weir_protocol::error::ApiError;
-use weir_protocol::offer::{Offer, Terms};
+use weir_protocol::offer::{Offer, Sponsor, Terms};
 use weir_protocol::queues::QueueReport;
 use weir_relay::http::memory::Budget;
 
 use super::error::{NoWait, unknown_service};
-use super::listing::{Endpoint, QueueSettings, Settings};
+use super::listing::{Access, Endpoint, QueueSettings, Settings};
 use super::pod::{Facts, Pod};
 use super::pods::{Known, Pods};
 use super::probe::{Permits, Probe, ProbeTask, Questions};
@@ -141,9 +141,22 @@ impl Service {
         self.state.borrow().settings.queue
     }
 
-    pub fn offer(&self, terms: Terms) -> Offer {
+    pub fn offer(&self, terms: Terms, caller: Option<&Sponsor>) -> Offer {
         let settings = &self.state.borrow().settings;
-        Offer { terms, service_uid: settings.uid.clone(), token: settings.token.clone() }
+        Offer { terms, service_uid: settings.uid.clone(), token: settings.token.clone(), caller: caller.cloned() }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.state.borrow().settings.needs_key()
+    }
+
+    /// Whether it has keys of its own, which only its pods can check.
+    pub fn has_secret(&self) -> bool {
+        matches!(self.state.borrow().settings.access, Access::Keyed { .. })
+    }
+
+    pub fn has_usable_pod(&self) -> bool {
+        self.state.borrow().has_usable_pod()
     }
 
     /// `None` if it needs no key.

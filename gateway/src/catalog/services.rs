@@ -8,11 +8,13 @@ use tokio::sync::watch;
 use weir_protocol::queues::{GatewayReport, QueueReport};
 use weir_relay::http::memory::Budget;
 
+use super::aliases::Aliases;
 use super::listing::{Endpoint, Settings};
 use super::probe::Permits;
 use super::service::Service;
 
 pub struct Catalog {
+    pub aliases: Aliases,
     /// The memory for bodies that have yet to name their service. Large ones cannot take that of small ones.
     pub small_unresolved_share: Arc<Budget>,
     pub large_unresolved_share: Arc<Budget>,
@@ -29,6 +31,7 @@ impl Catalog {
     /// `memory` is for all the requests that wait.
     pub fn new(memory: Arc<Budget>) -> Self {
         Self {
+            aliases: Aliases::default(),
             small_unresolved_share: memory.fair_share(),
             large_unresolved_share: memory.fair_share(),
             wakes: watch::Sender::new(0),

@@ -13,6 +13,7 @@ use weir_protocol::pod::PROXY_PORT;
 use weir_protocol::token::GatewayKey;
 use weir_watch::{Change, Key, Scope, gateway_key};
 
+use super::own_namespace;
 use super::resource::PartialService;
 use super::writer::Writer;
 use crate::catalog::listing::{Endpoint, Settings};
@@ -21,10 +22,12 @@ const OWNER_LABEL: &str = "kubernetes.io/service-name";
 
 type ResourceChange = Change<DeserializeGuard<PartialService>>;
 
-/// Returns once both lists are whole, and follows them from then on.
+/// Returns once all lists are whole, and follows them from then on.
 pub async fn follow(scope: &Scope, writer: Writer) -> anyhow::Result<()> {
     let client = Client::try_from(weir_watch::config().await?)?;
     let key = gateway_key::read(&client).await;
+    writer.peers.set_token(key.as_ref().map(peer_token));
+    own_namespace::follow(&client, &writer).await;
     let mut watches = Watches {
         new_keys: gateway_key::changes(client.clone(), key.clone()),
         resources: scope.follow(&client, None, None),
@@ -43,6 +46,11 @@ pub async fn follow(scope: &Scope, writer: Writer) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// No service's uid is a word, so no pod is ever sent this token.
+fn peer_token(key: &GatewayKey) -> String {
+    key.token("gateways")
+}
+
 struct Watches {
     resources: BoxStream<'static, ResourceChange>,
     slices: BoxStream<'static, Change<EndpointSlice>>,
@@ -57,6 +65,7 @@ impl Watches {
             Some(change) = self.resources.next() => self.cache.apply_resource(change),
             Some(change) = self.slices.next() => self.cache.apply_slice(change),
             Some(key) = self.new_keys.next() => {
+                self.writer.peers.set_token(Some(peer_token(&key)));
                 self.cache.key = Some(key);
                 return self.cache.settings.keys().for_each(|service| self.publish(service));
             }

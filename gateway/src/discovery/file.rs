@@ -1,6 +1,6 @@
-//! Services from a JSON file, for a gateway that runs outside Kubernetes.
+//! Services, callers and aliases from a JSON file, for a gateway that runs outside Kubernetes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -8,12 +8,33 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use serde::Deserialize;
-use weir_crds::{Queue, Target};
+use weir_crds::{Caller, CallerSpec, ModelAlias, ModelAliasSpec, Queue, Target};
 
 use super::writer::Writer;
 use crate::catalog::listing::{Access, Endpoint, Settings};
 
 const RELOAD_PERIOD: Duration = Duration::from_millis(250);
+
+/// A service's name has a slash, so it is none of the others.
+#[derive(Deserialize)]
+struct File {
+    #[serde(default)]
+    callers: BTreeMap<String, CallerSpec>,
+    #[serde(default)]
+    aliases: BTreeMap<String, ModelAliasSpec>,
+    gateways: Option<Gateways>,
+    #[serde(flatten)]
+    services: BTreeMap<String, Entry>,
+}
+
+/// Those that share the callers' limits.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Gateways {
+    /// Their admin addresses.
+    addresses: BTreeSet<SocketAddr>,
+    token: String,
+}
 
 /// One service in the file.
 #[derive(Deserialize)]
@@ -29,6 +50,7 @@ struct Entry {
     target: Target,
     #[serde(default)]
     needs_key: bool,
+    access: Option<weir_crds::Access>,
     /// The sidecars' `--gateway-token`.
     token: Option<String>,
 }
@@ -54,7 +76,8 @@ pub async fn follow(path: PathBuf, writer: Writer) -> anyhow::Result<()> {
 }
 
 fn apply(text: &str, writer: &Writer) -> anyhow::Result<()> {
-    let entries: BTreeMap<String, Entry> = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+    let File { callers, aliases, gateways, services: entries } =
+        serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
     for name in entries.keys() {
         ensure!(name.matches('/').count() == 1, "write the name {name:?} as NAMESPACE/NAME");
     }
@@ -64,10 +87,33 @@ fn apply(text: &str, writer: &Writer) -> anyhow::Result<()> {
         }
     }
     for (name, entry) in entries {
-        let access = if entry.needs_key { Access::Keyed { secret: None } } else { Access::Open };
+        let access = match entry.access {
+            _ if entry.needs_key => Access::Keyed { secret: None },
+            Some(weir_crds::Access::Callers) => Access::Callers,
+            Some(weir_crds::Access::Open) | None => Access::Open,
+        };
         let settings = Settings::new(&entry.queue, &entry.target, access, entry.slots.map(NonZeroU32::get));
         let endpoints = entry.pods.into_iter().map(|address| Endpoint { address, uid: None });
         writer.catalog.set(&name, Settings { token: entry.token, ..settings }, endpoints.collect());
     }
+    apply_callers(callers, gateways, writer);
+    for gone in writer.catalog.aliases.resources().iter().filter(|name| !aliases.contains_key(*name)) {
+        writer.catalog.aliases.remove(gone);
+    }
+    for (name, spec) in aliases {
+        writer.catalog.aliases.set(ModelAlias::new(&name, spec));
+    }
     Ok(())
+}
+
+fn apply_callers(callers: BTreeMap<String, CallerSpec>, gateways: Option<Gateways>, writer: &Writer) {
+    for gone in writer.callers.all().iter().filter(|caller| !callers.contains_key(&*caller.sponsor.name)) {
+        writer.callers.remove(&gone.sponsor.name);
+    }
+    for (name, spec) in callers {
+        writer.callers.set(Caller::new(&name, spec));
+    }
+    let (addresses, token) = gateways.map(|gateways| (gateways.addresses, gateways.token)).unzip();
+    writer.peers.set_token(token);
+    writer.peers.set_addresses(&addresses.unwrap_or_default());
 }

@@ -1,6 +1,7 @@
-//! Where the gateway learns of services and their pods.
+//! Where the gateway learns of services, their pods, callers, aliases and other gateways.
 
 pub mod cluster;
 pub mod file;
+mod own_namespace;
 mod resource;
 pub mod writer;

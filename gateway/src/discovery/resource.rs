@@ -35,6 +35,7 @@ struct PartialSpec {
     queue: Queue,
     scaling: Option<PartialScaling>,
     api_key_secret: Option<String>,
+    access: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -62,7 +63,8 @@ impl PartialService {
         }
         let access = match &spec.api_key_secret {
             Some(secret) => Access::Keyed { secret: Some(secret.clone()) },
-            None => Access::Open,
+            None if spec.access.as_deref().is_none_or(|access| access == "Open") => Access::Open,
+            None => Access::Callers,
         };
         let scaling = spec.scaling.clone().unwrap_or_default();
         // The spec's slots are those of the next pod to start. The ones that run may have others.
@@ -149,6 +151,7 @@ mod tests {
     #[test]
     fn a_service_is_served_and_open_unless_it_says_otherwise() {
         assert_eq!(settings(json!({}), Value::Null).unwrap().access, Access::Open);
+        assert_eq!(settings(json!({"access": "Callers"}), Value::Null).unwrap().access, Access::Callers);
         assert!(settings(json!({"gateway": false}), Value::Null).is_none());
     }
 

@@ -1,18 +1,19 @@
-//! The admin port: probes, metrics and the report.
+//! The admin port: probes, metrics, the report, and what other gateways tell.
 
 use std::sync::Arc;
 
-use axum::extract::{Query, State};
+use axum::extract::{Query, Request, State};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::StatusCode;
-use http::header::CONTENT_TYPE;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use serde::Deserialize;
 use weir_protocol::pod::REPORT_ROUTE;
 use weir_protocol::queues::{GatewayReport, REPORT_WAIT};
 
 use super::gateway::Gateway;
+use crate::callers::peers::{self, Message};
 
 #[derive(Deserialize)]
 struct ReportQuery {
@@ -26,6 +27,7 @@ pub fn router(gateway: Arc<Gateway>) -> Router {
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .route(REPORT_ROUTE, get(report))
+        .route(peers::ROUTE, post(hear_peer))
         .with_state(gateway)
 }
 
@@ -39,8 +41,21 @@ async fn report(State(gateway): State<Arc<Gateway>>, Query(query): Query<ReportQ
     Json(gateway.shared.catalog.report())
 }
 
+async fn hear_peer(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Json<Message>, StatusCode> {
+    // Until then it knows no callers, and would forget what it hears.
+    if !gateway.has_started() {
+        return Err(StatusCode::SERVICE_UNAVAILABLE);
+    }
+    if !gateway.shared.peers.accept(request.headers().get(AUTHORIZATION)) {
+        return Err(StatusCode::UNAUTHORIZED);
+    }
+    let body = axum::body::to_bytes(request.into_body(), peers::MAX_BYTES).await;
+    let message = body.ok().and_then(|body| serde_json::from_slice(&body).ok()).ok_or(StatusCode::BAD_REQUEST)?;
+    Ok(Json(gateway.shared.peers.answer(message)))
+}
+
 async fn metrics(State(gateway): State<Arc<Gateway>>) -> Response {
-    match gateway.shared.metrics.render(&gateway.shared.catalog.report()) {
+    match gateway.shared.metrics.render(&gateway.shared.catalog.report(), &gateway.shared.callers) {
         Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }

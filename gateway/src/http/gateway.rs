@@ -17,24 +17,31 @@ use weir_relay::http::memory::Budget;
 
 use super::origins::Origins;
 use super::routes;
+use crate::callers::directory::Directory;
+use crate::callers::peers::Peers;
 use crate::catalog::services::Catalog;
 use crate::metrics::Metrics;
 use crate::request::shared::Shared;
+use crate::trail::{self, Trails};
 
 pub struct Gateway {
     pub lifecycle: Lifecycle,
     pub shared: Arc<Shared>,
+    pub trails: Trails,
     origins: Origins,
     has_started: AtomicBool,
     last_arrival: Mutex<Instant>,
 }
 
 impl Gateway {
-    pub fn new(queue_memory: Arc<Budget>, origins: Origins) -> anyhow::Result<Self> {
+    pub fn new(queue_memory: Arc<Budget>, origins: Origins, trails: Trails) -> anyhow::Result<Self> {
+        let callers = Arc::new(Directory::new(queue_memory.clone()));
+        let peers = Peers::start(callers.clone());
         let catalog = Arc::new(Catalog::new(queue_memory));
         Ok(Self {
             lifecycle: Lifecycle::default(),
-            shared: Arc::new(Shared { catalog, keys: Arc::default(), metrics: Metrics::new()? }),
+            shared: Arc::new(Shared { catalog, keys: Arc::default(), callers, peers, metrics: Metrics::new()? }),
+            trails,
             origins,
             has_started: AtomicBool::new(false),
             last_arrival: Mutex::new(Instant::now()),
@@ -46,8 +53,12 @@ impl Gateway {
         self.has_started.store(true, Ordering::Relaxed);
     }
 
+    pub fn has_started(&self) -> bool {
+        self.has_started.load(Ordering::Relaxed)
+    }
+
     pub fn is_ready(&self) -> bool {
-        self.has_started.load(Ordering::Relaxed) && self.lifecycle.phase() == Phase::Serving
+        self.has_started() && self.lifecycle.phase() == Phase::Serving
     }
 
     /// The time since the last request came.
@@ -63,14 +74,21 @@ impl Proxy for Gateway {
 
     async fn answer(self: &Arc<Self>, request: Request<Incoming>) -> Result<Response<AnswerBody>, ApiError> {
         *self.last_arrival.lock() = Instant::now();
+        let id = trail::request_id(request.headers());
+        let trail = self.trails.begin(&id);
         // A copy, since a slice would hold on to the connection's buffer.
         let origin = request.headers().get(ORIGIN).and_then(|origin| HeaderValue::from_bytes(origin.as_bytes()).ok());
         let intercepted =
             origin.as_ref().and_then(|it| self.origins.intercept(it, request.method(), request.headers()));
         let mut response = match intercepted {
-            Some(response) => response,
-            None => routes::serve(&self.shared, request).await,
+            Some(response) => {
+                trail.ended(None);
+                response
+            }
+            None => routes::serve(&self.shared, &self.trails, &trail, request).await,
         };
+        trail.note(|facts| facts.status = facts.status.or(Some(response.status().as_u16())));
+        response.headers_mut().insert(trail::ID_HEADER, id);
         if let Some(origin) = origin {
             self.origins.mark(origin, response.headers_mut());
         }

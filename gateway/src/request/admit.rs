@@ -3,87 +3,145 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, timeout};
 use weir_protocol::error::ApiError;
+use weir_protocol::priority::Priority;
+use weir_relay::api::conversation;
 use weir_relay::api::format::Format;
 use weir_relay::http::memory::Reservation;
 use weir_relay::http::{keys, priority};
 use weir_scaler::route;
 
+use super::identify::Client;
+use super::resolve::{Alias, Destination};
 use super::shared::Shared;
-use super::{identify, read, resolve};
+use super::tab::Tab;
+use super::{read, resolve};
+use crate::callers::limits::answers::Allowances;
+use crate::callers::permit::Permit;
 use crate::callers::verify::{CHECK_LIMIT, verify};
 use crate::catalog::service::Service;
+use crate::trail::Trail;
 
 /// Nearly every request is smaller than this.
 const SMALL_BODY_BYTES: u64 = 256 << 10;
 
 /// A request that is whole and well formed.
 pub struct Admitted {
+    pub client: Client,
+    /// The one that it tries now.
     pub service: Arc<Service>,
+    pub alias: Option<Alias>,
     pub format: &'static dyn Format,
     pub body: Bytes,
     pub memory: Reservation,
     pub arrived: Instant,
+    /// As high as its caller may have. A service may lower it.
+    pub priority: Priority,
     pub summary: route::Request,
+    pub tab: Tab,
+    /// The engines that have died with it.
+    pub deaths: u8,
 }
 
 /// Without a `service`, the body's `model` names one.
 pub async fn admit(
     shared: &Shared,
+    client: Client,
     format: &'static dyn Format,
     service: Option<Arc<Service>>,
     headers: &mut HeaderMap,
     body: Incoming,
+    trail: &Trail,
 ) -> Result<Admitted, ApiError> {
     let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BODY_BYTES);
-    let mut memory = match &service {
-        Some(service) => identify::share(shared, service, headers).reservation(),
-        None if is_small => shared.catalog.small_unresolved_share.reservation(),
-        None => shared.catalog.large_unresolved_share.reservation(),
+    let mut memory = match (&service, client.caller()) {
+        (Some(service), _) => client.memory(shared, service, headers).reservation(),
+        (None, Some(caller)) => caller.memory.reservation(),
+        (None, None) if is_small => shared.catalog.small_unresolved_share.reservation(),
+        (None, None) => shared.catalog.large_unresolved_share.reservation(),
     };
     let body = match (read::body(headers, body, &mut memory).await, &service) {
-        (Err(error), Some(service)) if error.status == 429 => return Err(out_of_memory(shared, service, headers)),
+        (Err(error), Some(service)) if error.status == 429 => {
+            return Err(out_of_memory(shared, &client, service, headers));
+        }
         (body, _) => body?,
     };
     let arrived = Instant::now();
 
     let asked = format.read_request(headers, &body)?;
     format.label_body(headers);
-    let service = match service {
-        Some(service) => service,
+    let Destination { service, alias } = match service {
+        Some(service) => Destination { service, alias: None },
         None => {
-            let service = resolve::by_model(shared, asked.model.as_deref())?;
-            // Such a client sends one key to every model, and no team's engine may learn the key to another's.
-            if service.key_epoch().is_none() {
-                keys::take(headers);
+            let found = resolve::by_model(shared, &client, asked.model.as_deref(), || conversation::opening(&asked))?;
+            if found.alias.is_none() {
+                keep_key_from_open(&found.service, headers);
             }
-            let share = identify::share(shared, &service, headers);
-            memory = memory.move_to(share).ok_or_else(|| out_of_memory(shared, &service, headers))?;
-            service
+            if client.caller().is_none() {
+                let moved = memory.move_to(client.memory(shared, &found.service, headers));
+                memory = moved.ok_or_else(|| out_of_memory(shared, &client, &found.service, headers))?;
+            }
+            found
         }
     };
-    let priority = priority::of_request(headers, service.queue_settings().max_priority)?;
-    let summary = read::summary(&asked, priority);
-    Ok(Admitted { service, format, body, memory, arrived, summary })
+    let priority = capped_priority(&client, headers)?;
+    let summary = read::summary(format, &asked);
+    trail.note(|facts| {
+        facts.model = Some(alias.as_ref().map_or(&*service.name, |alias| &alias.name).into());
+        facts.is_streamed = asked.streamed;
+        facts.most_output_tokens = asked.most_output_tokens;
+    });
+    let tab = Tab::new(trail.clone());
+    Ok(Admitted { client, service, alias, format, body, memory, arrived, priority, summary, tab, deaths: 0 })
 }
 
-/// Returns once the request has any key that it needs. That may take until a pod has started.
-pub async fn authorize(shared: &Shared, headers: &HeaderMap, admitted: Admitted) -> Result<Admitted, ApiError> {
-    let service = &admitted.service;
-    let Some(key) = identify::unverified_key(shared, service, headers)? else { return Ok(admitted) };
-    let max_wait = service.queue_settings().max_wait;
-    let verified = timeout(max_wait.max(CHECK_LIMIT), Box::pin(verify(&shared.keys, service, key))).await;
-    verified.map_err(|_| ApiError::queue_timeout(max_wait))??;
-    let memory = admitted.memory.move_to(&service.share).ok_or_else(|| out_of_memory(shared, service, headers))?;
-    Ok(Admitted { memory, ..admitted })
+/// A client that names models sends one key to them all, and no team's engine may learn the key to another's.
+pub fn keep_key_from_open(service: &Service, headers: &mut HeaderMap) {
+    if service.is_open() {
+        keys::take(headers);
+    }
 }
 
-/// The answer to a request that does not fit. It counts as demand, unless its key is unverified.
-fn out_of_memory(shared: &Shared, service: &Service, headers: &HeaderMap) -> ApiError {
-    if identify::is_allowed(shared, service, headers) {
+/// The pod reads the header too, so it is lowered with the priority.
+fn capped_priority(client: &Client, headers: &mut HeaderMap) -> Result<Priority, ApiError> {
+    let asked = priority::of_request(headers, Priority::High)?;
+    let Some(highest) = client.caller().map(|caller| caller.spec.max_priority).filter(|&highest| highest < asked)
+    else {
+        return Ok(asked);
+    };
+    headers.extend(HeaderValue::try_from(highest.to_string()).ok().map(|value| (priority::HEADER, value)));
+    Ok(highest)
+}
+
+impl Admitted {
+    /// Reserves what it may use of its caller's limits. One that is refused here is in no queue, and so is no demand.
+    pub async fn reserve(&mut self, shared: &Shared, allowances: &mut Allowances) -> Result<(), ApiError> {
+        if let Some(caller) = self.client.caller().filter(|caller| caller.has_limits()) {
+            let (prompt, output) = (self.summary.prompt_tokens(), self.summary.most_output_tokens);
+            self.tab.permit = Some(Permit::acquire(&shared.peers, caller, prompt, output, allowances).await?);
+        }
+        Ok(())
+    }
+
+    /// Returns once the request has any key that it needs. That may take until a pod has started.
+    pub async fn authorize(&mut self, shared: &Shared, headers: &HeaderMap) -> Result<(), ApiError> {
+        let Self { client, service, memory, .. } = self;
+        let Some(key) = client.unverified_key(shared, service, headers)? else { return Ok(()) };
+        let max_wait = service.queue_settings().max_wait;
+        let verified = timeout(max_wait.max(CHECK_LIMIT), Box::pin(verify(&shared.keys, service, key))).await;
+        verified.map_err(|_| ApiError::queue_timeout(max_wait))??;
+        let moved = std::mem::replace(memory, service.share.reservation()).move_to(&service.share);
+        *memory = moved.ok_or_else(|| out_of_memory(shared, client, service, headers))?;
+        Ok(())
+    }
+}
+
+/// The answer to a request that does not fit. It counts as demand, unless its key is unverified or it may be over a limit.
+fn out_of_memory(shared: &Shared, client: &Client, service: &Service, headers: &HeaderMap) -> ApiError {
+    if client.is_verified(shared, service, headers) && !client.caller().is_some_and(|caller| caller.has_limits()) {
         service.queue.count_refusal();
     }
     ApiError::no_room()

@@ -116,7 +116,7 @@ async fn read_beginning(
     (!is_cut).then_some(beginning)
 }
 
-/// Without an `offer`, for a route that takes no slot.
+/// A route that takes no slot needs no `offer`.
 pub async fn send(
     pod: &Pod,
     mut head: Parts,

@@ -1,55 +1,113 @@
-//! Queues one request, and offers it to pods until one answers it.
+//! Queues one request at one service, and offers it to pods until one answers it.
 
+use std::pin::pin;
+
+use http::StatusCode;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
-use http::{Response, StatusCode};
 use tokio::time::Instant;
 use weir_protocol::error::ApiError;
-use weir_protocol::offer::{PACE_HEADER, Refusal};
-use weir_relay::http::body::AnswerBody;
+use weir_protocol::offer::{PACE_HEADER, Refusal, Used};
+use weir_relay::api::keep_alive;
 use weir_relay::http::message::{forbid_retries, take_header};
-use weir_scaler::route::{AfterFailure, Fault};
+use weir_scaler::route::{self, AfterFailure, Fault, Share};
 
 use super::admit::Admitted;
 use super::attempt::{Answer, Attempt, attempt};
 use super::shared::Shared;
-use super::stream::Relayed;
+use super::stream::{Relayed, Serving};
 
-pub async fn forward(shared: &Shared, head: &Parts, admitted: Admitted) -> Result<Response<AnswerBody>, ApiError> {
+/// For an unstreamed answer whose tokens no sidecar tells, as when its client leaves.
+const UNTOLD_OUTPUT_TOKENS: u32 = 256;
+
+pub enum Outcome {
+    /// Any other service would make no difference.
+    Final(keep_alive::Answer),
+    /// What to tell the client, if no other service serves it.
+    Unserved(keep_alive::Answer),
+}
+
+impl Outcome {
+    pub fn into_answer(self) -> keep_alive::Answer {
+        let (Self::Final(answer) | Self::Unserved(answer)) = self;
+        answer
+    }
+}
+
+/// The request stops waiting here once `can_go_elsewhere` has ended.
+pub async fn forward(
+    shared: &Shared,
+    head: &Parts,
+    request: &mut Admitted,
+    can_go_elsewhere: impl Future<Output = ()>,
+) -> Outcome {
+    match request.authorize(shared, &head.headers).await {
+        Err(error) if error.status == 401 => return Outcome::Final(Err(error)),
+        Err(error) => return Outcome::Unserved(Err(error)),
+        Ok(()) => {}
+    }
     // The body is kept for another attempt, and counts against the memory budget, until the answer begins.
-    let Admitted { service, format, body, mut memory, arrived, summary } = admitted;
-    let mut ticket = service.queue.enter(arrived, summary);
-    let mut max_wait = service.queue_settings().max_wait;
+    let Admitted { client, service, format, body, memory, arrived, priority, summary, tab, deaths, .. } = request;
+    let settings = service.queue_settings();
+    let priority = settings.max_priority.min(*priority);
+    let share = Share::of(client.sponsor(), priority);
+    let mut ticket =
+        service.queue.enter(*arrived, route::Request { handicap: priority.handicap(), share, ..summary.clone() });
+    tab.trail.note(|facts| facts.service = Some(service.name.clone()));
+    let mut max_wait = settings.max_wait;
+    let mut can_go_elsewhere = pin!(can_go_elsewhere);
     loop {
-        let assignment = ticket.next_assignment(arrived, max_wait).await?;
+        let turn = tokio::select! {
+            biased;
+            turn = ticket.next_assignment(*arrived, max_wait) => turn,
+            () = &mut can_go_elsewhere => Err(ApiError::new(503, "engine_unavailable", "No pod is ready.")),
+        };
+        let assignment = match turn {
+            Ok(assignment) => assignment,
+            Err(error) => return Outcome::Unserved(Err(error)),
+        };
         let offered = Instant::now();
+        tab.trail.offered(assignment.pod);
+        // In case the client leaves while the engine works.
+        tab.set_used(&mut ticket, untold(summary));
         // Since it was assigned, the pod may have gone or the service may have come to need a key.
         let attempt = match service.use_pod(assignment.pod) {
-            // Boxed, so that a request that waits is small.
             Some(pod) => {
-                Box::pin(attempt(&pod, format, head, &body, service.offer(assignment.terms), &mut memory)).await
+                let offer = service.offer(assignment.terms, client.sponsor());
+                // Boxed, so that a request that waits is small.
+                Box::pin(attempt(&pod, *format, head, body, offer, memory)).await
             }
             None => Attempt::Refused(Refusal::Unavailable),
         };
+        if !matches!(attempt, Attempt::Served(_)) {
+            tab.set_used(&mut ticket, Used::default());
+        }
         let (fault, answer) = match attempt {
             Attempt::Served(mut answer) => {
                 if let Some(pace) = take_header(answer.response.headers_mut(), PACE_HEADER) {
                     ticket.learn_pace(pace);
                 }
                 ticket.first_token();
-                return Ok(Relayed::response(answer, Some(ticket)));
+                tab.trail.first_token();
+                return Outcome::Final(Ok(Relayed::response(
+                    answer,
+                    Some(Serving { ticket, tab: std::mem::take(tab) }),
+                )));
             }
             Attempt::Rejected(answer) => {
                 if answer.response.status() == StatusCode::UNAUTHORIZED
                     && let Some(key) = head.headers.get(AUTHORIZATION)
                 {
-                    shared.keys.forget(&service, key);
+                    shared.keys.forget(service, key);
                 }
                 ticket.reject();
-                return Ok(Relayed::response(answer, None));
+                tab.trail.ended(Some("invalid_request"));
+                return Outcome::Final(Ok(Relayed::response(answer, None)));
             }
             // There may always be another offer to make, and so never a wait to time out.
-            Attempt::Refused(_) if arrived.elapsed() > max_wait => return Err(ticket.time_out(max_wait)),
+            Attempt::Refused(_) if arrived.elapsed() > max_wait => {
+                return Outcome::Unserved(Err(ticket.time_out(max_wait)));
+            }
             Attempt::Refused(refusal) => {
                 shared.metrics.refused_offers.inc();
                 ticket.requeue(refusal);
@@ -58,9 +116,10 @@ pub async fn forward(shared: &Shared, head: &Parts, admitted: Admitted) -> Resul
             Attempt::Failed(answer) => (Fault::Error, Some(answer)),
             Attempt::Died => (Fault::Death, None),
         };
+        *deaths += u8::from(fault == Fault::Death);
         let next = ticket.fail(fault);
         if next != AfterFailure::Retry {
-            return give_up(answer, next == AfterFailure::TriedTwice);
+            return Outcome::Unserved(give_up(answer, next == AfterFailure::TriedTwice));
         }
         // Its time on that pod was no wait.
         max_wait += offered.elapsed();
@@ -68,8 +127,14 @@ pub async fn forward(shared: &Shared, head: &Parts, admitted: Admitted) -> Resul
     }
 }
 
+/// What a request on a pod has used, for all that the gateway can tell. A stream's tokens are counted as they pass.
+fn untold(request: &route::Request) -> Used {
+    let unstreamed = request.most_output_tokens.unwrap_or(u32::MAX).min(UNTOLD_OUTPUT_TOKENS);
+    Used { prompt: request.prompt_tokens(), cached: 0, generated: if request.streamed { 0 } else { unstreamed } }
+}
+
 /// Passes on the engine's own error, if there is one.
-fn give_up(answer: Option<Answer>, was_tried_twice: bool) -> Result<Response<AnswerBody>, ApiError> {
+fn give_up(answer: Option<Answer>, was_tried_twice: bool) -> keep_alive::Answer {
     let Some(mut answer) = answer else {
         let message = if was_tried_twice {
             "Two engines in turn failed on this request, so it is given to no other."

@@ -5,7 +5,7 @@ use http::HeaderMap;
 use hyper::body::Incoming;
 use weir_protocol::error::ApiError;
 use weir_protocol::pod::MAX_BODY_BYTES;
-use weir_protocol::priority::Priority;
+use weir_relay::api::format::Format;
 use weir_relay::api::request::Asked;
 use weir_relay::http::memory::Reservation;
 use weir_relay::http::socket::CONNECTION_BYTES;
@@ -21,12 +21,15 @@ pub async fn body(headers: &mut HeaderMap, body: Incoming, memory: &mut Reservat
 }
 
 /// What the queue needs to know of a request.
-pub fn summary(asked: &Asked<'_>, priority: Priority) -> route::Request {
+/// Its priority is set for each service that it tries.
+pub fn summary(format: &dyn Format, asked: &Asked<'_>) -> route::Request {
+    let most_output_tokens = asked.most_output_tokens.map(|each| each.saturating_mul(asked.sequences.count()));
     route::Request {
-        handicap: priority.handicap(),
+        most_output_tokens: if format.is_all_prefill() { Some(0) } else { most_output_tokens },
         bytes: asked.prompt_bytes,
         streamed: asked.streamed,
         prefix: Prefix::of(asked.prefix.into_iter().flatten().map(str::as_bytes)),
         extra_sequences: asked.sequences.count().saturating_sub(1),
+        ..route::Request::default()
     }
 }

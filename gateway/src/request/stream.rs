@@ -6,16 +6,42 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http::Response;
 use hyper::body::{Body, Frame, SizeHint};
-use weir_protocol::offer::PACE_HEADER;
+use weir_protocol::offer::{PACE_HEADER, USED_HEADER, Used};
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::events::{EventFilter, find_error};
+use weir_relay::api::used;
 use weir_relay::http::body::AnswerBody;
+use weir_relay::http::message::take_header;
 use weir_relay::http::upstream::UpstreamBody;
 use weir_relay::http::whole::MAX_BUFFER_BYTES;
 use weir_scaler::route::Ending;
 
 use super::attempt::{Answer, Begun};
+use super::tab::Tab;
 use crate::catalog::queue::Ticket;
+
+/// A request that has a slot.
+pub struct Serving {
+    pub ticket: Ticket,
+    pub tab: Tab,
+}
+
+impl Serving {
+    fn set_used(&mut self, used: Used) {
+        self.tab.set_used(&mut self.ticket, used);
+    }
+
+    /// Until the sidecar tells, each piece of a stream counts as a token.
+    fn count_piece(&mut self) {
+        let used = self.tab.used();
+        self.set_used(Used { generated: used.generated.saturating_add(1), ..used });
+    }
+
+    fn end(self, ending: Ending) {
+        self.tab.trail.ended((ending != Ending::Served).then_some("engine_failed"));
+        self.ticket.end(ending);
+    }
+}
 
 /// The body of a pod's answer.
 pub struct Relayed {
@@ -26,12 +52,14 @@ pub struct Relayed {
     /// For a stream, which is passed on in whole events, so that an error can follow any of them.
     events: Option<EventFilter>,
     /// `None` once the stream has told how it ends.
-    ticket: Option<Ticket>,
+    serving: Option<Serving>,
+    /// The sidecar has told what the stream has used.
+    is_told: bool,
 }
 
 impl Relayed {
-    /// Only an answer that is being served has a ticket.
-    pub fn response(answer: Answer, mut ticket: Option<Ticket>) -> Response<AnswerBody> {
+    /// An error has no `serving`.
+    pub fn response(answer: Answer, mut serving: Option<Serving>) -> Response<AnswerBody> {
         let Answer { mut response, stream } = answer;
         response.headers_mut().remove(PACE_HEADER);
         let (events, first) = match stream {
@@ -39,15 +67,26 @@ impl Relayed {
             None => (None, Bytes::new()),
         };
         // An unstreamed answer has left its slot before its head is sent.
-        if let Some(ticket) = ticket.take_if(|_| events.is_none()) {
-            ticket.end(Ending::Served);
+        if let Some(mut serving) = serving.take_if(|_| events.is_none()) {
+            if let Some(used) = take_header(response.headers_mut(), USED_HEADER) {
+                serving.set_used(used);
+            }
+            serving.end(Ending::Served);
         }
-        response.map(|body| AnswerBody::flowing(Self { pod: Some(body), first, events, ticket }))
+        response.map(|body| AnswerBody::flowing(Self { pod: Some(body), first, events, serving, is_told: false }))
     }
 
     fn relay(&mut self, piece: Bytes) -> Bytes {
         let Some(events) = &mut self.events else { return piece };
-        let whole = events.whole_events(piece);
+        let mut whole = events.whole_events(piece);
+        match (used::take(&mut whole), &mut self.serving) {
+            (Some(used), Some(serving)) => {
+                serving.set_used(used);
+                self.is_told = true;
+            }
+            (None, Some(serving)) if !self.is_told && !whole.is_empty() => serving.count_piece(),
+            _ => {}
+        }
         let format = events.format;
         let ending = match find_error(format, &whole) {
             Some(ErrorKind::Invalid) => Ending::Served,
@@ -57,8 +96,8 @@ impl Relayed {
             None => return whole,
         };
         // Before the client sees the end, so that its next request never finds this one still in the slot.
-        if let Some(ticket) = self.ticket.take() {
-            ticket.end(ending);
+        if let Some(serving) = self.serving.take() {
+            serving.end(ending);
         }
         whole
     }
@@ -66,13 +105,14 @@ impl Relayed {
     /// The last bytes of a stream whose pod has no more.
     fn conclude(&mut self, is_broken: bool) -> Bytes {
         let Some(events) = &mut self.events else { return Bytes::new() };
-        match self.ticket.take() {
-            Some(ticket) if is_broken => {
+        match self.serving.take() {
+            Some(Serving { ticket, tab }) if is_broken => {
+                tab.trail.ended(Some("engine_failed"));
                 ticket.lose_pod();
                 // The blank line ends an event that was passed on in part.
                 return format!("\n\n{}", events.format.cut_event()).into();
             }
-            Some(ticket) => ticket.end(Ending::Served),
+            Some(serving) => serving.end(Ending::Served),
             None => {}
         }
         events.rest()

@@ -5,6 +5,8 @@ mod children;
 mod count;
 mod events;
 mod groups;
+pub mod platform;
 mod pods;
+pub mod records;
 pub mod status;
 pub mod writes;

@@ -1,6 +1,6 @@
 //! The settings of a pod's sidecar.
 
-use weir_crds::InferenceServiceSpec;
+use weir_crds::{InferenceServiceSpec, ONLY_CALLERS};
 use weir_protocol::settings::{Keys, Settings};
 use weir_protocol::token::token_digest;
 
@@ -12,6 +12,11 @@ use crate::model::resource::Resource;
 /// The label of the pods that check this Secret's keys. A pod can have two, and so stay selected while the Secret changes.
 pub fn keys_label(secret: &str) -> String {
     format!("{KEYS_LABEL_PREFIX}{}", digest(secret.into()))
+}
+
+/// For a pod that needs nothing from the operator to check the keys of this source.
+pub fn own_keys(source: &str) -> Keys {
+    if source == ONLY_CALLERS { Keys::Callers } else { Keys::Mounted }
 }
 
 /// As the pod's annotation holds them.

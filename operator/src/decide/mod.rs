@@ -1,5 +1,7 @@
 //! Turns what was observed of a service into a plan. Nothing here has a client or a clock. Start at `service.rs`.
 
+pub mod aliases;
+pub mod callers;
 mod children;
 mod count;
 mod groups;
@@ -20,4 +22,5 @@ mod startup;
 mod status;
 #[cfg(test)]
 mod tests;
+pub mod usage;
 mod write_log;

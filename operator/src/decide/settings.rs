@@ -3,10 +3,10 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
-use weir_crds::InferenceServiceSpec;
+use weir_crds::{InferenceServiceSpec, ONLY_CALLERS};
 use weir_protocol::settings::{self, Keys};
 
-use crate::build::settings::{keys_label, settings_text};
+use crate::build::settings::{keys_label, own_keys, settings_text};
 use crate::model::observed::{Observed, SecretKeys};
 use crate::model::plan::PodPatch;
 use crate::model::pod::Pod;
@@ -42,7 +42,7 @@ enum Progress<'a> {
 
 /// Whether the pod cannot be made to check the spec's keys. `patches_fail` if pods cannot be given their settings.
 pub fn is_filtered_out(spec: &InferenceServiceSpec, pod: &Pod, patches_fail: bool) -> bool {
-    let lacks_keys = spec.api_key_secret.as_ref().is_some_and(|secret| !pod.checks(secret));
+    let lacks_keys = spec.key_source().is_some_and(|secret| !pod.checks(secret));
     lacks_keys && (patches_fail || !pod.revision.takes_settings)
 }
 
@@ -53,14 +53,14 @@ pub fn deliver(
     replicas: &[Replica<'_>],
     records: [Option<&Record>; 2],
 ) -> Delivery {
-    let secret = spec.api_key_secret.as_deref();
+    let secret = spec.key_source();
     let text_with = |keys| {
         let text = settings_text(observed.resource, spec, &observed.installation.pods, keys);
         SettingsText { id: settings::id(&text), text: text.into() }
     };
-    let for_mounting_pods = LazyCell::new(|| text_with(Keys::Mounted));
+    let for_mounting_pods = LazyCell::new(|| text_with(secret.map_or(Keys::Open, own_keys)));
     let for_other_pods = LazyCell::new(|| text_with(secret.map_or(Keys::Open, |secret| listed_keys(observed, secret))));
-    let knows_keys = matches!(observed.readings.secret, Some(SecretKeys::Digests(_)));
+    let knows_keys = secret == Some(ONLY_CALLERS) || matches!(observed.readings.secret, Some(SecretKeys::Digests(_)));
     let selected_label = observed.objects.service.as_ref().and_then(|service| service.keys_label.as_deref());
 
     let keys_label = secret.filter(|secret| must_filter(secret, replicas, records)).map(keys_label);
@@ -130,6 +130,9 @@ fn progress<'a>(replica: &Replica<'_>, wanted: &'a SettingsText) -> Progress<'a>
 
 /// With none while the Secret cannot be read.
 fn listed_keys(observed: &Observed<'_>, secret: &str) -> Keys {
+    if secret == ONLY_CALLERS {
+        return Keys::Callers;
+    }
     let digests = match &observed.readings.secret {
         Some(SecretKeys::Digests(digests)) => digests.to_vec(),
         Some(SecretKeys::Unreadable(_)) | None => Vec::new(),

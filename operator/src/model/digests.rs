@@ -24,7 +24,7 @@ impl SpecDigests {
         let thresholds = [health.warning_load_percent, health.critical_load_percent];
         Self {
             pods: digest(json!([spec.model, spec.engine, pod, drain_seconds])),
-            settings: digest(json!([limits, thresholds, health.probe_callers, spec.api_key_secret])),
+            settings: digest(json!([limits, thresholds, health.probe_callers, spec.key_source()])),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Plain data: what is observed of a service, and what is planned for it.
 
+pub(crate) mod books;
 pub(crate) mod children;
 pub(crate) mod digests;
 pub(crate) mod ending;
@@ -12,6 +13,7 @@ pub(crate) mod node;
 pub(crate) mod observed;
 pub(crate) mod outcomes;
 pub(crate) mod plan;
+pub(crate) mod platform;
 pub(crate) mod pod;
 pub(crate) mod record;
 pub(crate) mod replica;

@@ -20,6 +20,8 @@ pub const REVISION_ANNOTATION: &str = "serving.weir.dev/revision";
 pub const FINGERPRINT_ANNOTATION: &str = "serving.weir.dev/fingerprint";
 /// On a pod: the settings that its sidecar follows.
 pub const SETTINGS_ANNOTATION: &str = "serving.weir.dev/settings";
+/// On a pod that has been closed to all but Callers since its start.
+pub const ONLY_CALLERS_ANNOTATION: &str = "serving.weir.dev/only-callers";
 /// `kubectl rollout restart` sets it on the pod template.
 pub const RESTART_ANNOTATION: &str = "kubectl.kubernetes.io/restartedAt";
 /// Kubernetes removes the pods with the lowest cost first.

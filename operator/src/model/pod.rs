@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::jiff::Timestamp;
+use weir_crds::{ONLY_CALLERS, count_gpus};
 use weir_protocol::failure::Failure;
 use weir_protocol::settings::{self, Keys, Settings};
 
@@ -31,6 +32,9 @@ pub struct Pod {
     pub has_lowest_deletion_cost: bool,
     pub is_deleted: bool,
     pub is_scheduled: bool,
+    /// From then on it holds its GPUs.
+    pub scheduled_at: Option<Timestamp>,
+    pub gpus: u32,
     /// Empty until it is scheduled.
     pub node: String,
     /// It has no node yet, and something is finding it one.
@@ -66,6 +70,8 @@ impl Pod {
         let unprepared = condition(pod, "PodReadyToStartContainers").filter(|prepared| prepared.status == "False");
         let turned_at = condition(pod, "Ready").and_then(|ready| ready.last_transition_time.as_ref());
         let revision = pod.spec.as_ref().map(|spec| Revision::of(metadata, spec)).unwrap_or_default();
+        let scheduled = condition(pod, "PodScheduled").filter(|scheduled| scheduled.status == "True");
+        let engine = pod.spec.as_ref().and_then(|spec| spec.containers.first());
         let mut kept = Self {
             name: metadata.name.clone().unwrap_or_default(),
             uid: metadata.uid.clone().unwrap_or_default(),
@@ -76,6 +82,8 @@ impl Pod {
             has_lowest_deletion_cost: annotation(metadata, DELETION_COST_ANNOTATION) == Some(LOWEST_DELETION_COST),
             is_deleted: metadata.deletion_timestamp.is_some(),
             is_scheduled: holds(pod, "PodScheduled"),
+            scheduled_at: scheduled.and_then(|condition| Some(condition.last_transition_time.as_ref()?.0)),
+            gpus: engine.and_then(|engine| engine.resources.as_ref()).map_or(0, count_gpus),
             node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default(),
             is_promised_node: scheduling::is_promised_node(pod),
             tolerates_cordon: pod.spec.as_ref().is_some_and(node::tolerates_cordon),
@@ -151,6 +159,7 @@ fn checked_secret(revision: &Revision, settings: Option<&str>) -> Option<String>
     }
     match serde_json::from_str::<Settings>(settings?).ok()?.keys {
         Keys::Open => None,
+        Keys::Callers => Some(ONLY_CALLERS.into()),
         Keys::Mounted => revision.mounted_secret.clone(),
         Keys::Listed { secret, .. } => Some(secret),
     }

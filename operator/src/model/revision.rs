@@ -3,13 +3,13 @@
 use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec};
 use kube::api::ObjectMeta;
 use serde_json::json;
-use weir_crds::has_gpus;
+use weir_crds::{ONLY_CALLERS, has_gpus};
 
 use super::digests::digest;
 use super::model_size::DISK;
 use super::names::{
-    ARCHITECTURE_LABEL, FINGERPRINT_ANNOTATION, KEYS_VOLUME, RESTART_ANNOTATION, REVISION_ANNOTATION, SETTINGS_VOLUME,
-    SIDECAR, SLOTS_VARIABLE,
+    ARCHITECTURE_LABEL, FINGERPRINT_ANNOTATION, KEYS_VOLUME, ONLY_CALLERS_ANNOTATION, RESTART_ANNOTATION,
+    REVISION_ANNOTATION, SETTINGS_VOLUME, SIDECAR, SLOTS_VARIABLE,
 };
 
 /// What a pod or a template really runs. It is read from the pod, never from the resource's spec.
@@ -21,7 +21,7 @@ pub struct Revision {
     /// Revisions that share it are equally fast, and share their learned rates.
     pub fingerprint: String,
     pub slots: Option<u32>,
-    /// The Secret of API keys that its pods mount.
+    /// The Secret of API keys that its pods mount, or [`ONLY_CALLERS`] if they start closed without one.
     pub mounted_secret: Option<String>,
     /// Whether settings reach its pods while they run.
     pub takes_settings: bool,
@@ -33,12 +33,13 @@ impl Revision {
         let sidecar = spec.init_containers.iter().flatten().find(|container| container.name == SIDECAR);
         let mut variables = sidecar.into_iter().flat_map(|sidecar| sidecar.env.iter().flatten());
         let slots = variables.find(|variable| variable.name == SLOTS_VARIABLE);
+        let secret = volume(KEYS_VOLUME).and_then(|keys| keys.secret.as_ref()?.secret_name.clone());
         Self {
             hash: annotation(metadata, REVISION_ANNOTATION).unwrap_or_default().into(),
             restarted_at: annotation(metadata, RESTART_ANNOTATION).map(Into::into),
             fingerprint: annotation(metadata, FINGERPRINT_ANNOTATION).unwrap_or_default().into(),
             slots: slots.and_then(|slots| slots.value.as_ref()?.parse().ok()),
-            mounted_secret: volume(KEYS_VOLUME).and_then(|keys| keys.secret.as_ref()?.secret_name.clone()),
+            mounted_secret: secret.or(annotation(metadata, ONLY_CALLERS_ANNOTATION).map(|_| ONLY_CALLERS.into())),
             takes_settings: volume(SETTINGS_VOLUME).is_some(),
         }
     }

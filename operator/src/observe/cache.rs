@@ -139,6 +139,13 @@ impl Cache {
         let _ = self.unsynced_kinds.subscribe().wait_for(|&kinds| kinds == 0).await;
     }
 
+    /// Whether the service `NAMESPACE/NAME` exists and uses the gateway.
+    pub fn is_served(&self, service: &str) -> bool {
+        let key = service.split_once('/').map(|(namespace, name)| (namespace.into(), name.into()));
+        let resource = key.and_then(|key| self.services.lock().get(&key)?.borrow().resource.clone());
+        resource.is_some_and(|resource| resource.spec.as_ref().is_ok_and(|spec| spec.gateway))
+    }
+
     pub fn user_budgets(&self, namespace: &str) -> Selectors {
         self.user_budgets.read().get(namespace).cloned().unwrap_or_default()
     }

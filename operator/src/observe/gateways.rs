@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use http_body_util::{BodyExt, Limited};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Client, ResourceExt};
@@ -17,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use weir_protocol::pod::REPORT_ROUTE;
 use weir_protocol::queues::{self, ADMIN_PORT, GatewayReport, REPORT_WAIT};
 
-use super::sockets::POLL_TIMEOUT;
+use super::json;
 use crate::model::observed::{GatewayReports, REPORT_FRESH_FOR};
 use crate::model::pod::holds;
 use crate::model::resource::Resource;
@@ -47,8 +46,7 @@ struct Heard {
 
 impl Gateways {
     pub fn watch(client: &Client) -> reqwest::Result<Arc<Self>> {
-        let http = reqwest::Client::builder().tls_certs_only([]).no_proxy().redirect(reqwest::redirect::Policy::none());
-        let http = http.timeout(POLL_TIMEOUT).pool_idle_timeout(REPORT_FRESH_FOR).build()?;
+        let http = json::client().pool_idle_timeout(REPORT_FRESH_FOR).build()?;
         let gateways = Arc::new(Self { pods: RwLock::default(), wakes: watch::Sender::new(()) });
         tokio::spawn(gateways.clone().follow(client.clone(), http));
         Ok(gateways)
@@ -113,7 +111,7 @@ impl Gateways {
         loop {
             let began = Instant::now();
             let url = format!("http://{}{REPORT_ROUTE}?wakes={known}", SocketAddr::new(ip, ADMIN_PORT));
-            match read_report(&http, url).await {
+            match json::read::<GatewayReport>(http.get(url), queues::MAX_BYTES).await {
                 Ok(report) => {
                     let has_woken = std::mem::replace(&mut known, report.wakes) != report.wakes;
                     if let Some(gateway) = self.pods.write().as_mut().and_then(|pods| pods.get_mut(&ip)) {
@@ -129,10 +127,4 @@ impl Gateways {
             sleep_until(began + SHORTEST_PERIOD).await;
         }
     }
-}
-
-async fn read_report(http: &reqwest::Client, url: String) -> anyhow::Result<GatewayReport> {
-    let response = http.get(url).send().await?.error_for_status()?;
-    let body = Limited::new(reqwest::Body::from(response), queues::MAX_BYTES).collect().await;
-    Ok(serde_json::from_slice(&body.map_err(anyhow::Error::from_boxed)?.to_bytes())?)
 }

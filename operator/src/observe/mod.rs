@@ -3,8 +3,11 @@
 pub mod api_server;
 pub mod cache;
 pub mod gateways;
+pub mod json;
 mod nodes;
 pub mod observer;
+pub mod platform;
 mod pod_events;
 mod secret;
 mod sockets;
+pub mod usage;

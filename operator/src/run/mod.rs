@@ -1,6 +1,8 @@
-//! The loops: the operator's own, the election's, and one for each service.
+//! The loops: the operator's own, the election's, one for Callers and aliases, and two for each service.
 
 mod election;
 pub mod operator;
+mod platform;
 mod service;
+mod usage;
 mod writing;

@@ -14,11 +14,14 @@ use weir_watch::gateway_key;
 
 use super::election::Election;
 use super::service::{self, Context};
+use super::usage::Bookkeeping;
+use super::{platform, usage};
 use crate::model::installation::{Installation, PodOptions};
 use crate::observe::api_server::ApiServer;
 use crate::observe::cache::Watches;
 use crate::observe::gateways::Gateways;
 use crate::observe::observer::Sources;
+use crate::observe::platform::Platform;
 use crate::serve::metrics::Metrics;
 use crate::serve::snapshots::Snapshots;
 use crate::serve::viewers::Viewers;
@@ -92,6 +95,8 @@ async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
     let mut election = Election::new(client.clone(), identity);
     let (leads, leading) = watch::channel(false);
     let mut leadership = leading.clone();
+    let platform = Platform::watch(&client, &args.scope);
+    let keeping = Arc::new(Bookkeeping::new(&client, platform, metrics.books.clone(), key.clone(), leading.clone())?);
     let installation = Installation {
         pods: PodOptions { gateway_key: key, ..args.pods.clone() },
         gateway_url: args.gateway_url.as_ref().map(|url| url.as_str().trim_end_matches('/').into()),
@@ -108,10 +113,14 @@ async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
     });
 
     let mut services = JoinSet::new();
+    watches.spawn(platform::run(context.clone(), keeping.clone()));
     let supervise = async {
         loop {
             tokio::select! {
-                Some(objects) = new_services.recv() => drop(services.spawn(service::run(context.clone(), objects))),
+                Some(objects) = new_services.recv() => {
+                    services.spawn(usage::run(keeping.clone(), objects.clone()));
+                    services.spawn(service::run(context.clone(), objects));
+                }
                 Ok(()) = leadership.changed() => context.metrics.leader.set((*leadership.borrow()).into()),
                 Some(_) = services.join_next() => {}
                 // The key is part of the installation, which no running task expects to change.

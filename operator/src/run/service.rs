@@ -6,11 +6,11 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures::FutureExt;
-use k8s_openapi::jiff::Timestamp;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
+use super::usage::whole_seconds;
 use super::writing::Writing;
 use crate::act::status::report;
 use crate::act::writes::act;
@@ -112,7 +112,7 @@ impl Reconciler {
         self.wakes = readings.gateways.wakes();
         let observed = Observed {
             now: self.started.elapsed(),
-            time: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
+            time: whole_seconds(),
             is_leader,
             installation: &context.installation,
             resource: &resource,

@@ -1,13 +1,18 @@
-//! The operator's Prometheus series: its own work, and each service's level and load.
+//! The operator's Prometheus series: its own work, each service's level and load, and usage.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use prometheus::{
     IntCounter, IntCounterVec, IntGauge, Registry, TextEncoder, register_gauge_vec_with_registry,
     register_int_counter_vec_with_registry, register_int_counter_with_registry, register_int_gauge_with_registry,
 };
 
+use crate::model::books::Books;
 use crate::model::outcomes::{NO_ANSWER, Outcome, Outcomes};
 use crate::model::snapshot::{Metric, Snapshot};
 use crate::serve::snapshots::{Posted, Snapshots};
+use crate::serve::usage;
 
 /// A name after `weir_service_`, its help, and its value.
 type Series = (&'static str, &'static str, fn(&Snapshot) -> Option<f64>);
@@ -42,6 +47,7 @@ const SERVICE_SERIES: [Series; 14] = [
 pub struct Metrics {
     registry: Registry,
     pub leader: IntGauge,
+    pub books: Arc<Mutex<Books>>,
     reconciles: IntCounter,
     errors: IntCounterVec,
     decisions: IntCounterVec,
@@ -71,6 +77,7 @@ impl Metrics {
                 "Times that a service's children were applied.",
                 registry
             )?,
+            books: Arc::default(),
             errors,
             decisions,
             registry,
@@ -120,6 +127,8 @@ impl Metrics {
         gauge("report_age_seconds", "The age of the oldest load report among the ready pods.", &|posted| {
             Some((posted.snapshot.report_age? + posted.at.elapsed()).as_secs_f64())
         })?;
+        let records: Vec<_> = self.books.lock().records.values().cloned().collect();
+        usage::register(&registry, &records)?;
         TextEncoder::new().encode_to_string(&[self.registry.gather(), registry.gather()].concat())
     }
 }

@@ -6,4 +6,5 @@ pub(crate) mod metrics;
 mod page;
 pub(crate) mod routes;
 pub mod snapshots;
+mod usage;
 pub(crate) mod viewers;

@@ -2,6 +2,7 @@
 
 pub mod answer;
 mod choices;
+pub mod conversation;
 pub mod errors;
 pub mod events;
 pub mod format;
@@ -13,3 +14,4 @@ pub mod prompt;
 pub mod request;
 pub mod routes;
 mod token_event;
+pub mod used;

@@ -9,6 +9,7 @@ use super::prompt;
 
 /// These name a host for the engine to connect to.
 const ENGINE_ONLY_FIELDS: [&str; 3] = ["kv_transfer_params", "ec_transfer_params", "bootstrap_host"];
+const OUTPUT_LIMITS: [&str; 4] = ["max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"];
 
 #[derive(Debug, Default)]
 pub struct Asked<'a> {
@@ -20,6 +21,8 @@ pub struct Asked<'a> {
     /// A measure of the prompt's size.
     pub prompt_bytes: u32,
     pub sequences: Sequences,
+    /// For each answer, if it says.
+    pub most_output_tokens: Option<u32>,
     /// Makes a stream end with the engine's true token counts, if it would not.
     pub usage_edit: Option<Edit>,
 }
@@ -65,6 +68,7 @@ impl<'a> Asked<'a> {
             caller: fields.string("ai_service")?,
             streamed: fields.get("stream", "true or false")? == Some(true),
             prompt_bytes: prompt::bytes(body),
+            most_output_tokens: OUTPUT_LIMITS.into_iter().filter_map(|name| count(&fields, name)).max(),
             ..Self::default()
         };
         Ok((asked, fields))
@@ -73,14 +77,18 @@ impl<'a> Asked<'a> {
     /// The same, with the `n` and `stream_options` of chat and completions.
     pub fn of_choices(body: &'a [u8]) -> Result<(Self, Object<'a>), ApiError> {
         let (mut asked, fields) = Self::of_json(body)?;
-        // Engines take `2.0` and `"2"` as well, and refuse nonsense themselves.
-        let count = |name| fields.text(name)?.trim_matches('"').parse::<f64>().ok().map(|count| count as u32);
-        asked.sequences.answers_each = count("n").max(count("best_of")).unwrap_or(1).max(1);
+        asked.sequences.answers_each = count(&fields, "n").max(count(&fields, "best_of")).unwrap_or(1);
         if asked.streamed {
             asked.usage_edit = ask_for_usage(body, &fields)?;
         }
         Ok((asked, fields))
     }
+}
+
+/// Engines take `2.0` and `"2"` as well, and refuse nonsense themselves. To some, a limit of -1 or 0 is none.
+fn count(fields: &Object<'_>, name: &str) -> Option<u32> {
+    let count = fields.text(name)?.trim_matches('"').parse::<f64>().ok()? as u32;
+    (count > 0).then_some(count)
 }
 
 /// The edit that sets `stream_options.include_usage`, or `None` if it is set already.
@@ -102,6 +110,17 @@ fn ask_for_usage(body: &[u8], fields: &Object<'_>) -> Result<Option<Edit>, ApiEr
 pub fn without_colon_in_model(body: &[u8]) -> Option<Vec<u8>> {
     let model = Object::parse(body).ok()?.raw("model")?;
     Some(Edit::of_value(body, model, model.get().replace(':', "-")).apply(body))
+}
+
+/// The body with one field set to a string, which `value` makes of its present JSON text. `None` if it is not JSON.
+pub fn with_field(body: &[u8], name: &str, value: impl FnOnce(Option<&str>) -> String) -> Option<Vec<u8>> {
+    let fields = Object::parse(body).ok()?;
+    let text = serde_json::Value::String(value(fields.text(name))).to_string();
+    let edit = match fields.raw(name) {
+        Some(raw) => Edit::of_value(body, raw, text),
+        None => Edit::appending(body, 0..body.len(), &format!(r#""{name}":{text}"#)),
+    };
+    Some(edit.apply(body))
 }
 
 #[cfg(test)]

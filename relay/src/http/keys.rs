@@ -16,6 +16,12 @@ pub fn unify(headers: &mut HeaderMap) {
     }
 }
 
+/// The key in an `Authorization` header.
+pub fn bearer(authorization: &HeaderValue) -> Option<&[u8]> {
+    let (scheme, key) = authorization.as_bytes().split_at_checked("Bearer ".len())?;
+    Some(key.trim_ascii()).filter(|key| scheme.eq_ignore_ascii_case(b"Bearer ") && !key.is_empty())
+}
+
 /// Removes both, and returns `Authorization`.
 pub fn take(headers: &mut HeaderMap) -> Option<HeaderValue> {
     headers.remove(API_KEY);

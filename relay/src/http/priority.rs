@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName};
 use weir_protocol::error::ApiError;
 use weir_protocol::priority::Priority;
 
-const HEADER: HeaderName = HeaderName::from_static("weir-priority");
+pub const HEADER: HeaderName = HeaderName::from_static("weir-priority");
 
 /// A header above `highest` gets `highest`.
 pub fn of_request(headers: &HeaderMap, highest: Priority) -> Result<Priority, ApiError> {

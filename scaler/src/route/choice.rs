@@ -27,6 +27,8 @@ pub struct Choice<'a, Address> {
     pub avoids_busy_pods: bool,
     /// False for a retry, which has no try to lose, and for a request that overtakes one.
     pub may_take_risks: bool,
+    /// Its caller has no other request on any pod.
+    pub is_callers_only: bool,
 }
 
 /// A pod that could take a request, and what the request could expect there.
@@ -66,7 +68,7 @@ impl<Address: Copy + Ord> Choice<'_, Address> {
     }
 
     fn candidate(&self, address: Address, pod: &Pod) -> Option<Candidate<Address>> {
-        let vacancy = pod.vacancy(self.now, &self.entry.request)?;
+        let vacancy = pod.vacancy(self.now, &self.entry.request, self.is_callers_only)?;
         let seconds_ahead = pod.seconds_ahead(self.now);
         let uncached_bytes = self.uncached_bytes(pod);
         let first_token_seconds = seconds_ahead

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use weir_protocol::offer::{Refusal, Terms, millis};
+use weir_protocol::offer::{Refusal, Terms, Used, millis};
 use weir_protocol::report::REJECTION_TIME;
 
 use super::accrual::Accrual;
 use super::choice::{Candidate, Choice, has_other_pod};
 use super::entry::{Entry, LATE_HANDICAP, Visit};
+use super::fairness::Fairness;
 use super::pod::{Pod, Vacancy};
 use super::request::{AfterFailure, Arrivals, Assignment, Ending, Fault, Request, RequestId};
 use super::retries::RetryBudget;
@@ -48,6 +49,7 @@ pub struct Dispatcher<Address> {
     pods: BTreeMap<Address, Pod>,
     requests: BTreeMap<RequestId, Entry<Address>>,
     waiting: Waiting,
+    fairness: Fairness,
     /// The prefill speed, as a pod last told it.
     seconds_per_byte: Option<f64>,
     slot_seconds: Fading,
@@ -62,6 +64,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
             pods: BTreeMap::new(),
             requests: BTreeMap::new(),
             waiting: Waiting::default(),
+            fairness: Fairness::default(),
             seconds_per_byte: None,
             slot_seconds: Fading::default(),
             retries: RetryBudget::default(),
@@ -100,7 +103,8 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         self.queued() > self.rules.max_queue
     }
 
-    /// The request to turn away when too many wait: the newest of the lowest priority.
+    /// The request to turn away when too many wait: of the caller that has the most waiting for its share, the newest
+    /// of the lowest priority.
     pub fn first_to_shed(&self) -> Option<RequestId> {
         self.waiting.first_to_shed()
     }
@@ -110,7 +114,8 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         let answers_ahead = f64::from(self.queued() + 1) / f64::from(self.slots());
         let by_answers =
             self.slot_seconds.value().and_then(|mean| Duration::try_from_secs_f64(mean * answers_ahead).ok());
-        by_answers.or_else(|| Some(now.saturating_sub(self.requests.get(&self.waiting.first()?)?.arrived)))
+        let first = || self.requests.get(&self.waiting.first(&self.fairness)?);
+        by_answers.or_else(|| Some(now.saturating_sub(first()?.arrived)))
     }
 
     /// The requests that are so new that an engine may yet reject them.
@@ -127,6 +132,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
     pub fn arrive(&mut self, arrived: Duration, request: Request) -> RequestId {
         self.last_id += 1;
         let id = self.last_id;
+        self.fairness.arrive(request.share);
         let entry = Entry::new(request, arrived);
         self.waiting.insert(id, &entry);
         self.requests.insert(id, entry);
@@ -144,7 +150,10 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         self.waiting.remove(id, entry);
         entry.running = Some(Visit { pod: chosen.address, at: now });
         entry.slots = pod.slots_for(&entry.request);
-        pod.offered(now, id, entry.slots, chosen.vacancy);
+        let request = &entry.request;
+        entry.charge =
+            Some(self.fairness.start(request.share, request.prompt_tokens().into(), request.most_output_tokens));
+        pod.offered(now, id, request.share.caller, entry.slots, chosen.vacancy);
         let prompt = Prompt { id, streamed: entry.request.streamed, bytes: chosen.uncached_bytes, seconds_per_byte };
         pod.backlog.add(now, prompt);
 
@@ -217,6 +226,13 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         }
     }
 
+    /// Records what a request has used, before it leaves. One that leaves without this has cost its caller nothing.
+    pub fn settle(&mut self, id: RequestId, used: Used) {
+        if let Some(charge) = self.requests.get_mut(&id).and_then(|entry| entry.charge.take()) {
+            self.fairness.settle(charge, used);
+        }
+    }
+
     /// Puts a request that its pod has refused back in the queue, at the position that it had.
     pub fn refused(&mut self, now: Duration, id: RequestId, refusal: Refusal) {
         let most_believed = self.rules.target / 2;
@@ -234,12 +250,16 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
     pub fn leave(&mut self, now: Duration, id: RequestId) -> bool {
         self.take_from_pod(now, id);
         let Some(entry) = self.requests.remove(&id) else { return false };
+        self.fairness.leave(entry.request.share);
         let was_waiting = self.waiting.remove(id, &entry);
         was_waiting && now > entry.arrived + self.rules.target
     }
 
     fn take_from_pod(&mut self, now: Duration, id: RequestId) -> Option<&mut Pod> {
         let entry = self.requests.get_mut(&id)?;
+        if let Some(charge) = entry.charge.take() {
+            self.fairness.take_back(charge);
+        }
         let pod = self.pods.get_mut(&entry.running.take()?.pod)?;
         pod.in_flight -= entry.slots;
         pod.backlog.withdraw(now, id);
@@ -252,7 +272,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
 
     /// Moves back the requests at the front of the queue that have become late.
     fn move_back_the_late(&mut self, now: Duration) {
-        while let Some(id) = self.waiting.first()
+        while let Some(id) = self.waiting.first(&self.fairness)
             && let Some(entry) = self.requests.get_mut(&id)
             && !entry.is_late
             && now > entry.arrived + self.rules.target.mul_f64(LATE_AFTER)
@@ -265,7 +285,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
 
     /// Only the first in line is placed, unless it is a retry: the pods that a retry avoids must not stand idle.
     fn first_placement(&self, now: Duration) -> Option<Placement<Address>> {
-        for (position, id) in self.waiting.in_order().enumerate() {
+        for (position, id) in self.waiting.in_order(&self.fairness).enumerate() {
             let entry = self.requests.get(&id)?;
             let is_retry = entry.failed.is_some();
             // Waiting here keeps a request free to go to whichever pod is ready first. But it rests on an estimate.
@@ -281,6 +301,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
                 seconds_per_byte: self.seconds_per_byte.unwrap_or(ASSUMED_SECONDS_PER_BYTE),
                 avoids_busy_pods,
                 may_take_risks: position == 0 && !is_retry,
+                is_callers_only: !self.fairness.has_running(entry.request.share.caller),
             };
             match choice.best() {
                 Some(pod) => return Some(Placement { id, pod, avoids_busy_pods }),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::fairness::Charge;
 use super::request::{Request, RequestId};
 
 /// A request that is already late gives way to those that come within this time after it, and to no others.
@@ -17,6 +18,8 @@ pub struct Entry<Address> {
     pub running: Option<Visit<Address>>,
     /// The slots that it takes while it runs.
     pub slots: u32,
+    /// From its offer until it is settled.
+    pub charge: Option<Charge>,
     pub has_first_token: bool,
     /// Present if it is a retry.
     pub failed: Option<Visit<Address>>,
@@ -29,7 +32,7 @@ pub struct Visit<Address> {
     pub at: Duration,
 }
 
-/// What the queue is sorted by. The least is served first.
+/// What one caller's requests are sorted by. The least is served first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueKey {
     /// The time of arrival, plus handicaps.
@@ -46,6 +49,7 @@ impl<Address> Entry<Address> {
             busy_refusals: 0,
             running: None,
             slots: 0,
+            charge: None,
             has_first_token: false,
             failed: None,
         }

@@ -4,6 +4,7 @@ mod accrual;
 mod choice;
 mod dispatcher;
 mod entry;
+mod fairness;
 mod pod;
 mod prefix;
 mod request;
@@ -11,5 +12,6 @@ mod retries;
 mod waiting;
 
 pub use dispatcher::{Dispatcher, RECHECK_PERIOD, Rules};
+pub use fairness::{Charge, Fairness, Share};
 pub use prefix::Prefix;
 pub use request::{AfterFailure, Arrivals, Assignment, Ending, Fault, Request, RequestId};

@@ -5,6 +5,7 @@ use std::time::Duration;
 use weir_protocol::offer::{PATIENCE, Refusal};
 
 use super::accrual::Accrual;
+use super::fairness::CallerId;
 use super::prefix::PrefixCache;
 use super::request::{Request, RequestId};
 use crate::speed::backlog::Backlog;
@@ -36,6 +37,7 @@ struct SlotShare {
 #[derive(Clone, Copy, Debug)]
 struct Waiter {
     request: RequestId,
+    caller: CallerId,
     /// If no refusal has come by this time, it runs.
     until: Duration,
 }
@@ -69,9 +71,17 @@ impl Pod {
     }
 
     /// `None` if the pod is not to be offered this request now.
-    pub fn vacancy(&self, now: Duration, request: &Request) -> Option<Vacancy> {
+    ///
+    /// A caller's only request need not wait for another's to leave the pod's queue, since the pod ranks them itself.
+    pub fn vacancy(&self, now: Duration, request: &Request, is_callers_only: bool) -> Option<Vacancy> {
         let slots = self.slots?;
-        if self.in_flight >= slots || now < self.next_offer_at {
+        let may_join_waiter = is_callers_only
+            && self.waiter.is_some_and(|waiter| now < waiter.until && waiter.caller != request.share.caller);
+        if now < self.next_offer_at {
+            None
+        } else if may_join_waiter && self.in_flight <= slots {
+            Some(Vacancy::Contested)
+        } else if self.in_flight >= slots {
             None
         } else if self.slot_share.is_none_or(|share| self.in_flight < share.slots || now >= share.believed_until) {
             Some(if self.in_flight + self.slots_for(request) > slots { Vacancy::Partial } else { Vacancy::Likely })
@@ -87,13 +97,13 @@ impl Pod {
         self.backlog.seconds_ahead(now) + self.others_prefill_until.saturating_sub(now).as_secs_f64()
     }
 
-    pub fn offered(&mut self, now: Duration, id: RequestId, slots: u32, vacancy: Vacancy) {
+    pub fn offered(&mut self, now: Duration, id: RequestId, caller: CallerId, slots: u32, vacancy: Vacancy) {
         self.in_flight += slots;
         self.accrual.offered(now);
         // A pod that was unavailable is tried with one request at a time.
         self.next_offer_at = now + self.backoff;
         if vacancy == Vacancy::Contested {
-            self.waiter = Some(Waiter { request: id, until: now + PATIENCE * 3 / 2 });
+            self.waiter = Some(Waiter { request: id, caller, until: now + PATIENCE * 3 / 2 });
         }
     }
 

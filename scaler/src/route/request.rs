@@ -4,20 +4,33 @@ use std::time::Duration;
 
 use weir_protocol::offer::Terms;
 
+use super::fairness::Share;
 use super::prefix::Prefix;
+
+const BYTES_PER_TOKEN: u32 = 4;
 
 pub type RequestId = u64;
 
 /// What routing needs to know of a request.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
-    /// The price of its priority: it is queued as if it had arrived this much later.
+    /// The price of its priority: among its caller's, it is queued as if it had arrived this much later.
     pub handicap: Duration,
     pub bytes: u32,
     pub streamed: bool,
     pub prefix: Prefix,
     /// Its sequences after the first. Each takes a slot of its own.
     pub extra_sequences: u32,
+    pub share: Share,
+    /// Over all its sequences, if it says.
+    pub most_output_tokens: Option<u32>,
+}
+
+impl Request {
+    /// An estimate.
+    pub fn prompt_tokens(&self) -> u32 {
+        self.bytes.div_ceil(BYTES_PER_TOKEN)
+    }
 }
 
 /// A request to send to a pod now. The pod may refuse it.

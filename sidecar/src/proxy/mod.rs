@@ -11,6 +11,7 @@ mod watch;
 
 use std::sync::Arc;
 
+use weir_protocol::usage::Line;
 use weir_relay::http::lifecycle::Phase;
 use weir_relay::http::listener;
 
@@ -20,7 +21,7 @@ use self::config::live::LiveSettings;
 use self::config::settings_file::SettingsFile;
 use self::http::admin;
 use self::http::state::Proxy;
-use self::watch::{health, orders, scrape, stall};
+use self::watch::{drain, health, orders, scrape, stall};
 
 pub async fn run(args: ProxyArgs) -> anyhow::Result<()> {
     let termination = weir_runtime::termination()?;
@@ -39,6 +40,8 @@ pub async fn run(args: ProxyArgs) -> anyhow::Result<()> {
         let series = counting.metrics.requests.series(Some(&account.caller), account.kind);
         series.add_prompt(tokens.prompt);
         series.add_generated(tokens.generated);
+        let line = Line { prompt_tokens: tokens.prompt, generated_tokens: tokens.generated, ..Line::default() };
+        counting.pod.add_usage(account.payer.as_ref(), line);
     }));
     tokio::spawn(stall::watch(pod.clone()));
     tokio::spawn(weir_relay::http::admin::serve(admin, admin::router(proxy.clone())?));
@@ -47,6 +50,7 @@ pub async fn run(args: ProxyArgs) -> anyhow::Result<()> {
     termination.await;
     pod.lifecycle.advance(Phase::Closing);
     pod.lifecycle.reached(Phase::Drained).await;
+    drain::await_collection(&pod).await;
     Ok(())
 }
 

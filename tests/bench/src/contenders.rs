@@ -126,7 +126,7 @@ impl Server {
 
     pub async fn start(mut command: Command, address: SocketAddr, files: TempDir) -> anyhow::Result<Self> {
         let mut child = command.env("WEIR_LOG_LEVEL", "warn").stdin(Stdio::null()).kill_on_drop(true).spawn()?;
-        for _ in 0..200 {
+        for _ in 0..4000 {
             anyhow::ensure!(child.try_wait()?.is_none(), "it exited");
             if tokio::net::TcpStream::connect(address).await.is_ok() {
                 return Ok(Self { child, address, _files: files });

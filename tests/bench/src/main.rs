@@ -4,6 +4,7 @@ mod bare_proxy;
 mod cluster;
 mod contenders;
 mod figures;
+mod gateway;
 mod hardship;
 mod load;
 mod metrics_api;
@@ -28,6 +29,8 @@ enum Command {
         #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..=99))]
         rounds: u32,
     },
+    /// The gateway with keys, limits and usage on, beside nginx and LiteLLM's proxy
+    Gateway(gateway::Args),
     /// weir-server beside llama-server
     Server(server::Args),
     /// The custom metrics API with 1,000 pods, beside nginx serving the same bytes
@@ -65,6 +68,7 @@ async fn main() -> anyhow::Result<()> {
     weir_runtime::raise_open_file_limit()?;
     match Command::parse() {
         Command::Sidecar { rounds } => sidecar::run(rounds).await,
+        Command::Gateway(args) => gateway::run(&args).await,
         Command::Server(args) => server::run(&args).await,
         Command::MetricsApi => metrics_api::run().await,
         Command::Waiting => waiting::run().await,

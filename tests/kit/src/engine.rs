@@ -91,6 +91,13 @@ pub struct Seen {
     pub users: Vec<String>,
     /// The latest `Authorization` header.
     pub authorization: Option<String>,
+    /// These three are of the latest request.
+    pub model: Option<String>,
+    pub cache_salt: Option<String>,
+    pub traceparent: Option<String>,
+    /// Over the answers that have ended or been dropped.
+    pub prompt_tokens: u64,
+    pub generated_tokens: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -114,6 +121,8 @@ struct Request {
     #[serde(default)]
     messages: Value,
     user: Option<String>,
+    model: Option<String>,
+    cache_salt: Option<String>,
     fault: Option<Fault>,
 }
 
@@ -185,6 +194,12 @@ async fn complete(State(engine): State<Arc<Engine>>, headers: HeaderMap, body: S
         engine.seen.lock().authorization = value.to_str().ok().map(Into::into);
     }
     let request: Request = serde_json::from_str(&body).map_err(|_| StatusCode::BAD_REQUEST)?;
+    {
+        let mut seen = engine.seen.lock();
+        seen.model.clone_from(&request.model);
+        seen.cache_salt.clone_from(&request.cache_salt);
+        seen.traceparent = headers.get("traceparent").and_then(|value| value.to_str().ok()).map(Into::into);
+    }
     if request.fault == Some(Fault::Fail) {
         return Err(StatusCode::INTERNAL_SERVER_ERROR);
     }
@@ -332,6 +347,9 @@ impl Answer {
 
 impl Drop for Answer {
     fn drop(&mut self) {
-        self.engine.seen.lock().in_flight -= 1;
+        let mut seen = self.engine.seen.lock();
+        seen.in_flight -= 1;
+        seen.prompt_tokens += u64::from(self.prompt_tokens);
+        seen.generated_tokens += u64::from(self.generated);
     }
 }

@@ -6,4 +6,5 @@ pub mod client;
 pub mod engine;
 pub mod mirror;
 pub mod numbered;
+pub mod tally;
 pub mod usage;

@@ -366,3 +366,29 @@ async fn the_plain_manifest_is_current() {
     let rendered = output("bash", "scripts/manifest.sh").await;
     assert!(objects(rendered) == objects(read("deploy/weir.yaml")), "the chart has changed: run `make crds`");
 }
+
+#[tokio::test]
+async fn the_gateway_is_reached_from_outside_only_when_asked_and_with_no_time_out_that_cuts_a_stream() {
+    let plain = Rendered::with(json!({})).await;
+    assert!(plain.names("HTTPRoute").is_empty() && plain.names("Ingress").is_empty());
+
+    let http_route = json!({"enabled": true, "parentRefs": [{"name": "public"}], "hostnames": ["llm.example.com"]});
+    let own = json!({"nginx.ingress.kubernetes.io/proxy-body-size": "1m"});
+    let ingress = json!({"enabled": true, "host": "llm.example.com", "tlsSecret": "tls", "annotations": own});
+    let rendered = Rendered::with(json!({"gateway": {"httpRoute": http_route, "ingress": ingress}})).await;
+    let route = &rendered.object("HTTPRoute", "weir-gateway")["spec"];
+    assert_eq!(route["rules"][0]["timeouts"], json!({"request": "0s", "backendRequest": "0s"}));
+    assert_eq!(
+        route["parentRefs"],
+        json!([{"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": "public"}])
+    );
+    let ingress = rendered.object("Ingress", "weir-gateway");
+    let nginx = |name: &str| &ingress["metadata"]["annotations"][format!("nginx.ingress.kubernetes.io/proxy-{name}")];
+    assert_eq!([nginx("read-timeout"), nginx("body-size")], ["3600", "1m"]);
+    assert_eq!(ingress["spec"]["tls"], json!([{"hosts": ["llm.example.com"], "secretName": "tls"}]));
+
+    for (value, advice) in [("httpRoute", "parentRefs must name a Gateway"), ("ingress", "host must be set")] {
+        let refusal = outcome("helm", &format!("template weir charts/weir --set gateway.{value}.enabled=true")).await;
+        assert!(refusal.unwrap_err().contains(advice));
+    }
+}

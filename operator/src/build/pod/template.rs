@@ -14,13 +14,13 @@ use weir_protocol::source::ModelSource;
 use super::containers::Containers;
 use super::spread;
 use super::volumes::Volumes;
-use crate::build::settings::settings_text;
+use crate::build::settings::{own_keys, settings_text};
 use crate::build::{engines, meta};
 use crate::model::digests::{digest, fingerprint};
 use crate::model::installation::PodOptions;
 use crate::model::names::{
     ARCHITECTURE_LABEL, ENGINE, FINGERPRINT_ANNOTATION, GROUP_GATE, KEYS_LABEL_PREFIX, NODES_ANNOTATION,
-    REVISION_ANNOTATION, SETTINGS_ANNOTATION,
+    ONLY_CALLERS_ANNOTATION, REVISION_ANNOTATION, SETTINGS_ANNOTATION,
 };
 use crate::model::resource::Resource;
 use crate::model::stored_record::MAX_TEMPLATE_BYTES;
@@ -45,11 +45,15 @@ pub fn pod_template(
     check_architecture(spec, options)?;
     let keyless = InferenceServiceSpec { api_key_secret: None, ..spec.clone() };
     let hash = digest(json!(without_settings(resource, &keyless, &source, options, disk)));
-    let keys = if spec.api_key_secret.is_some() { Keys::Mounted } else { Keys::Open };
+    let keys = spec.key_source().map_or(Keys::Open, own_keys);
 
     let mut template = without_settings(resource, spec, &source, options, disk);
     let annotations = template.metadata.get_or_insert_default().annotations.get_or_insert_default();
     annotations.insert(REVISION_ANNOTATION.into(), hash);
+    annotations.remove(ONLY_CALLERS_ANNOTATION);
+    if keys == Keys::Callers {
+        annotations.insert(ONLY_CALLERS_ANNOTATION.into(), "true".into());
+    }
     annotations.insert(SETTINGS_ANNOTATION.into(), settings_text(resource, spec, options, keys));
     check_size(&template, spec)?;
     Ok(template)

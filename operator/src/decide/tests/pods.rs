@@ -78,6 +78,7 @@ impl FakePod {
     pub fn checked_secret(&self) -> Option<String> {
         match self.settings().map_or(Keys::Mounted, |settings| settings.keys) {
             Keys::Open => None,
+            Keys::Callers => Some(weir_crds::ONLY_CALLERS.into()),
             Keys::Mounted => self.kept.revision.mounted_secret.clone(),
             Keys::Listed { secret, .. } => Some(secret),
         }

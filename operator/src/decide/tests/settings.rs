@@ -1,6 +1,7 @@
 //! Settings and keys reach running pods, and a key that was asked for is enforced or nothing is served.
 
 use serde_json::{Value, json};
+use weir_crds::ONLY_CALLERS;
 use weir_protocol::settings::Keys;
 use weir_protocol::token::{GatewayKey, token_digest};
 
@@ -113,4 +114,33 @@ fn a_pod_is_born_with_its_tokens_digest_and_a_new_gateway_key_reaches_it_with_no
         assert_eq!(world.pods.all[0].settings().unwrap().gateway_token_digest, Some(token_digest(&token)));
     }
     assert_eq!((world.pods.created, world.shown()), (1, "OK Serving".into()));
+}
+
+#[test]
+fn a_service_is_closed_to_all_but_callers_and_opened_again_with_no_restart() {
+    let mut world = World::serving(json!({"replicas": 2}));
+    for (spec, checked) in [
+        (json!({"access": "Callers"}), json!(ONLY_CALLERS)),
+        (json!({"apiKeySecret": "keys"}), json!("keys")),
+        (json!({"apiKeySecret": null}), json!(ONLY_CALLERS)),
+        (json!({"access": "Open"}), Value::Null),
+    ] {
+        world.edit(spec);
+        world.run_checking(5, |world| assert_eq!(world.endpoints().count(), 2));
+        assert_eq!((checked_secrets(&world), world.shown()), (json!([checked, checked]), "OK Serving".into()));
+    }
+    assert_eq!(world.pods.created, 2);
+}
+
+#[test]
+fn no_pod_of_a_service_for_callers_is_ever_open_whatever_it_was_born_as() {
+    let born_closed = World::serving(json!({"access": "Callers"}));
+    assert!(!born_closed.calls.contains(&Call::Pods) && born_closed.objects.service.unwrap().keys_label.is_none());
+    for mut world in [World::serving(json!({})), World::from_first_release(json!({}))] {
+        world.edit(json!({"access": "Callers"}));
+        world.run(3);
+        world.edit(json!({"replicas": 3}));
+        world.run_checking(60, |world| assert!(world.endpoints().all(|pod| pod.checked_secret().is_some())));
+        assert_eq!((world.endpoints().count(), world.shown()), (3, "OK Serving".into()));
+    }
 }

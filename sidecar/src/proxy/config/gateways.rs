@@ -3,7 +3,8 @@
 use std::sync::Once;
 
 use anyhow::ensure;
-use weir_protocol::offer::{Offer, Terms};
+use weir_protocol::offer::{Offer, Sponsor, Terms};
+use weir_protocol::settings::key_digest;
 use weir_protocol::token::token_digest;
 
 use super::args::ProxyArgs;
@@ -23,6 +24,20 @@ impl Sender {
             Self::Gateway(terms) => Some(terms),
             Self::Client | Self::Unproven => None,
         }
+    }
+}
+
+/// A Caller that a gateway has vouched for.
+pub struct Vouched {
+    pub caller: Sponsor,
+    token: String,
+}
+
+impl Vouched {
+    /// A `cache_salt` that no client can guess. `own` is the one that the request came with.
+    pub fn cache_salt(&self, own: Option<&str>) -> String {
+        let owner = format!("{} {}", self.caller.name, own.unwrap_or_default());
+        hex::encode(&key_digest(&self.token, owner.as_bytes())[..16])
     }
 }
 
@@ -66,13 +81,19 @@ impl Gateways {
         }
     }
 
+    /// A Caller needs no key here, so being on the same machine is no proof of one.
+    pub fn vouched(&self, sender: Sender, offer: Option<Offer>) -> Option<Vouched> {
+        let offer = offer.filter(|_| matches!((self, sender), (Self::Holders(_), Sender::Gateway(_))))?;
+        Some(Vouched { caller: offer.caller?, token: offer.token? })
+    }
+
+    pub fn accept(&self, token: &str) -> bool {
+        // The time that this takes tells of a digest, which is no secret.
+        matches!(self, Self::Holders(digest) if token_digest(token) == *digest)
+    }
+
     fn made(&self, offer: &Offer) -> bool {
-        match self {
-            Self::None => false,
-            // The time that this takes tells of a digest, which is no secret.
-            Self::Holders(digest) => offer.token.as_deref().is_some_and(|token| token_digest(token) == *digest),
-            Self::Local => true,
-        }
+        matches!(self, Self::Local) || offer.token.as_deref().is_some_and(|token| self.accept(token))
     }
 }
 

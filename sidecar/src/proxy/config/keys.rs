@@ -23,6 +23,8 @@ type KeyDigest = [u8; 32];
 pub enum AcceptedKeys {
     /// No key is needed.
     Open,
+    /// None: only a gateway can let a request in.
+    Callers,
     Mounted(KeyFolder),
     Listed {
         salt: String,
@@ -34,6 +36,7 @@ impl AcceptedKeys {
     pub fn new(keys: Keys, folder: &KeyFolder) -> anyhow::Result<Self> {
         Ok(match keys {
             Keys::Open => Self::Open,
+            Keys::Callers => Self::Callers,
             Keys::Mounted => Self::Mounted(folder.clone()),
             Keys::Listed { salt, digests, .. } => {
                 let digests: Option<_> = digests.iter().map(|text| hex::FromHex::from_hex(text).ok()).collect();
@@ -47,6 +50,7 @@ impl AcceptedKeys {
     pub fn admit(&self, headers: &mut HeaderMap) -> bool {
         match self {
             Self::Open => true,
+            Self::Callers => false,
             Self::Mounted(folder) => take_digest(headers, NO_SALT).is_some_and(|key| is_among(&key, &folder.0.read())),
             Self::Listed { salt, digests } => take_digest(headers, salt).is_some_and(|key| is_among(&key, digests)),
         }
@@ -55,7 +59,7 @@ impl AcceptedKeys {
     /// Whether a key is needed and there is none, so that every request is refused.
     pub fn are_missing(&self) -> bool {
         match self {
-            Self::Open => false,
+            Self::Open | Self::Callers => false,
             Self::Mounted(folder) => folder.0.read().is_empty(),
             Self::Listed { digests, .. } => digests.is_empty(),
         }
@@ -64,9 +68,7 @@ impl AcceptedKeys {
 
 /// Removes the headers that hold a key, and returns the digest of the bearer key.
 fn take_digest(headers: &mut HeaderMap, salt: &str) -> Option<KeyDigest> {
-    let authorization = keys::take(headers)?;
-    let (scheme, key) = authorization.as_bytes().split_at_checked("Bearer ".len())?;
-    scheme.eq_ignore_ascii_case(b"Bearer ").then(|| key_digest(salt, key.trim_ascii()))
+    keys::bearer(&keys::take(headers)?).map(|key| key_digest(salt, key))
 }
 
 /// Compares with every digest, in constant time.

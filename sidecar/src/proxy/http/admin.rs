@@ -1,19 +1,22 @@
-//! The admin port: probes, metrics and the load report. None of them queues or waits on the engine.
+//! The admin port: probes, metrics, the load report and usage. None of them queues or waits on the engine.
 
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{DefaultBodyLimit, State};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use weir_protocol::pod::REPORT_ROUTE;
+use weir_protocol::usage::{self, Collection, Handover};
 
 use super::grpc;
 use super::state::Proxy;
 use crate::proxy::engine::state::EngineState;
 use crate::proxy::report::load::load_report;
+
+const MAX_COLLECTION_BYTES: usize = 1024;
 
 pub fn router(proxy: Arc<Proxy>) -> anyhow::Result<Router> {
     Ok(grpc::router()?
@@ -22,7 +25,19 @@ pub fn router(proxy: Arc<Proxy>) -> anyhow::Result<Router> {
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .route(REPORT_ROUTE, get(|State(proxy): State<Arc<Proxy>>| async move { Json(load_report(&proxy.pod)) }))
+        .route(usage::ROUTE, post(hand_over_usage).layer(DefaultBodyLimit::max(MAX_COLLECTION_BYTES)))
         .with_state(proxy))
+}
+
+/// Only for who has the gateways' token, since a batch that is said to be stored is forgotten.
+async fn hand_over_usage(
+    State(proxy): State<Arc<Proxy>>,
+    Json(asked): Json<Collection>,
+) -> Result<Json<Handover>, StatusCode> {
+    if !proxy.pod.settings().gateways.accept(&asked.token) {
+        return Err(StatusCode::UNAUTHORIZED);
+    }
+    Ok(Json(proxy.pod.usage.lock().hand_over(proxy.pod.now(), &asked)))
 }
 
 /// Fails only while the engine is stalled. Weir's pods do not probe it: there, `launch` ends a stalled engine.

@@ -15,18 +15,19 @@ use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::format::Format;
 use weir_relay::api::keep_alive::keep_alive;
-use weir_relay::api::request::{Asked, UsageForm, without_colon_in_model};
+use weir_relay::api::request::{Asked, UsageForm, with_field, without_colon_in_model};
 use weir_relay::http::body::AnswerBody;
 use weir_relay::http::message::{error_response, forbid_buffering, is_stream, put_header, remove_unforwarded};
 use weir_relay::http::upstream::{UpstreamBody, UpstreamError};
 use weir_relay::http::whole::Whole;
 use weir_relay::http::{priority, upload};
+use weir_scaler::route::Share;
 
 use super::state::Proxy;
 use super::stream::MeteredStream;
 use super::ticket::{Denial, Ticket};
 use super::unstreamed;
-use crate::proxy::config::gateways::Sender;
+use crate::proxy::config::gateways::{Sender, Vouched};
 use crate::proxy::config::live::LiveSettings;
 use crate::proxy::report::metrics::requests::RequestSeries;
 use crate::proxy::slots::ledger::Arrival;
@@ -56,6 +57,7 @@ pub async fn inference(
     settings: Arc<LiveSettings>,
     format: &'static dyn Format,
     sender: Sender,
+    vouched: Option<Vouched>,
     request: Request<Incoming>,
 ) -> Result<Response<AnswerBody>, ApiError> {
     let (mut head, body) = request.into_parts();
@@ -63,32 +65,46 @@ pub async fn inference(
     let budget = if offer.is_some() { &proxy.offered_bodies } else { &proxy.direct_bodies };
     let mut reservation = budget.reservation();
     let body = upload::read(&mut head.headers, body, proxy.max_body_bytes, |bytes| reservation.grow(bytes)).await;
+    let sponsor = vouched.as_ref().map(|vouched| &vouched.caller);
+    let payer = sponsor.map(|sponsor| &*sponsor.name);
     let header_caller = head.headers.get(CALLER).map(|value| String::from_utf8_lossy(value.as_bytes()));
-    let read = body.as_ref().map_err(ApiError::clone).and_then(|body| {
-        Ok((
-            body,
-            format.read_request(&head.headers, body)?,
-            priority::of_request(&head.headers, settings.max_priority)?,
-        ))
-    });
-    let (read_body, asked, priority) = match read {
-        Ok(read) => read,
-        Err(error) if error.status == 429 && offer.is_some() => return Ok(refused(Refusal::Full)),
-        Err(error) => {
-            count_unread(proxy, header_caller.as_deref(), format, &error);
-            return Err(error);
+    let unread = |error: ApiError| {
+        if error.status == 429 && offer.is_some() {
+            return Ok(refused(Refusal::Full));
         }
+        count_unread(proxy, payer.or(header_caller.as_deref()), format, &error);
+        Err(error)
+    };
+    let body = match body {
+        Ok(body) => body,
+        Err(error) => return unread(error),
+    };
+    let priority = priority::of_request(&head.headers, settings.max_priority);
+    let (asked, priority) = match (format.read_request(&head.headers, &body), priority) {
+        (Ok(asked), Ok(priority)) => (asked, priority),
+        (Err(error), _) | (_, Err(error)) => return unread(error),
     };
 
-    let series = proxy.metrics.requests.series(asked.caller.as_deref().or(header_caller.as_deref()), format.label());
+    let label = payer.or(asked.caller.as_deref()).or(header_caller.as_deref());
+    let series = proxy.metrics.requests.series(label, format.label());
     let Asked { streamed, prompt_bytes: body_bytes, sequences, .. } = asked;
-    let arrival = Arrival { caller: series.caller.clone(), priority, streamed, body_bytes, sequences, offer };
+    let arrival = Arrival {
+        caller: series.caller.clone(),
+        payer: sponsor.map(|sponsor| sponsor.name.clone()),
+        share: Share::of(sponsor, priority),
+        priority,
+        streamed,
+        body_bytes,
+        sequences,
+        most_output_tokens: asked.most_output_tokens,
+        offer,
+    };
     let usage = match asked.usage_edit {
         _ if wants_timings(&head.headers) => UsageForm::WithTimings,
         Some(_) => UsageForm::Hidden,
         None => UsageForm::Plain,
     };
-    let edited = reservation.attach_to(edit(proxy, read_body, &asked));
+    let edited = reservation.attach_to(edit(proxy, &body, &asked, vouched.as_ref()));
     drop(asked);
     drop(body);
     format.label_body(&mut head.headers);
@@ -99,8 +115,11 @@ pub async fn inference(
 }
 
 /// The body to send to the engine.
-fn edit(proxy: &Proxy, body: &Bytes, asked: &Asked<'_>) -> Bytes {
-    let body = asked.usage_edit.as_ref().map_or_else(|| body.clone(), |edit| edit.apply(body).into());
+fn edit(proxy: &Proxy, body: &Bytes, asked: &Asked<'_>, vouched: Option<&Vouched>) -> Bytes {
+    let mut body = asked.usage_edit.as_ref().map_or_else(|| body.clone(), |edit| edit.apply(body).into());
+    if let Some(vouched) = vouched.filter(|_| proxy.salts_cache) {
+        body = with_field(&body, "cache_salt", |own| vouched.cache_salt(own)).map_or(body, Into::into);
+    }
     if proxy.hides_model_colon && asked.model.as_ref().is_some_and(|model| model.contains(':')) {
         return without_colon_in_model(&body).map_or(body, Into::into);
     }
@@ -168,7 +187,12 @@ fn count_unread(proxy: &Proxy, caller: Option<&str>, format: &dyn Format, error:
 }
 
 pub fn refused(refusal: Refusal) -> Response<AnswerBody> {
-    let mut response = error_response(&ApiError::queue_full());
+    refused_with(&ApiError::queue_full(), refusal)
+}
+
+/// A gateway reads only the `refusal`.
+pub fn refused_with(error: &ApiError, refusal: Refusal) -> Response<AnswerBody> {
+    let mut response = error_response(error);
     put_header(response.headers_mut(), REFUSAL_HEADER, &refusal);
     response
 }

@@ -18,6 +18,8 @@ use weir_relay::http::{keys, listener};
 
 use super::forward;
 use super::state::Proxy;
+use crate::proxy::config::gateways::Sender;
+use crate::proxy::config::keys::AcceptedKeys;
 use crate::proxy::config::live::LiveSettings;
 use crate::proxy::report::views::{self, Detail};
 
@@ -69,14 +71,19 @@ async fn to_engine(
     if offer.as_ref().is_some_and(|offer| settings.is_for_another_service(offer)) {
         return Ok(forward::refused(Refusal::Unavailable));
     }
-    authorize(proxy, &settings, &mut request)?;
+    let sender = settings.gateways.sender_of(offer.as_ref());
+    let lacks_proof = sender == Sender::Unproven && offer.as_ref().is_some_and(|offer| offer.caller.is_some());
+    let vouched = settings.gateways.vouched(sender, offer);
+    if vouched.is_none()
+        && let Err(error) = authorize(proxy, &settings, &mut request)
+    {
+        // While the gateways' key is being replaced, a Caller's request must wait and not fail.
+        return if lacks_proof { Ok(forward::refused_with(&error, Refusal::Unavailable)) } else { Err(error) };
+    }
     set_path(request.uri_mut(), route.path())?;
     // The rare routes are boxed, or their size would be copied with every request's future.
     match route {
-        Route::Inference(format) => {
-            let sender = settings.gateways.sender_of(offer.as_ref());
-            forward::inference(proxy, settings, format, sender, request).await
-        }
+        Route::Inference(format) => forward::inference(proxy, settings, format, sender, vouched, request).await,
         Route::CountTokens(_) => Box::pin(forward::counting(proxy, proxy.max_body_bytes, request)).await,
         Route::Tokenizer(_) => Box::pin(forward::counting(proxy, MAX_TOKENIZER_BODY_BYTES, request)).await,
         Route::Models => Box::pin(forward::unmetered(proxy, request)).await,
@@ -95,6 +102,10 @@ fn require_method(request: &Request<Incoming>, method: Method) -> Result<(), Api
 fn authorize(proxy: &Proxy, settings: &LiveSettings, request: &mut Request<Incoming>) -> Result<(), ApiError> {
     if !settings.keys.admit(request.headers_mut()) {
         proxy.metrics.unauthorized.inc();
+        if matches!(settings.keys, AcceptedKeys::Callers) {
+            let message = "Only Callers may use this service, and only through Weir's gateway.".into();
+            return Err(ApiError { message, ..ApiError::invalid_key() });
+        }
         return Err(ApiError::invalid_key());
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weir_relay::http::memory::Budget;
 
-use crate::proxy::config::args::ProxyArgs;
+use crate::proxy::config::args::{EngineKind, ProxyArgs};
 use crate::proxy::config::live::LiveSettings;
 use crate::proxy::report::metrics::Metrics;
 use crate::proxy::watch::pod::Pod;
@@ -14,6 +14,8 @@ pub struct Proxy {
     pub metrics: Metrics,
     pub max_body_bytes: usize,
     pub hides_model_colon: bool,
+    /// Whether the engine keeps apart the cached prompts that have different values of `cache_salt`.
+    pub salts_cache: bool,
     /// These four are parts of one budget.
     pub connections: Arc<Budget>,
     pub held_answers: Arc<Budget>,
@@ -34,6 +36,7 @@ impl Proxy {
             pod: Arc::new(Pod::new(args, settings)?),
             max_body_bytes,
             hides_model_colon: args.hide_model_colon,
+            salts_cache: matches!(args.engine, EngineKind::Vllm | EngineKind::Sglang),
             connections: memory.part(memory.limit() / 2),
             held_answers: memory.part(memory.limit() / 4),
             direct_bodies: memory.part(for_bodies),

@@ -10,6 +10,7 @@ use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::events::{Event, EventFilter};
 use weir_relay::api::request::UsageForm;
+use weir_relay::api::used;
 use weir_relay::http::upstream::UpstreamBody;
 
 use super::ticket::Ticket;
@@ -23,6 +24,8 @@ pub struct MeteredStream {
     engine: Option<UpstreamBody>,
     filter: EventFilter,
     usage: UsageForm,
+    /// False within an event so long that it is passed on in pieces.
+    is_between_events: bool,
     /// `None` from the stream's last event on, so that a client's next request never finds its last one still in the slot.
     ticket: Option<Ticket>,
     /// Whether the engine is still healthy, after a break that may be a refusal.
@@ -35,15 +38,19 @@ impl MeteredStream {
             engine: Some(engine),
             filter: EventFilter::new(ticket.format, usage == UsageForm::Hidden),
             usage,
+            is_between_events: true,
             ticket: Some(ticket),
             probe: None,
         }
     }
 
     fn relay(&mut self, piece: Bytes) -> Bytes {
-        self.filter.feed(piece, |event| {
+        let mut told = None;
+        let events = self.filter.feed(piece, |event| {
             let Event::Data(reading) = event else {
-                self.ticket.take()?.end(Outcome::Stop);
+                let ticket = self.ticket.take()?;
+                told = ticket.used_for_gateway();
+                ticket.end(Outcome::Stop);
                 return None;
             };
             let ticket = self.ticket.as_mut()?;
@@ -52,7 +59,15 @@ impl MeteredStream {
                 .usage
                 .filter(|_| self.usage == UsageForm::WithTimings)
                 .map(|(_, usage)| ticket.with_timings(usage.get()))
-        })
+        });
+        let was_between_events = self.is_between_events;
+        if !events.is_empty() {
+            self.is_between_events = events.ends_with(b"\n");
+        }
+        match told {
+            Some(told) if was_between_events => used::prepend(told, &events),
+            _ => events,
+        }
     }
 
     /// Without its last event, an answer is whole only if it ended cleanly after a finish reason. Else the client is told.

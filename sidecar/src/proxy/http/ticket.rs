@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 use weir_protocol::error::ApiError;
-use weir_protocol::offer::{PATIENCE, Refusal, Terms};
+use weir_protocol::offer::{PATIENCE, Refusal, Terms, Used};
+use weir_protocol::usage::Line;
 use weir_relay::api::answer::{EngineTimings, Outcome, Reading, Usage};
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::format::Format;
@@ -34,6 +35,8 @@ pub struct Ticket {
     /// Whether its caller is one whose answers stay out of the means.
     is_probe: bool,
     series: Arc<RequestSeries>,
+    /// The Caller that it is made for.
+    payer: Option<Arc<str>>,
     pub id: TaskId,
     arrived: Duration,
     offer: Option<Terms>,
@@ -84,6 +87,7 @@ impl Ticket {
     ) -> Result<Self, Denial> {
         let pod = &proxy.pod;
         let Arrival { offer, sequences, .. } = arrival;
+        let payer = arrival.payer.clone();
         if offer.is_some() && !pod.is_ready() {
             return Err(Denial::Refusal(Refusal::Unavailable));
         }
@@ -121,6 +125,7 @@ impl Ticket {
             sequences,
             is_probe: settings.is_probe(&series.caller),
             series,
+            payer,
             id,
             arrived,
             offer,
@@ -210,6 +215,16 @@ impl Ticket {
         let mut fields: Map<String, Value> = serde_json::from_str(usage).unwrap_or_default();
         fields.extend(views::timing_fields(&timings, likely_prefill, &self.pod.name));
         Value::Object(fields).to_string()
+    }
+
+    /// `None` unless a gateway has sent it and the engine has told its counts.
+    pub fn used_for_gateway(&self) -> Option<Used> {
+        self.offer.and(self.usage).map(|_| self.used())
+    }
+
+    fn used(&self) -> Used {
+        let usage = self.usage.unwrap_or_default();
+        Used { prompt: usage.prompt_tokens, cached: usage.cached_tokens, generated: self.generated_tokens() }
     }
 
     /// Frees the slot. `outcome` applies unless the engine gave a finish reason.
@@ -317,10 +332,24 @@ impl Drop for Ticket {
             let is_exact = self.error == Some(ErrorKind::Invalid) || (outcome.is_finish() && self.usage.is_some());
             let account = (!is_exact).then(|| Account {
                 caller: self.series.caller.clone(),
+                payer: self.payer.clone(),
                 kind: self.series.kind,
                 answers_each: self.sequences.answers_each.clamp(1, ledger.slots()),
             });
             ledger.count_tokens(now, self.id, counted, account);
+            if self.started.is_some() {
+                let used = self.used();
+                let line = Line {
+                    // One that failed before it made anything may be tried on another pod, and counts there.
+                    requests: (outcome != Outcome::Error || used.generated > 0).into(),
+                    prompt_tokens: used.prompt.into(),
+                    cached_tokens: used.cached.into(),
+                    generated_tokens: used.generated.into(),
+                    seconds: ledger.seconds_taken(now, self.id),
+                };
+                self.pod.add_usage(self.payer.as_ref(), line);
+                ledger.settle(self.id, used);
+            }
             grant(ledger.leave(now, self.id));
             if outcome.is_finish() {
                 ledger.count_served(now);

@@ -8,12 +8,14 @@ use http::Response;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame};
 use weir_protocol::error::ApiError;
+use weir_protocol::offer::USED_HEADER;
 use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::json;
 use weir_relay::api::request::UsageForm;
 use weir_relay::http::body::AnswerBody;
 use weir_relay::http::memory::Reservation;
+use weir_relay::http::message::put_header;
 use weir_relay::http::upstream::UpstreamBody;
 use weir_relay::http::whole::{MAX_BUFFER_BYTES, Whole};
 
@@ -28,7 +30,7 @@ pub async fn meter(
     mut ticket: Ticket,
     mut memory: Reservation,
 ) -> Result<Response<AnswerBody>, ApiError> {
-    let (head, mut engine) = response.into_parts();
+    let (mut head, mut engine) = response.into_parts();
     if let Some(error) = ErrorKind::of_status(head.status.as_u16()) {
         ticket.fail(error);
         return Ok(Response::from_parts(head, AnswerBody::flowing(engine)));
@@ -49,6 +51,9 @@ pub async fn meter(
         let span = json::span(&held, counts);
         let timed = ticket.with_timings(counts.get());
         held.splice(span, timed.into_bytes());
+    }
+    if let Some(used) = ticket.used_for_gateway() {
+        put_header(&mut head.headers, USED_HEADER, &used);
     }
     ticket.end(Outcome::Stop);
     Ok(Response::from_parts(head, AnswerBody::whole(memory.attach_to(held.into()))))

@@ -4,4 +4,5 @@ pub mod capacity;
 pub mod history;
 pub mod ledger;
 pub mod unmetered;
+pub mod usage;
 mod window;

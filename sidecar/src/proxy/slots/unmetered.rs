@@ -29,7 +29,9 @@ impl Tokens {
 /// Whom tokens are counted for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Account {
+    /// The `caller` label.
     pub caller: Arc<str>,
+    pub payer: Option<Arc<str>>,
     /// The `request_type`.
     pub kind: &'static str,
     /// vLLM's counter has a prompt once for each answer, and its `usage` has it once.
@@ -153,7 +155,7 @@ mod tests {
     }
 
     fn account(caller: &str) -> Account {
-        Account { caller: caller.into(), kind: "chat", answers_each: 1 }
+        Account { payer: None, caller: caller.into(), kind: "chat", answers_each: 1 }
     }
 
     fn read(unmetered: &mut Unmetered, tokens: Tokens, oldest_in_flight: Option<u64>, next_id: u64) -> Vec<Tokens> {

@@ -8,6 +8,8 @@ use super::pod::Pod;
 use crate::proxy::engine::state::EngineState;
 
 const CHECK_PERIOD: Duration = Duration::from_millis(100);
+/// Long enough for another operator to take the lead.
+const COLLECTION_LIMIT: Duration = Duration::from_secs(20);
 
 /// Stops taking requests once they have stopped coming, and waits for those in flight.
 pub async fn run(pod: &Pod) {
@@ -18,6 +20,18 @@ pub async fn run(pod: &Pod) {
 /// Waits until the engine can be stopped with no loss.
 pub async fn await_engine_unneeded(pod: &Pod) {
     while needs_engine(pod) {
+        tokio::time::sleep(CHECK_PERIOD).await;
+    }
+}
+
+/// Waits until the operator has stored the last usage. The pod holds its GPUs meanwhile, so not for long.
+pub async fn await_collection(pod: &Pod) {
+    pod.usage.lock().close();
+    let deadline = pod.now() + COLLECTION_LIMIT;
+    while pod.usage.lock().awaits_collection(pod.now()) {
+        if pod.now() > deadline {
+            return tracing::warn!("no operator has collected the last usage, which is lost");
+        }
         tokio::time::sleep(CHECK_PERIOD).await;
     }
 }

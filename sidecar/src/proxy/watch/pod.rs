@@ -6,6 +6,8 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
+use weir_protocol::month::Month;
+use weir_protocol::usage::Line;
 use weir_relay::http::lifecycle::{Lifecycle, Phase};
 
 use super::sample::LatestSample;
@@ -14,6 +16,7 @@ use crate::proxy::config::live::LiveSettings;
 use crate::proxy::engine::state::{Engine, EngineState};
 use crate::proxy::slots::history::History;
 use crate::proxy::slots::ledger::Ledger;
+use crate::proxy::slots::usage::UsageBook;
 
 pub struct Pod {
     pub name: String,
@@ -23,6 +26,8 @@ pub struct Pod {
     pub ledger: Mutex<Ledger<oneshot::Sender<()>>>,
     /// Locked after the ledger, when both are.
     pub history: Mutex<History>,
+    /// So is this.
+    pub usage: Mutex<UsageBook>,
     pub lifecycle: Lifecycle,
     pub sample: LatestSample,
     settings: RwLock<Arc<LiveSettings>>,
@@ -32,9 +37,11 @@ pub struct Pod {
 impl Pod {
     pub fn new(args: &ProxyArgs, settings: LiveSettings) -> anyhow::Result<Self> {
         let host_name = || rustix::system::uname().nodename().to_string_lossy().into();
+        let boot_id = format!("{:016x}", fastrand::u64(..));
         Ok(Self {
             name: args.pod_name.clone().unwrap_or_else(host_name),
-            boot_id: format!("{:016x}", fastrand::u64(..)),
+            usage: Mutex::new(UsageBook::new(boot_id.clone())),
+            boot_id,
             engine: Engine::new(&args.upstream)?,
             ledger: Mutex::new(Ledger::new(args.slots, settings.max_queue)),
             history: Mutex::default(),
@@ -59,6 +66,10 @@ impl Pod {
     pub fn set_settings(&self, settings: LiveSettings) {
         self.ledger.lock().set_max_queue(settings.max_queue);
         *self.settings.write() = Arc::new(settings);
+    }
+
+    pub fn add_usage(&self, payer: Option<&Arc<str>>, line: Line) {
+        self.usage.lock().add(Month::of(jiff::Timestamp::now()), payer, line);
     }
 
     /// How long a request that came now would wait for a slot, if that is known.

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use weir_testkit::{client, engine, mirror, numbered};
+use weir_testkit::{client, engine, mirror, numbered, tally};
 
 #[derive(Parser)]
 struct Cli {
@@ -25,6 +25,8 @@ enum Command {
     Load(client::LoadArgs),
     /// Keep numbered streams in flight, and tell what became of each
     Numbered(numbered::Args),
+    /// Keep one caller's streams in flight, and print as JSON how many were answered and refused
+    Tally(tally::Args),
     /// Send one request and print the answer's status and body
     Send(client::SendArgs),
 }
@@ -39,6 +41,7 @@ async fn main() -> ExitCode {
             Command::Ask(args) => client::ask(args).await?,
             Command::Load(args) => client::load(args).await?,
             Command::Numbered(args) => numbered::run(args).await?,
+            Command::Tally(args) => println!("{}", serde_json::to_string(&tally::run(&args).await?)?),
             Command::Send(args) => client::send(args).await?,
         }
         Ok(ExitCode::SUCCESS)

@@ -1,5 +1,6 @@
 //! What the cluster tests share.
 
+pub mod callers;
 pub mod commands;
 pub mod disruption;
 pub mod history;

@@ -24,7 +24,7 @@ async fn install_release(namespace: &Namespace) {
     // Only tests that have ended can have left any.
     run(in_cluster("kubectl").args(["delete", "infer", "--all", "--all-namespaces"]), "").await.unwrap();
     run(in_cluster("helm").args(["uninstall", "weir", "-n", "weir-system", "--wait"]), "").await.unwrap();
-    namespace.kubectl("delete crd inferenceservices.serving.weir.dev").await;
+    namespace.kubectl("delete -f crds/").await;
 
     let values = "-f tests/cluster/values.yaml --set operator.replicas=2";
     let flags = format!("-n weir-system --wait {values} --set-string image.tag={tag}");

@@ -1,9 +1,14 @@
 //! The gateway, in front of real sidecars.
 
+mod aliases;
+mod callers;
 mod errors;
+mod fairness;
 mod faults;
 pub mod harness;
 mod keys;
+mod limits;
 mod queue;
 mod routes;
 mod slots;
+mod trail;

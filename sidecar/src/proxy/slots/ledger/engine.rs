@@ -28,7 +28,7 @@ impl<Waker> Ledger<Waker> {
             }
             slots_before += size.slots;
         }
-        let first_in_line = self.waiting.first_key_value().and_then(|(key, _)| self.tasks.get(&key.id));
+        let first_in_line = self.first_in_line().and_then(|key| self.tasks.get(&key.id));
         let blocked = first_in_line.filter(|_| self.capacity.has_free_slot()).map(|task| task.size);
         self.capacity.observe(now, engine, tokens_in_engine, blocked);
         self.start_waiting(now)

@@ -1,5 +1,6 @@
 //! The table of requests in flight, and the only authority on slots. Time is passed in.
 
+mod callers;
 mod engine;
 mod refusals;
 mod task;
@@ -14,6 +15,7 @@ use weir_protocol::priority::Priority;
 use weir_protocol::report::{REJECTION_TIME, Totals};
 use weir_protocol::tally::{RecentTally, Tally};
 use weir_relay::api::errors::ErrorKind;
+use weir_scaler::route::Fairness;
 use weir_scaler::{Finish, Meter};
 
 use super::capacity::{Capacity, Size};
@@ -36,8 +38,10 @@ pub struct Ledger<Waker> {
     unmetered: Unmetered,
     max_queue: u32,
     tasks: BTreeMap<TaskId, Task>,
-    /// In the order of service.
     waiting: BTreeMap<QueueKey, Waker>,
+    fairness: Fairness,
+    /// The time that one slot would have been billed, had it been taken whenever any was.
+    seconds_per_slot: f64,
     next_id: TaskId,
     totals: Totals,
     meter: Meter,
@@ -104,6 +108,8 @@ impl<Waker> Ledger<Waker> {
             max_queue,
             tasks: BTreeMap::new(),
             waiting: BTreeMap::new(),
+            fairness: Fairness::default(),
+            seconds_per_slot: 0.0,
             next_id: 1,
             totals: Totals::default(),
             meter: Meter::default(),
@@ -149,6 +155,7 @@ impl<Waker> Ledger<Waker> {
         self.count_slot_time(now);
         let id = self.next_id;
         self.next_id += 1;
+        self.fairness.arrive(arrival.share);
         let task = Task::new(arrival, now, size);
         let queue_key = task.queue_key(id);
         self.tasks.insert(id, task);
@@ -176,7 +183,8 @@ impl<Waker> Ledger<Waker> {
         let Some((id, task)) = lower.max_by_key(|&(id, task)| (task.arrival.priority.handicap(), id)) else {
             return false;
         };
-        let queue_key = task.queue_key(id);
+        let (queue_key, share) = (task.queue_key(id), task.arrival.share);
+        self.fairness.leave(share);
         self.waiting.remove(&queue_key);
         self.tasks.remove(&id);
         true
@@ -203,15 +211,17 @@ impl<Waker> Ledger<Waker> {
         task.started = Some(now);
         task.awaiting_engine = true;
         task.run = Some(run);
+        task.charge = Some(self.fairness.start(task.arrival.share, task.size.tokens, task.arrival.most_output_tokens));
+        task.seconds_per_slot_before = self.seconds_per_slot;
     }
 
     /// Starts requests from the front of the queue for as long as they fit, and returns their wakers.
     fn start_waiting(&mut self, now: Duration) -> Vec<Waker> {
         let mut started = Vec::new();
-        while let Some(first) = self.waiting.first_entry()
-            && self.tasks.get(&first.key().id).is_none_or(|task| self.capacity.fits(task.size, task.age(now)))
+        while let Some(key) = self.first_in_line()
+            && self.tasks.get(&key.id).is_none_or(|task| self.capacity.fits(task.size, task.age(now)))
+            && let Some(waker) = self.waiting.remove(&key)
         {
-            let (key, waker) = first.remove_entry();
             self.start(now, key.id);
             started.push(waker);
         }
@@ -292,6 +302,10 @@ impl<Waker> Ledger<Waker> {
     pub fn leave(&mut self, now: Duration, id: TaskId) -> Vec<Waker> {
         self.count_slot_time(now);
         let Some(task) = self.tasks.remove(&id) else { return self.start_waiting(now) };
+        if let Some(charge) = task.charge {
+            self.fairness.take_back(charge);
+        }
+        self.fairness.leave(task.arrival.share);
         self.totals.answered += u64::from(task.tokens > 0);
         if self.waiting.remove(&task.queue_key(id)).is_none() {
             self.capacity.give_back(task.size);
@@ -318,7 +332,9 @@ impl<Waker> Ledger<Waker> {
         self.unproven_full_micros = 0;
         self.stuck = true;
         self.waiting.clear();
-        self.tasks.retain(|_, task| task.started.is_some());
+        for (_, task) in self.tasks.extract_if(.., |_, task| task.started.is_none()) {
+            self.fairness.leave(task.arrival.share);
+        }
         self.note_peak(now);
     }
 
@@ -459,6 +475,7 @@ impl<Waker> Ledger<Waker> {
     fn count_slot_time(&mut self, now: Duration) {
         self.totals.slot_micros = self.slot_micros_at(now);
         self.unproven_full_micros += self.uncounted_micros(now) * u64::from(self.is_full() && !self.stuck);
+        self.seconds_per_slot += self.uncounted_micros(now) as f64 / 1e6 / f64::from(self.capacity.taken().max(1));
         self.counted_until = now;
     }
 }

@@ -7,6 +7,7 @@ use weir_protocol::offer::Terms;
 use weir_protocol::priority::Priority;
 use weir_relay::api::request::Sequences;
 use weir_scaler::Run;
+use weir_scaler::route::{Charge, Share};
 
 use crate::proxy::slots::capacity::Size;
 
@@ -14,11 +15,16 @@ pub type TaskId = u64;
 
 #[derive(Default)]
 pub struct Arrival {
+    /// The `caller` label.
     pub caller: Arc<str>,
+    /// The Caller that a gateway has vouched for.
+    pub payer: Option<Arc<str>>,
+    pub share: Share,
     pub priority: Priority,
     pub streamed: bool,
     pub body_bytes: u32,
     pub sequences: Sequences,
+    pub most_output_tokens: Option<u32>,
     /// If a gateway has sent it.
     pub offer: Option<Terms>,
 }
@@ -35,6 +41,10 @@ pub struct Task {
     /// How long after its start it was last seen waiting inside the engine.
     pub(super) wait_in_engine: Duration,
     pub(super) run: Option<Run>,
+    /// From its start until it is settled.
+    pub(super) charge: Option<Charge>,
+    /// The ledger's `seconds_per_slot` at its start.
+    pub(super) seconds_per_slot_before: f64,
 }
 
 impl Task {
@@ -48,6 +58,8 @@ impl Task {
             size,
             wait_in_engine: Duration::ZERO,
             run: None,
+            charge: None,
+            seconds_per_slot_before: 0.0,
         }
     }
 
@@ -66,8 +78,8 @@ impl Task {
     }
 }
 
-/// The queue is served in order of this.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+/// One caller's requests are served in order of this.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct QueueKey {
     /// The arrival, made later by a low priority and earlier by a wait at a gateway.
     due: Duration,

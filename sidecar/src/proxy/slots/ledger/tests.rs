@@ -285,7 +285,7 @@ fn a_cancelled_prompt_with_several_answers_counts_once() {
     ledger.expect_new_counters();
     let sequences = Sequences { prompts: 1, answers_each: 4 };
     ledger.arrive(at(0), Arrival { sequences, ..Arrival::default() }, || ());
-    let account = Account { caller: "a".into(), kind: "chat", answers_each: 4 };
+    let account = Account { payer: None, caller: "a".into(), kind: "chat", answers_each: 4 };
     ledger.count_tokens(at(1), 1, Tokens::default(), Some(account.clone()));
     ledger.leave(at(1), 1);
     let found = ledger.reconcile(at(2), Tokens { prompt: 124, generated: 8 }, false);

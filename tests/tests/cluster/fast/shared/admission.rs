@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::harness::callers::platform_object;
 use crate::harness::commands::run;
 use crate::harness::namespace::Namespace;
 use crate::harness::resources::{fake, resource};
@@ -29,6 +30,13 @@ async fn mistakes_are_refused_with_what_to_write() {
         (with(json!({"engine": {"toolParser": "hermes"}})), "only vllm and sglang have parsers"),
         (with(json!({"engine": {"kind": "weir", "nodes": 2}})), "this engine runs on one node"),
         (fake(&"a".repeat(56), json!({"engine": {"nodes": 2}})), "at most 55 characters"),
+        (with(json!({"access": "Open", "apiKeySecret": "keys"})), "remove one of access and apiKeySecret"),
+        (with(json!({"access": "Callers", "gateway": false})), "only the gateway checks a Caller's key"),
+        (platform_object("Caller", "a", json!({"keys": [{"name": "a", "sha256": "sk-key"}]})), "spec.keys[0].sha256"),
+        (platform_object("Caller", "a", json!({"models": ["*/chat"]})), "spec.models[0]"),
+        (platform_object("Caller", "a", json!({"limits": {"concurrent": -1}})), "spec.limits.concurrent"),
+        (platform_object("ModelAlias", "a", json!({"targets": [{"service": "chat"}]})), "spec.targets[0].service"),
+        (platform_object("ModelAlias", "a", json!({"targets": [{"service": "a/b", "weight": 0}]})), "a weight above 0"),
         (with(json!({"drainTimeout": "5 minutes"})), "write a duration such as"),
         (with(json!({"queue": {"maxWait": "30"}})), "write a duration such as"),
         (with(json!({"scaling": {"maxReplicas": 2, "scaleDownDelay": "-1s"}})), "write a duration such as"),

@@ -1,6 +1,7 @@
 //! Tests that need the machine's cores, or disturb Weir or Kubernetes. They run one by one.
 
 mod argo_cd;
+mod callers;
 mod certificate;
 mod chaos;
 mod chart;
@@ -9,7 +10,9 @@ mod drain;
 mod faults;
 mod gateway_key;
 mod learning;
+mod outside;
 mod packaging;
 mod restarts;
 mod scope;
 mod status;
+mod usage;

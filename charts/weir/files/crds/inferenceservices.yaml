@@ -47,8 +47,16 @@ spec:
           spec:
             description: The model to serve, the engine that serves it, and how it is graded and scaled.
             properties:
+              access:
+                description: |-
+                  Who may call it. `Callers` needs the key of a Caller that lists the service, or one from `apiKeySecret`. If
+                  absent, `Open` unless there is an `apiKeySecret`. A change restarts no pod.
+                enum:
+                - Open
+                - Callers
+                type: string
               apiKeySecret:
-                description: A Secret in which each value is a valid bearer token. Naming or changing it restarts no pod. Without it, no key is needed.
+                description: A Secret in which each value is a valid bearer token. Naming or changing it restarts no pod.
                 maxLength: 253
                 minLength: 1
                 nullable: true
@@ -1750,6 +1758,10 @@ spec:
               rule: '!(self.engine.kind in [''weir'', ''llamacpp'']) || !self.model.source.matches(''^hf://[^/]+/[^/]+/?$'')'
             - message: 'only the gateway can wake a service: set minReplicas to 1 or more, or leave gateway on'
               rule: self.gateway || !has(self.scaling) || self.scaling.minReplicas > 0
+            - message: 'a service with an apiKeySecret needs a key: remove one of access and apiKeySecret'
+              rule: '!has(self.access) || self.access != ''Open'' || !has(self.apiKeySecret)'
+            - message: 'only the gateway checks a Caller''s key: leave gateway on'
+              rule: '!has(self.access) || self.access != ''Callers'' || self.gateway || has(self.apiKeySecret)'
           status:
             description: What Weir has measured and decided. Written at once for a change of level or count, and otherwise at most every 10 s.
             nullable: true

@@ -1,0 +1,235 @@
+//! The other gateways, with which this one shares what callers have spent. They need no operator and no API server for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use http::header::AUTHORIZATION;
+use http::{HeaderValue, Request};
+use http_body_util::{BodyExt, Limited};
+use jiff::Timestamp;
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{sleep, timeout};
+use weir_protocol::token::token_digest;
+use weir_relay::http::keys;
+use weir_relay::http::upstream::Upstream;
+
+use super::caller::Caller;
+use super::directory::Directory;
+use super::limits::spending::{Millis, Spending};
+
+/// On the admin port.
+pub const ROUTE: &str = "/spending";
+/// Room for [`CALLERS_PER_MESSAGE`], each as busy as can be.
+pub const MAX_BYTES: usize = 4 << 20;
+const CALLERS_PER_MESSAGE: usize = 250;
+const TELLING_PERIOD: Duration = Duration::from_millis(500);
+/// So that a flood over its limit costs a bounded number of messages.
+const CONSULTING_PAUSE: Duration = Duration::from_millis(5);
+/// A gateway that takes longer is not waited for again until it has answered.
+const ANSWER_LIMIT: Duration = Duration::from_millis(500);
+
+/// A request on [`ROUTE`], and its answer.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Message {
+    boot_id: Arc<str>,
+    by_caller: BTreeMap<Arc<str>, Spending>,
+    /// The answer is to tell of the same callers.
+    asks: bool,
+}
+
+pub struct Peers {
+    directory: Arc<Directory>,
+    boot_id: Arc<str>,
+    token: RwLock<Option<String>>,
+    all: RwLock<BTreeMap<SocketAddr, Arc<Peer>>>,
+    reachable: AtomicU64,
+    /// Requests that wait to hear the others on their caller.
+    questions: Mutex<Vec<(Arc<Caller>, oneshot::Sender<()>)>>,
+    has_questions: Notify,
+}
+
+struct Peer {
+    upstream: Upstream,
+    state: Mutex<PeerState>,
+}
+
+#[derive(Default)]
+struct PeerState {
+    boot_id: Option<Arc<str>>,
+    is_silent: bool,
+    /// It has heard of every change before this.
+    told_until: Millis,
+}
+
+impl Peers {
+    pub fn start(directory: Arc<Directory>) -> Arc<Self> {
+        let peers = Arc::new(Self {
+            directory,
+            boot_id: format!("{:016x}", fastrand::u64(..)).into(),
+            token: RwLock::default(),
+            all: RwLock::default(),
+            reachable: AtomicU64::new(0),
+            questions: Mutex::default(),
+            has_questions: Notify::new(),
+        });
+        tokio::spawn(peers.clone().keep_telling());
+        tokio::spawn(peers.clone().keep_consulting());
+        peers
+    }
+
+    pub fn set_token(&self, token: Option<String>) {
+        *self.token.write() = token;
+    }
+
+    /// The admin addresses of all gateways. This one's own may be among them.
+    pub fn set_addresses(&self, addresses: &BTreeSet<SocketAddr>) {
+        let mut all = self.all.write();
+        all.retain(|address, _| addresses.contains(address));
+        for &address in addresses {
+            if let Ok(upstream) = Upstream::remote(address) {
+                all.entry(address).or_insert_with(|| Arc::new(Peer { upstream, state: Mutex::default() }));
+            }
+        }
+        drop(all);
+        self.recount();
+    }
+
+    /// The other gateways that can be reached.
+    pub fn count(&self) -> u64 {
+        self.reachable.load(Ordering::Relaxed)
+    }
+
+    /// Returns once they have heard what this gateway has spent for the caller by now, and it has heard them.
+    pub async fn consult(&self, caller: &Arc<Caller>) {
+        let (sender, answered) = oneshot::channel();
+        self.questions.lock().push((caller.clone(), sender));
+        self.has_questions.notify_one();
+        // The sender is dropped when that is done.
+        let _ = answered.await;
+    }
+
+    pub fn accept(&self, authorization: Option<&HeaderValue>) -> bool {
+        let offered = authorization.and_then(keys::bearer).and_then(|token| str::from_utf8(token).ok());
+        offered
+            .zip(self.token.read().as_deref())
+            .is_some_and(|(offered, own)| token_digest(offered) == token_digest(own))
+    }
+
+    pub fn answer(&self, message: Message) -> Message {
+        let asked = message.by_caller.keys().filter(|_| message.asks);
+        let asked: Vec<_> = asked.filter_map(|name| self.directory.get(name)).collect();
+        self.hear(message);
+        self.message(&asked, false)
+    }
+
+    fn hear(&self, message: Message) {
+        let time = Timestamp::now();
+        for (name, spending) in message.by_caller.into_iter().filter(|_| message.boot_id != self.boot_id) {
+            if let Some(caller) = self.directory.get(&name) {
+                caller.account.lock().hear(time, &message.boot_id, spending);
+            }
+        }
+    }
+
+    fn message(&self, callers: &[Arc<Caller>], asks: bool) -> Message {
+        let own = |caller: &Arc<Caller>| (caller.sponsor.name.clone(), caller.account.lock().own.clone());
+        Message { boot_id: self.boot_id.clone(), by_caller: callers.iter().map(own).collect(), asks }
+    }
+
+    /// All but this gateway itself, which it knows by its own answer.
+    fn others(&self) -> Vec<Arc<Peer>> {
+        let all = self.all.read();
+        all.values().filter(|peer| peer.state.lock().boot_id.as_ref() != Some(&self.boot_id)).cloned().collect()
+    }
+
+    fn recount(&self) {
+        let reachable = self.others().iter().filter(|peer| !peer.state.lock().is_silent).count();
+        self.reachable.store(reachable as u64, Ordering::Relaxed);
+    }
+
+    async fn keep_consulting(self: Arc<Self>) {
+        loop {
+            self.has_questions.notified().await;
+            let questions = std::mem::take(&mut *self.questions.lock());
+            let mut callers: Vec<_> = questions.iter().map(|(caller, _)| caller.clone()).collect();
+            callers.sort_unstable_by(|one, other| one.sponsor.name.cmp(&other.sponsor.name));
+            callers.dedup_by(|one, other| one.sponsor.name == other.sponsor.name);
+            let mut peers = self.others();
+            peers.retain(|peer| !peer.state.lock().is_silent);
+            join_all(peers.iter().map(|peer| self.send(peer, &callers, true))).await;
+            drop(questions);
+            sleep(CONSULTING_PAUSE).await;
+        }
+    }
+
+    async fn keep_telling(self: Arc<Self>) {
+        loop {
+            sleep(TELLING_PERIOD).await;
+            let time = Timestamp::now();
+            let mut limited = self.directory.all();
+            limited.retain(|caller| caller.has_limits());
+            for caller in &limited {
+                caller.account.lock().expire(caller.terms(time, 0));
+            }
+            if !limited.is_empty() {
+                join_all(self.others().iter().map(|peer| self.tell_news(peer, &limited, time.as_millisecond()))).await;
+            }
+        }
+    }
+
+    async fn tell_news(&self, peer: &Peer, limited: &[Arc<Caller>], now: Millis) {
+        let (told_until, listener) = {
+            let state = peer.state.lock();
+            (state.told_until, state.boot_id.clone())
+        };
+        let has_news = |caller: &&Arc<Caller>| {
+            let account = caller.account.lock();
+            account.own.running > 0 || (account.changed_at >= told_until && account.own.version > 0)
+        };
+        let callers: Vec<_> = limited.iter().filter(has_news).cloned().collect();
+        if self.send(peer, &callers, false).await {
+            let mut state = peer.state.lock();
+            // One that has restarted has heard nothing.
+            let has_restarted = listener.is_some() && listener != state.boot_id;
+            state.told_until = if has_restarted { 0 } else { now };
+        }
+    }
+
+    /// Sends at least one message, and returns whether all were answered.
+    async fn send(&self, peer: &Peer, callers: &[Arc<Caller>], asks: bool) -> bool {
+        let mut is_answered = true;
+        for callers in callers.chunks(CALLERS_PER_MESSAGE).chain(callers.is_empty().then_some(callers)) {
+            let answer = timeout(ANSWER_LIMIT, self.post(peer, &self.message(callers, asks))).await;
+            let Ok(Some(answer)) = answer else {
+                is_answered = false;
+                break;
+            };
+            let mut state = peer.state.lock();
+            if state.boot_id.replace(answer.boot_id.clone()).is_some_and(|before| before != answer.boot_id) {
+                state.told_until = 0;
+            }
+            drop(state);
+            self.hear(answer);
+        }
+        peer.state.lock().is_silent = !is_answered;
+        self.recount();
+        is_answered
+    }
+
+    async fn post(&self, peer: &Peer, message: &Message) -> Option<Message> {
+        let bearer = format!("Bearer {}", self.token.read().as_ref()?);
+        let body = Bytes::from(serde_json::to_vec(message).ok()?);
+        let request = Request::post(ROUTE).header(AUTHORIZATION, bearer).body(body.into()).ok()?;
+        let response = peer.upstream.send(request).await.ok()?;
+        let body = Limited::new(response.into_body(), MAX_BYTES).collect().await.ok()?;
+        serde_json::from_slice(&body.to_bytes()).ok()
+    }
+}

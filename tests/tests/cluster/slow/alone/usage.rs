@@ -1,0 +1,80 @@
+//! Usage through restarts of everything.
+
+use std::time::{Duration, SystemTime};
+
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use weir_testkit::engine::Seen;
+
+use crate::harness::callers::{Platform, total};
+use crate::harness::commands::{PATIENCE, install, testkit};
+use crate::harness::namespace::Namespace;
+use crate::harness::resources::{condition, fake, pod_address};
+use crate::support::{eventually, metric};
+
+#[tokio::test]
+async fn usage_equals_the_engines_counts_and_the_pods_lifetimes_after_restarts_under_load() {
+    let namespace = Namespace::alone("usage").await;
+    let platform = Platform(&namespace);
+    install("--set operator.replicas=2").await.unwrap();
+    let keys = [platform.add_caller("one", json!({})).await, platform.add_caller("two", json!({})).await];
+    let gpu = namespace.add_gpus(4).await;
+    let engine = json!({
+        "slots": 2, "resources": {"limits": {gpu: 2}},
+        "command": ["weir-testkit", "engine", "--listen", "[::]:8000"],
+    });
+    namespace.apply(&fake("chat", json!({"replicas": 2, "engine": engine}))).await;
+    namespace.until_serving("chat", 2).await;
+    let pods = namespace.pods("chat").await;
+
+    let through_gateway =
+        |key: &String| namespace.steady_load(&namespace.gateway_url("chat"), &format!("--clients 1 --key {key}"));
+    let loads = [
+        through_gateway(&keys[0]),
+        through_gateway(&keys[1]),
+        namespace.steady_load(&namespace.url("chat"), "--clients 1"),
+    ];
+    for _ in 0..2 {
+        sleep(Duration::from_secs(20)).await;
+        tokio::join!(namespace.restart("gateway"), namespace.restart("operator"));
+    }
+    sleep(Duration::from_secs(20)).await;
+    for load in loads {
+        load.stop().await;
+    }
+    let mut counted = [0.0; 3];
+    for pod in &pods {
+        let answer = testkit(&["send", &format!("http://{}/seen", pod_address(pod, 8000))]).await.unwrap();
+        let seen: Seen = serde_json::from_str(&answer[4..]).unwrap();
+        for (sum, count) in counted.iter_mut().zip([seen.started.into(), seen.prompt_tokens, seen.generated_tokens]) {
+            *sum += count as f64;
+        }
+    }
+
+    // The pods go before the next regular collection, and while the operators restart again.
+    namespace.kubectl("scale infer chat --replicas 0").await;
+    let gone = async {
+        namespace.kubectl("wait pods --all --for delete --timeout 2m").await;
+        SystemTime::now()
+    };
+    let (gone, ()) = tokio::join!(gone, namespace.restart("operator"));
+    let scheduled = |pod: &Value| {
+        humantime::parse_rfc3339(condition(&pod["status"], "PodScheduled")["lastTransitionTime"].as_str().unwrap())
+    };
+    let held: f64 =
+        pods.iter().map(|pod| 2.0 * gone.duration_since(scheduled(pod).unwrap()).unwrap().as_secs_f64()).sum();
+    let is_whole = |rows: &Vec<Value>| (total(rows, "gpuSeconds") / held - 1.0).abs() < 0.01;
+    let rows = eventually(PATIENCE, async || (held, platform.usage("chat").await), |(_, rows)| is_whole(rows)).await.1;
+    println!("The pods held {held:.1} GPU-seconds, and the engines counted {counted:?}. {}", json!(rows));
+    assert_eq!(["requests", "promptTokens", "generatedTokens"].map(|field| total(&rows, field)), counted);
+    assert_eq!(rows.iter().map(|row| &row["caller"]).collect::<Vec<_>>(), ["one", "two", "(idle)", "(no caller)"]);
+    assert!(rows.iter().all(|row| row["gpuSeconds"].as_f64().unwrap() > held / 50.0));
+
+    let leader = namespace.leader().await["metadata"]["name"].take();
+    let path = format!("get --raw /api/v1/namespaces/weir-system/pods/{}:8080/proxy/metrics", leader.as_str().unwrap());
+    let labels = format!(r#"caller="one",inference_service="chat",namespace="{}""#, namespace.name);
+    let exported = async || metric(&namespace.kubectl(&path).await, "weir_usage_generated_tokens_total", &labels);
+    eventually(PATIENCE, exported, |tokens| *tokens == rows[0]["generatedTokens"].as_f64()).await;
+    install("").await.unwrap();
+    namespace.settle("operator").await;
+}
