@@ -132,7 +132,7 @@ pub struct MonthlyUse {
     /// Such as `2027-01`.
     #[schemars(with = "String")]
     pub month: Month,
-    /// Prompt and generated tokens, over all services.
+    /// Prompt and generated tokens, over the services that it lists, itself or through an alias.
     #[schemars(with = "i64")]
     pub tokens: u64,
     /// Every request that had ended by this time is counted.

@@ -3,7 +3,7 @@
 use http::StatusCode;
 use prometheus::{
     IntCounter, IntCounterVec, Registry, TextEncoder, register_int_counter_vec_with_registry,
-    register_int_counter_with_registry, register_int_gauge_vec_with_registry,
+    register_int_counter_with_registry, register_int_gauge_vec_with_registry, register_int_gauge_with_registry,
 };
 use weir_protocol::queues::GatewayReport;
 
@@ -42,7 +42,7 @@ impl Metrics {
         self.answers.with_label_values(&[code]).inc();
     }
 
-    pub fn render(&self, report: &GatewayReport, callers: &Directory) -> prometheus::Result<String> {
+    pub fn render(&self, report: &GatewayReport, callers: &Directory, peers: usize) -> prometheus::Result<String> {
         // Built anew each time, so that a service that has gone leaves no series.
         let registry = Registry::new();
         let labels = ["namespace", "inference_service"];
@@ -78,6 +78,8 @@ impl Metrics {
                 limited.with_label_values(&[&*caller.sponsor.name, limit.field()]).inc_by(refused[limit as usize]);
             }
         }
+        let help = "The other gateways with which this one shares its Callers' limits now.";
+        register_int_gauge_with_registry!("weir_gateway_peers", help, registry)?.set(peers as i64);
         TextEncoder::new().encode_to_string(&[self.registry.gather(), registry.gather()].concat())
     }
 }

@@ -96,7 +96,8 @@ impl ApiError {
         let seconds = self.expected_wait.unwrap_or_default().as_secs_f64().ceil() as u32;
         // Its wait is no estimate, and a client that came back sooner would only be refused again.
         let longest = if self.code == QUOTA_CODE { u32::MAX } else { LONGEST_RETRY_AFTER_SECONDS };
-        matches!(self.status, 429 | 503).then(|| seconds.clamp(1, longest))
+        let never_passes = self.is_final && self.expected_wait.is_none();
+        (matches!(self.status, 429 | 503) && !never_passes).then(|| seconds.clamp(1, longest))
     }
 
     pub fn body(&self) -> Value {

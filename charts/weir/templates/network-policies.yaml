@@ -54,9 +54,8 @@ spec:
   policyTypes: [Ingress]
   ingress:
     {{- include "weir.adminRule" . | nindent 4 }}
-    # Gateways tell each other what callers have spent.
-    - ports: [{port: 9090}]
-      from: {{- include "weir.peer" (list . "gateway") | nindent 8 }}
+        {{- /* Gateways tell each other what callers have spent. */}}
+        {{- include "weir.peer" (list . "gateway") | nindent 8 }}
     {{- with .Values.networkPolicies.clients }}
     - {ports: [{port: 8080}], from: {{ toJson . }}}
     {{- end }}

@@ -35,8 +35,14 @@ struct Claim {
 
 pub enum Found {
     Caller(Arc<Caller>),
-    Expired,
+    Expired(Arc<Caller>),
     Nobody,
+}
+
+impl Found {
+    pub fn is_known(&self) -> bool {
+        !matches!(self, Self::Nobody)
+    }
 }
 
 impl Index {
@@ -100,7 +106,7 @@ impl Directory {
         let digest: KeyDigest = Sha256::digest(key).into();
         let index = self.index.read();
         match index.by_digest.get(&digest).and_then(|claims| claims.first()) {
-            Some(Claim { caller, key }) if caller.spec.keys[*key].has_expired(time) => Found::Expired,
+            Some(Claim { caller, key }) if caller.spec.keys[*key].has_expired(time) => Found::Expired(caller.clone()),
             Some(claim) => Found::Caller(claim.caller.clone()),
             None => Found::Nobody,
         }
@@ -124,7 +130,7 @@ mod tests {
         }
         let owner = |key: &str, time: &str| match directory.find(key.as_bytes(), time.parse().unwrap()) {
             Found::Caller(caller) => caller.sponsor.name.to_string(),
-            Found::Expired => "expired".into(),
+            Found::Expired(_) => "expired".into(),
             Found::Nobody => "nobody".into(),
         };
         let before = "2027-05-31T23:59:59Z";

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::join_all;
 use http::header::AUTHORIZATION;
-use http::{HeaderValue, Request};
+use http::{HeaderValue, Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
@@ -26,9 +26,9 @@ use super::limits::spending::{Millis, Spending};
 
 /// On the admin port.
 pub const ROUTE: &str = "/spending";
-/// Room for [`CALLERS_PER_MESSAGE`], each as busy as can be.
-pub const MAX_BYTES: usize = 4 << 20;
-const CALLERS_PER_MESSAGE: usize = 250;
+/// Room for [`CALLERS_PER_MESSAGE`], each as busy as can be at 20 gateways.
+pub const MAX_BYTES: usize = 16 << 20;
+const CALLERS_PER_MESSAGE: usize = 100;
 const TELLING_PERIOD: Duration = Duration::from_millis(500);
 /// So that a flood over its limit costs a bounded number of messages.
 const CONSULTING_PAUSE: Duration = Duration::from_millis(5);
@@ -40,9 +40,18 @@ const ANSWER_LIMIT: Duration = Duration::from_millis(500);
 #[serde(rename_all = "camelCase")]
 pub struct Message {
     boot_id: Arc<str>,
-    by_caller: BTreeMap<Arc<str>, Spending>,
+    purpose: Purpose,
+    /// By the caller's name, and then by the boot id of the gateway where it was spent.
+    spent: BTreeMap<Arc<str>, Vec<(Arc<str>, Spending)>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Purpose {
+    News,
     /// The answer is to tell of the same callers.
-    asks: bool,
+    Question,
+    /// For a gateway that has just started. It also gets what was spent at others, which may have gone.
+    Welcome,
 }
 
 pub struct Peers {
@@ -65,8 +74,15 @@ struct Peer {
 struct PeerState {
     boot_id: Option<Arc<str>>,
     is_silent: bool,
+    has_refused: bool,
     /// It has heard of every change before this.
     told_until: Millis,
+}
+
+impl PeerState {
+    fn is_proven(&self) -> bool {
+        self.boot_id.is_some() && !self.is_silent
+    }
 }
 
 impl Peers {
@@ -107,6 +123,11 @@ impl Peers {
         self.reachable.load(Ordering::Relaxed)
     }
 
+    /// Those of them that have answered before.
+    pub fn count_proven(&self) -> usize {
+        self.others().iter().filter(|peer| peer.state.lock().is_proven()).count()
+    }
+
     /// Returns once they have heard what this gateway has spent for the caller by now, and it has heard them.
     pub async fn consult(&self, caller: &Arc<Caller>) {
         let (sender, answered) = oneshot::channel();
@@ -124,24 +145,34 @@ impl Peers {
     }
 
     pub fn answer(&self, message: Message) -> Message {
-        let asked = message.by_caller.keys().filter(|_| message.asks);
-        let asked: Vec<_> = asked.filter_map(|name| self.directory.get(name)).collect();
+        let mut asked = Vec::new();
+        if message.purpose == Purpose::Question {
+            asked.extend(message.spent.keys().filter_map(|name| self.directory.get(name)));
+        }
         self.hear(message);
-        self.message(&asked, false)
+        self.message(&asked, Purpose::News)
     }
 
     fn hear(&self, message: Message) {
         let time = Timestamp::now();
-        for (name, spending) in message.by_caller.into_iter().filter(|_| message.boot_id != self.boot_id) {
-            if let Some(caller) = self.directory.get(&name) {
-                caller.account.lock().hear(time, &message.boot_id, spending);
+        for (name, by_gateway) in message.spent {
+            let Some(caller) = self.directory.get(&name) else { continue };
+            for (boot_id, spending) in by_gateway.into_iter().filter(|(boot_id, _)| *boot_id != self.boot_id) {
+                caller.account.lock().hear(time, &boot_id, spending);
             }
         }
     }
 
-    fn message(&self, callers: &[Arc<Caller>], asks: bool) -> Message {
-        let own = |caller: &Arc<Caller>| (caller.sponsor.name.clone(), caller.account.lock().own.clone());
-        Message { boot_id: self.boot_id.clone(), by_caller: callers.iter().map(own).collect(), asks }
+    fn message(&self, callers: &[Arc<Caller>], purpose: Purpose) -> Message {
+        let spent = |caller: &Arc<Caller>| {
+            let account = caller.account.lock();
+            let mut by_gateway = vec![(self.boot_id.clone(), account.own.clone())];
+            if purpose == Purpose::Welcome {
+                by_gateway.extend(account.heard());
+            }
+            (caller.sponsor.name.clone(), by_gateway)
+        };
+        Message { boot_id: self.boot_id.clone(), purpose, spent: callers.iter().map(spent).collect() }
     }
 
     /// All but this gateway itself, which it knows by its own answer.
@@ -164,7 +195,7 @@ impl Peers {
             callers.dedup_by(|one, other| one.sponsor.name == other.sponsor.name);
             let mut peers = self.others();
             peers.retain(|peer| !peer.state.lock().is_silent);
-            join_all(peers.iter().map(|peer| self.send(peer, &callers, true))).await;
+            join_all(peers.iter().map(|peer| self.send(peer, &callers, Purpose::Question))).await;
             drop(questions);
             sleep(CONSULTING_PAUSE).await;
         }
@@ -192,10 +223,11 @@ impl Peers {
         };
         let has_news = |caller: &&Arc<Caller>| {
             let account = caller.account.lock();
-            account.own.running > 0 || (account.changed_at >= told_until && account.own.version > 0)
+            account.own.running > 0 || account.changed_at >= told_until
         };
         let callers: Vec<_> = limited.iter().filter(has_news).cloned().collect();
-        if self.send(peer, &callers, false).await {
+        let purpose = if told_until == 0 { Purpose::Welcome } else { Purpose::News };
+        if self.send(peer, &callers, purpose).await {
             let mut state = peer.state.lock();
             // One that has restarted has heard nothing.
             let has_restarted = listener.is_some() && listener != state.boot_id;
@@ -204,10 +236,10 @@ impl Peers {
     }
 
     /// Sends at least one message, and returns whether all were answered.
-    async fn send(&self, peer: &Peer, callers: &[Arc<Caller>], asks: bool) -> bool {
+    async fn send(&self, peer: &Peer, callers: &[Arc<Caller>], purpose: Purpose) -> bool {
         let mut is_answered = true;
         for callers in callers.chunks(CALLERS_PER_MESSAGE).chain(callers.is_empty().then_some(callers)) {
-            let answer = timeout(ANSWER_LIMIT, self.post(peer, &self.message(callers, asks))).await;
+            let answer = timeout(ANSWER_LIMIT, self.post(peer, &self.message(callers, purpose))).await;
             let Ok(Some(answer)) = answer else {
                 is_answered = false;
                 break;
@@ -229,6 +261,10 @@ impl Peers {
         let body = Bytes::from(serde_json::to_vec(message).ok()?);
         let request = Request::post(ROUTE).header(AUTHORIZATION, bearer).body(body.into()).ok()?;
         let response = peer.upstream.send(request).await.ok()?;
+        let is_refused = response.status() == StatusCode::UNAUTHORIZED;
+        if !std::mem::replace(&mut peer.state.lock().has_refused, is_refused) && is_refused {
+            tracing::warn!("another gateway refuses this one's token, so they share no limits");
+        }
         let body = Limited::new(response.into_body(), MAX_BYTES).collect().await.ok()?;
         serde_json::from_slice(&body.to_bytes()).ok()
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use weir_protocol::error::ApiError;
+use weir_scaler::route::Request;
 
 use super::caller::Caller;
 use super::limits::account::{Exceeded, Granted};
@@ -11,7 +12,7 @@ use super::limits::answers::{Allowances, refusal};
 use super::limits::spending::Reserved;
 use super::peers::Peers;
 
-/// Reserved for an answer whose request sets no limit, or a tenth of the caller's lowest limit on tokens if that is less.
+/// For each answer of a request that sets no limit, up to a tenth of the caller's lowest limit on tokens.
 const ASSUMED_OUTPUT_TOKENS: u64 = 1024;
 
 /// A request's reservation. Dropping it settles that.
@@ -34,14 +35,14 @@ impl Permit {
     pub async fn acquire(
         peers: &Peers,
         caller: &Arc<Caller>,
-        prompt_tokens: u32,
-        most_output_tokens: Option<u32>,
+        request: &Request,
         allowances: &mut Allowances,
     ) -> Result<Self, ApiError> {
         let limits = &caller.spec.limits;
         let lowest = [limits.tokens_per_minute, limits.tokens_per_month].into_iter().flatten().min();
-        let assumed = lowest.map_or(0, |limit| ASSUMED_OUTPUT_TOKENS.min(limit / 10));
-        let tokens = u64::from(prompt_tokens) + most_output_tokens.map_or(assumed, u64::from);
+        let answers = u64::from(request.extra_sequences) + 1;
+        let assumed = lowest.map_or(0, |limit| (ASSUMED_OUTPUT_TOKENS * answers).min(limit / 10));
+        let tokens = u64::from(request.prompt_tokens()) + request.most_output_tokens.map_or(assumed, u64::from);
 
         let mut permit = Self { caller: caller.clone(), reserved: None, used_tokens: 0 };
         let mut decision = permit.reserve(peers, tokens, allowances);

@@ -42,6 +42,10 @@ impl Aliases {
         self.0.write().remove(resource);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.read().claims.is_empty()
+    }
+
     pub fn get(&self, name: &str) -> Option<Arc<ModelAliasSpec>> {
         self.0.read().claims.get(name)?.values().next().cloned()
     }

@@ -64,7 +64,7 @@ pub struct Ticket {
     bytes: u32,
     offer: OfferReceiver,
     ending: Ending,
-    /// What its caller is charged in the order of the queue, when it is dropped.
+    /// What its caller is charged in the order of the queue, when it leaves its pod.
     pub used: Used,
 }
 
@@ -275,6 +275,7 @@ impl Ticket {
     /// The pod has failed the request before its first token.
     pub fn fail(&mut self, fault: Fault) -> AfterFailure {
         self.queue.change(|state, now| {
+            state.dispatcher.settle(self.id, self.used);
             let next = state.dispatcher.failed(now, self.id, fault);
             if next == AfterFailure::Retry {
                 self.offer = state.expect_offer(self.id);
@@ -289,6 +290,7 @@ impl Ticket {
     /// The engine has found fault with the request, which is therefore no demand.
     pub fn reject(self) {
         self.queue.change(|state, now| {
+            state.dispatcher.settle(self.id, self.used);
             state.dispatcher.leave(now, self.id);
             state.discount(self.bytes);
         });
@@ -331,6 +333,9 @@ impl Drop for Ticket {
 #[cfg(test)]
 mod tests {
     use weir_protocol::health::Reason;
+    use weir_protocol::offer::Sponsor;
+    use weir_protocol::priority::Priority;
+    use weir_scaler::route::Share;
 
     use super::*;
 
@@ -407,5 +412,28 @@ mod tests {
         assert_eq!(demand(), 100);
         sleep(Duration::from_secs(1)).await;
         assert_eq!(demand(), 200);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_caller_whose_requests_are_rejected_or_fail_still_uses_its_turns() {
+        for is_rejected in [true, false] {
+            let queue = with_one_slot();
+            let enter = |name: &str| {
+                let share = Share::of(Some(&Sponsor { name: name.into(), share: 1 }), Priority::Normal);
+                let mut ticket = queue.enter(Instant::now(), Request { share, ..Request::default() });
+                ticket.used = Used { prompt: 100, ..Used::default() };
+                ticket
+            };
+            let (served, mut bad, mut good) = (enter("good"), enter("bad"), enter("good"));
+            served.end(Ending::Served);
+            turn(&mut bad).await.unwrap();
+            let _next = enter("bad");
+            if is_rejected {
+                bad.reject()
+            } else {
+                _ = bad.fail(Fault::Error)
+            }
+            turn(&mut good).await.unwrap();
+        }
     }
 }

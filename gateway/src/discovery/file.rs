@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use serde::Deserialize;
-use weir_crds::{Caller, CallerSpec, ModelAlias, ModelAliasSpec, Queue, Target};
+use serde_json::Value;
+use weir_crds::{Caller, CallerSpec, ModelAlias, Queue, Target};
 
+use super::specs;
 use super::writer::Writer;
 use crate::catalog::listing::{Access, Endpoint, Settings};
 
@@ -19,9 +21,9 @@ const RELOAD_PERIOD: Duration = Duration::from_millis(250);
 #[derive(Deserialize)]
 struct File {
     #[serde(default)]
-    callers: BTreeMap<String, CallerSpec>,
+    callers: BTreeMap<String, Value>,
     #[serde(default)]
-    aliases: BTreeMap<String, ModelAliasSpec>,
+    aliases: BTreeMap<String, Value>,
     gateways: Option<Gateways>,
     #[serde(flatten)]
     services: BTreeMap<String, Entry>,
@@ -81,6 +83,8 @@ fn apply(text: &str, writer: &Writer) -> anyhow::Result<()> {
     for name in entries.keys() {
         ensure!(name.matches('/').count() == 1, "write the name {name:?} as NAMESPACE/NAME");
     }
+    let callers = specs::read(callers, specs::check_caller)?;
+    let aliases = specs::read(aliases, specs::check_alias)?;
     for service in writer.catalog.all() {
         if !entries.contains_key(&*service.name) {
             writer.remove(&service.name);

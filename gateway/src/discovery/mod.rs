@@ -4,4 +4,5 @@ pub mod cluster;
 pub mod file;
 mod own_namespace;
 mod resource;
+mod specs;
 pub mod writer;

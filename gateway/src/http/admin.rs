@@ -55,7 +55,8 @@ async fn hear_peer(State(gateway): State<Arc<Gateway>>, request: Request) -> Res
 }
 
 async fn metrics(State(gateway): State<Arc<Gateway>>) -> Response {
-    match gateway.shared.metrics.render(&gateway.shared.catalog.report(), &gateway.shared.callers) {
+    let shared = &gateway.shared;
+    match shared.metrics.render(&shared.catalog.report(), &shared.callers, shared.peers.count_proven()) {
         Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::header::{CONNECTION, ORIGIN};
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -23,6 +23,8 @@ use crate::catalog::services::Catalog;
 use crate::metrics::Metrics;
 use crate::request::shared::Shared;
 use crate::trail::{self, Trails};
+
+const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
 
 pub struct Gateway {
     pub lifecycle: Lifecycle,
@@ -75,6 +77,8 @@ impl Proxy for Gateway {
     async fn answer(self: &Arc<Self>, request: Request<Incoming>) -> Result<Response<AnswerBody>, ApiError> {
         *self.last_arrival.lock() = Instant::now();
         let id = trail::request_id(request.headers());
+        // Such a client looks for the id under another name.
+        let is_anthropics = request.headers().contains_key(ANTHROPIC_VERSION);
         let trail = self.trails.begin(&id);
         // A copy, since a slice would hold on to the connection's buffer.
         let origin = request.headers().get(ORIGIN).and_then(|origin| HeaderValue::from_bytes(origin.as_bytes()).ok());
@@ -88,6 +92,9 @@ impl Proxy for Gateway {
             None => routes::serve(&self.shared, &self.trails, &trail, request).await,
         };
         trail.note(|facts| facts.status = facts.status.or(Some(response.status().as_u16())));
+        if is_anthropics {
+            response.headers_mut().insert("request-id", id.clone());
+        }
         response.headers_mut().insert(trail::ID_HEADER, id);
         if let Some(origin) = origin {
             self.origins.mark(origin, response.headers_mut());

@@ -51,7 +51,7 @@ pub async fn serve(
         answer(shared, route, target, head, body, trail, &mut allowances).await
     };
     let mut response = answer.await.unwrap_or_else(|error| {
-        trail.ended(Some(error.code));
+        trail.refused(&error);
         format.map_or_else(|| error_response(&error), |format| format.error_response(&error))
     });
     allowances.tell(response.headers_mut());
@@ -67,8 +67,7 @@ fn target(
 ) -> Result<Target, ApiError> {
     route.check_method(&head.method)?;
     keys::unify(&mut head.headers);
-    let client = Client::of(shared, &mut head.headers)?;
-    trail.note(|facts| facts.caller = client.sponsor().map(|sponsor| sponsor.name.clone()));
+    let client = Client::of(shared, &mut head.headers, trail)?;
     let service = name.map(|name| resolve::by_name(shared, &client, name)).transpose()?;
     set_path(&mut head.uri, route.path())?;
     Ok(Target { client, service })
@@ -110,8 +109,7 @@ async fn answer(
             }
         }
     };
-    trail.ended(answer.as_ref().err().map(|error| error.code));
-    answer
+    answer.inspect(|_| trail.ended(None))
 }
 
 /// Not `async`, so that the request is held once.
@@ -126,7 +124,7 @@ fn inference(shared: Arc<Shared>, head: Parts, request: Admitted, trail: Trail) 
                 trail.note(|facts| facts.status = Some(response.status().as_u16()));
                 trail.ended(None);
             }
-            Err(error) => trail.ended(Some(error.code)),
+            Err(error) => trail.refused(error),
         }
         answer
     });

@@ -10,6 +10,7 @@ use weir_protocol::error::ApiError;
 use weir_protocol::priority::Priority;
 use weir_relay::api::conversation;
 use weir_relay::api::format::Format;
+use weir_relay::api::request::with_field;
 use weir_relay::http::memory::Reservation;
 use weir_relay::http::{keys, priority};
 use weir_scaler::route;
@@ -99,7 +100,7 @@ pub async fn admit(
 }
 
 /// A client that names models sends one key to them all, and no team's engine may learn the key to another's.
-pub fn keep_key_from_open(service: &Service, headers: &mut HeaderMap) {
+fn keep_key_from_open(service: &Service, headers: &mut HeaderMap) {
     if service.is_open() {
         keys::take(headers);
     }
@@ -117,11 +118,21 @@ fn capped_priority(client: &Client, headers: &mut HeaderMap) -> Result<Priority,
 }
 
 impl Admitted {
+    /// Makes it a request for one of its alias's services.
+    pub fn turn_to(&mut self, service: Arc<Service>, headers: &mut HeaderMap) {
+        keep_key_from_open(&service, headers);
+        // Engines know themselves by their service's name, and some refuse any other.
+        let own_name = service.name.rsplit('/').next().unwrap_or_default();
+        if let Some(body) = with_field(&self.body, "model", |_| own_name.into()) {
+            self.body = body.into();
+        }
+        self.service = service;
+    }
+
     /// Reserves what it may use of its caller's limits. One that is refused here is in no queue, and so is no demand.
     pub async fn reserve(&mut self, shared: &Shared, allowances: &mut Allowances) -> Result<(), ApiError> {
         if let Some(caller) = self.client.caller().filter(|caller| caller.has_limits()) {
-            let (prompt, output) = (self.summary.prompt_tokens(), self.summary.most_output_tokens);
-            self.tab.permit = Some(Permit::acquire(&shared.peers, caller, prompt, output, allowances).await?);
+            self.tab.permit = Some(Permit::acquire(&shared.peers, caller, &self.summary, allowances).await?);
         }
         Ok(())
     }

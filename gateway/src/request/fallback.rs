@@ -6,9 +6,8 @@ use std::time::Duration;
 use http::request::Parts;
 use tokio::time::{Instant, sleep};
 use weir_relay::api::keep_alive::Answer;
-use weir_relay::api::request::with_field;
 
-use super::admit::{Admitted, keep_key_from_open};
+use super::admit::Admitted;
 use super::forward::{Outcome, forward};
 use super::shared::Shared;
 use crate::catalog::service::Service;
@@ -28,30 +27,36 @@ pub async fn serve(shared: &Shared, head: &Parts, mut request: Admitted) -> Answ
 
 async fn through_alias(shared: &Shared, head: &Parts, mut request: Admitted, mut left: Vec<Arc<Service>>) -> Answer {
     left.insert(0, request.service.clone());
+    let mut best_error = None;
     loop {
         let next = left.iter().position(|service| service.has_usable_pod()).unwrap_or(0);
         left[..next].iter().for_each(|service| service.queue.note_passed_over());
         let service = left.remove(next);
 
         let mut head = head.clone();
-        keep_key_from_open(&service, &mut head.headers);
-        // Engines know themselves by their service's name, and some refuse any other.
-        let own_name = service.name.rsplit('/').next().unwrap_or_default();
-        if let Some(body) = with_field(&request.body, "model", |_| own_name.into()) {
-            request.body = body.into();
-        }
-        request.service = service.clone();
+        request.turn_to(service.clone(), &mut head.headers);
         let another_can_serve = async {
             while service.has_usable_pod() || !left.iter().any(|other| other.has_usable_pod()) {
                 sleep(LOOKOUT_PERIOD).await;
             }
         };
-        match forward(shared, &head, &mut request, another_can_serve).await {
-            Outcome::Unserved(_) if !left.is_empty() && request.deaths < MOST_DEATHS => {
-                shared.metrics.fallbacks.inc();
-                request.arrived = Instant::now();
-            }
-            outcome => return outcome.into_answer(),
+        let answer = match forward(shared, &head, &mut request, another_can_serve).await {
+            Outcome::Final(answer) => return answer,
+            Outcome::Unserved(answer) => answer,
+        };
+        // A service that does not take its key, or cannot start, has not kept it waiting.
+        let was_barred = answer.as_ref().is_err_and(|error| error.status == 401 || error.code == "model_unavailable");
+        let answer = match best_error.take() {
+            Some(earlier) if was_barred => earlier,
+            _ => answer,
+        };
+        let has_hope = if was_barred { !left.is_empty() } else { left.iter().any(|other| other.has_usable_pod()) };
+        if !has_hope || request.deaths >= MOST_DEATHS {
+            left.iter().for_each(|other| other.queue.note_passed_over());
+            return answer;
         }
+        best_error = Some(answer);
+        shared.metrics.fallbacks.inc();
+        request.arrived = Instant::now();
     }
 }

@@ -41,10 +41,9 @@ pub async fn forward(
     request: &mut Admitted,
     can_go_elsewhere: impl Future<Output = ()>,
 ) -> Outcome {
-    match request.authorize(shared, &head.headers).await {
-        Err(error) if error.status == 401 => return Outcome::Final(Err(error)),
-        Err(error) => return Outcome::Unserved(Err(error)),
-        Ok(()) => {}
+    // Even a 401, since the key may be that of an alias's next service.
+    if let Err(error) = request.authorize(shared, &head.headers).await {
+        return Outcome::Unserved(Err(error));
     }
     // The body is kept for another attempt, and counts against the memory budget, until the answer begins.
     let Admitted { client, service, format, body, memory, arrived, priority, summary, tab, deaths, .. } = request;
@@ -81,6 +80,8 @@ pub async fn forward(
         };
         if !matches!(attempt, Attempt::Served(_)) {
             tab.set_used(&mut ticket, Used::default());
+            // It costs nothing against a limit. But a caller whose every request fails must not keep the turn.
+            ticket.used.prompt = summary.prompt_tokens();
         }
         let (fault, answer) = match attempt {
             Attempt::Served(mut answer) => {

@@ -14,6 +14,7 @@ use super::shared::Shared;
 use crate::callers::caller::Caller;
 use crate::callers::directory::Found;
 use crate::catalog::service::Service;
+use crate::trail::Trail;
 
 /// Who has sent a request.
 #[derive(Clone)]
@@ -26,15 +27,24 @@ pub enum Client {
 
 impl Client {
     /// A Caller's key is taken out of `headers`, so that no tenant's pod ever sees it.
-    pub fn of(shared: &Shared, headers: &mut HeaderMap) -> Result<Self, ApiError> {
-        let Some(authorization) = headers.get(AUTHORIZATION) else { return Ok(Self::NoKey) };
-        let key = keys::bearer(authorization).filter(|_| !shared.callers.is_empty());
-        match key.map_or(Found::Nobody, |key| shared.callers.find(key, Timestamp::now())) {
+    pub fn of(shared: &Shared, headers: &mut HeaderMap, trail: &Trail) -> Result<Self, ApiError> {
+        if !headers.contains_key(AUTHORIZATION) {
+            return Ok(Self::NoKey);
+        }
+        if shared.callers.is_empty() {
+            return Ok(Self::OtherKey);
+        }
+        let found = keys::all(headers).map(|key| shared.callers.find(key, Timestamp::now())).find(Found::is_known);
+        match found.unwrap_or(Found::Nobody) {
             Found::Caller(caller) => {
+                trail.note(|facts| facts.caller = Some(caller.sponsor.name.clone()));
                 keys::take(headers);
                 Ok(Self::Caller(caller))
             }
-            Found::Expired => Err(ApiError { message: "This API key has expired.".into(), ..ApiError::invalid_key() }),
+            Found::Expired(caller) => {
+                trail.note(|facts| facts.caller = Some(caller.sponsor.name.clone()));
+                Err(ApiError { message: "This API key has expired.".into(), ..ApiError::invalid_key() })
+            }
             Found::Nobody => Ok(Self::OtherKey),
         }
     }

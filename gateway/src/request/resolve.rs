@@ -39,9 +39,13 @@ pub fn by_model(
     let model = model.ok_or_else(|| ApiError::invalid_field("model", "must name a service, as NAMESPACE/NAME."))?;
     // Clients that were made for Ollama add a tag, such as `:latest`. No service's name has a colon.
     let untagged = model.split_once(':').map_or(model, |(name, _tag)| name);
-    for name in [model, if model.contains('/') { untagged } else { model.strip_suffix(":latest").unwrap_or(model) }] {
-        if let Some(alias) = shared.catalog.aliases.get(name) {
-            return through_alias(shared, client, name, &alias, opening);
+    let aliases = &shared.catalog.aliases;
+    if !aliases.is_empty() {
+        let bare = if model.contains('/') { untagged } else { model.strip_suffix(":latest").unwrap_or(model) };
+        for name in [model, bare, &format!("{model}:latest")] {
+            if let Some(alias) = aliases.get(name) {
+                return through_alias(shared, client, name, &alias, opening);
+            }
         }
     }
     Ok(Destination { service: by_name(shared, client, untagged)?, alias: None })
@@ -61,7 +65,7 @@ fn through_alias(
             Ok(Destination { service, alias: Some(Alias { name: name.into(), others: allowed.collect() }) })
         }
         None if client.caller().is_some_and(|caller| caller.spec.may_use(name)) => {
-            Err(ApiError::new(503, "model_unavailable", "None of this alias's services exists. Its status names them."))
+            Err(ApiError::new(503, "model_unavailable", "None of this alias's services exists."))
         }
         None => Err(refusal(shared, client, alias.services().any(|service| shared.catalog.get(service).is_some()))),
     }

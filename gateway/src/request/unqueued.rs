@@ -16,7 +16,7 @@ use weir_relay::http::body::AnswerBody;
 use weir_relay::http::message::json_response;
 use weir_relay::http::upload;
 
-use super::admit::{Admitted, keep_key_from_open};
+use super::admit::Admitted;
 use super::attempt::{Answer, send};
 use super::identify::Client;
 use super::resolve;
@@ -52,15 +52,15 @@ pub fn any_model(shared: &Shared, client: &Client, id: &str) -> Result<Response<
 pub async fn count_tokens(
     shared: &Shared,
     mut head: Parts,
-    request: Admitted,
+    mut request: Admitted,
 ) -> Result<Response<AnswerBody>, ApiError> {
-    let others = request.alias.iter().flat_map(|alias| &alias.others);
-    let service = [&request.service].into_iter().chain(others).find(|service| service.has_usable_pod());
-    let service = service.unwrap_or(&request.service);
-    if request.alias.is_some() {
-        keep_key_from_open(service, &mut head.headers);
+    if let Some(alias) = request.alias.take() {
+        let awake = [request.service.clone()].into_iter().chain(alias.others).find(|service| service.has_usable_pod());
+        request.turn_to(awake.unwrap_or_else(|| request.service.clone()), &mut head.headers);
     }
-    Question { shared, client: &request.client, service, head }.ask_any_pod(request.body.clone()).await
+    Question { shared, client: &request.client, service: &request.service, head }
+        .ask_any_pod(request.body.clone())
+        .await
 }
 
 impl Question<'_> {

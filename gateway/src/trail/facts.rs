@@ -23,6 +23,8 @@ pub struct Facts {
     pub first_token: Option<SystemTime>,
     pub status: Option<u16>,
     pub error: Option<&'static str>,
+    /// The message of a refusal.
+    pub cause: Option<String>,
     /// False if its client left.
     pub is_complete: bool,
     pub used: Used,
@@ -44,6 +46,7 @@ impl Facts {
             first_token: None,
             status: None,
             error: None,
+            cause: None,
             is_complete: false,
             used: Used::default(),
         }

@@ -15,6 +15,7 @@ pub fn write(facts: &Facts, ended: SystemTime, trace_id: Option<String>) {
         route = facts.route,
         status = facts.status,
         error = facts.problem(),
+        cause = facts.cause,
         caller = facts.caller.as_deref(),
         model = facts.model,
         service = facts.service.as_deref(),

@@ -10,6 +10,7 @@ use std::time::SystemTime;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
+use weir_protocol::error::ApiError;
 
 use self::facts::Facts;
 use self::spans::{Exporter, Spans};
@@ -90,6 +91,14 @@ impl Trail {
 
     pub fn first_token(&self) {
         self.note(|facts| facts.first_token = Some(SystemTime::now()));
+    }
+
+    pub fn refused(&self, error: &ApiError) {
+        self.ended(Some(error.code));
+        // Any other message may name what the client sent.
+        if matches!(error.status, 401 | 429 | 503) {
+            self.note(|facts| facts.cause = Some(error.message.clone()));
+        }
     }
 
     /// Its client has had all that it will get. `error` is a code.

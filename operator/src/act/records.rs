@@ -17,7 +17,8 @@ const PAGE_SIZE: u32 = 20;
 pub struct OpenRecords<'a> {
     api: &'a Api<UsageRecord>,
     service: &'a str,
-    current: Month,
+    /// Before this month usage was not kept, and a part of it would mislead.
+    first: Month,
     by_month: BTreeMap<Month, Option<Open>>,
 }
 
@@ -27,11 +28,11 @@ struct Open {
 }
 
 impl<'a> OpenRecords<'a> {
-    pub fn new(api: &'a Api<UsageRecord>, service: &'a str, current: Month) -> Self {
-        Self { api, service, current, by_month: BTreeMap::new() }
+    pub fn new(api: &'a Api<UsageRecord>, service: &'a str, first: Month) -> Self {
+        Self { api, service, first, by_month: BTreeMap::new() }
     }
 
-    /// `None` for an earlier month that has no record. Usage was not kept then, and a part of it would mislead.
+    /// `None` for a month before the first that has no record.
     pub async fn get(&mut self, month: Month) -> kube::Result<Option<&mut UsageRecordSpec>> {
         let open = match self.by_month.entry(month) {
             Entry::Occupied(open) => open.into_mut(),
@@ -39,7 +40,7 @@ impl<'a> OpenRecords<'a> {
                 let empty = UsageRecordSpec::new(month, self.service.into());
                 let name = empty.name();
                 let record = self.api.get_opt(&name).await?;
-                let record = record.or((month == self.current).then(|| UsageRecord::new(&name, empty)));
+                let record = record.or((month >= self.first).then(|| UsageRecord::new(&name, empty)));
                 place.insert(record.map(|record| Open { as_read: record.spec.clone(), record }))
             }
         };

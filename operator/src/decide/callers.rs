@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use weir_crds::{ApiKey, Caller, CallerStatus, MonthlyUse, Seniority};
+use weir_crds::{ApiKey, Caller, CallerStatus, ModelAlias, MonthlyUse, Seniority};
 use weir_protocol::text::one_line;
 
 use crate::model::books::Totals;
@@ -29,11 +29,40 @@ pub fn unusable<T, S>(watched: &Watched<T, S>, own_namespace: &str) -> Option<(&
     }
 }
 
+/// A tenant's pod can name any Caller. So only the services that a Caller lists, itself or through an alias, can use up its month.
+fn tokens_by_caller<'a>(
+    totals: &Totals,
+    callers: &HashMap<&'a str, &Caller>,
+    aliases: &[&ModelAlias],
+) -> HashMap<&'a str, u64> {
+    let mut alias_names = HashMap::<&str, Vec<String>>::new();
+    for alias in aliases {
+        for service in alias.spec.targets.iter().map(|target| &target.service).chain(&alias.spec.fallback) {
+            alias_names.entry(service).or_default().push(alias.model_name());
+        }
+    }
+    let mut tokens = HashMap::<&str, u64>::new();
+    for record in &totals.records {
+        let names = alias_names.get(&*record.service).into_iter().flatten().chain([&record.service]);
+        for line in &record.lines {
+            if let Some((name, caller)) = callers.get_key_value(&*line.caller)
+                && names.clone().any(|name| caller.spec.may_use(name))
+            {
+                let sum = tokens.entry(name).or_default();
+                *sum =
+                    sum.saturating_add(line.prompt_tokens).saturating_add(line.generated_tokens).min(i64::MAX as u64);
+            }
+        }
+    }
+    tokens
+}
+
 impl CallerStatuses {
     /// One for each of `callers`. Without `totals`, each keeps the usage that it shows.
     pub fn decide(
         &mut self,
         callers: &[&Watched<Caller, CallerStatus>],
+        aliases: &[&ModelAlias],
         own_namespace: &str,
         totals: Option<&Totals>,
         time: Timestamp,
@@ -46,6 +75,8 @@ impl CallerStatuses {
                 *owner = owner.clone().min(seniority.clone());
             }
         }
+        let usable = callers.iter().filter_map(|watched| Some((&*watched.name, watched.usable(own_namespace)?)));
+        let tokens = totals.map(|totals| tokens_by_caller(totals, &usable.collect(), aliases)).unwrap_or_default();
         self.changed_at.retain(|_, changed| time.duration_since(*changed).as_hours() < 24);
         let status = |watched: &&Watched<Caller, CallerStatus>| {
             let observed_generation = watched.generation;
@@ -55,7 +86,9 @@ impl CallerStatuses {
             };
             let shown = watched.status.as_ref().and_then(|status| status.usage.clone());
             let usage = match totals {
-                Some(totals) => self.usage(&watched.name, shown, totals, time),
+                Some(totals) => tokens
+                    .get(&*watched.name)
+                    .and_then(|&tokens| self.usage(&watched.name, tokens, shown, totals, time)),
                 None => shown,
             };
             let rival = |key: &ApiKey| owners.get(&key.digest()?).filter(|owner| owner.name != watched.name);
@@ -85,9 +118,15 @@ impl CallerStatuses {
 
     /// Gateways add what they have seen since `counted_until`. So it moves when the tokens do, and once more when it
     /// can pass the caller's last request. Otherwise it stays, and an idle caller causes no writes.
-    fn usage(&mut self, name: &str, shown: Option<MonthlyUse>, totals: &Totals, time: Timestamp) -> Option<MonthlyUse> {
+    fn usage(
+        &mut self,
+        name: &str,
+        tokens: u64,
+        shown: Option<MonthlyUse>,
+        totals: &Totals,
+        time: Timestamp,
+    ) -> Option<MonthlyUse> {
         let shown = shown.filter(|shown| shown.month == totals.month);
-        let tokens = *totals.tokens_by_caller.get(name)?;
         let shown_until = shown.as_ref().map_or(totals.month.start(), |shown| shown.counted_until.0);
         let counted_until = totals.counted_until.max(shown_until);
         if shown.as_ref().is_none_or(|shown| shown.tokens != tokens) {
@@ -103,6 +142,7 @@ impl CallerStatuses {
 mod tests {
     use k8s_openapi::jiff::SignedDuration;
     use serde_json::{Value, json};
+    use weir_crds::{UsageLine, UsageRecordSpec};
     use weir_protocol::month::Month;
 
     use super::*;
@@ -117,12 +157,33 @@ mod tests {
     }
 
     fn key(digit: &str, expires: Value) -> Value {
-        json!({"keys": [{"name": "main", "sha256": digit.repeat(64), "expires": expires}], "limits": {"tokensPerMonth": 9}})
+        json!({"keys": [{"name": "main", "sha256": digit.repeat(64), "expires": expires}], "models": ["team/*"], "limits": {"tokensPerMonth": 9}})
     }
 
+    /// The same tokens at a service that the caller lists, and at one that only claims them.
     fn totals(tokens: u64, counted_until: i64) -> Totals {
-        let tokens_by_caller = [("spender".into(), tokens)].into();
-        Totals { month: Month::of(at(0)), tokens_by_caller, counted_until: at(counted_until) }
+        let month = Month::of(at(0));
+        let lines = vec![UsageLine { caller: "spender".into(), prompt_tokens: tokens, ..UsageLine::default() }];
+        let record =
+            |service: &str| UsageRecordSpec { lines: lines.clone(), ..UsageRecordSpec::new(month, service.into()) };
+        Totals {
+            month,
+            records: vec![record("team/chat").into(), record("other/chat").into()],
+            counted_until: at(counted_until),
+        }
+    }
+
+    #[test]
+    fn a_month_counts_only_the_services_that_a_caller_lists_or_reaches_through_an_alias() {
+        let spec = json!({"targets": [{"service": "x/y"}], "fallback": ["other/chat"]});
+        let alias = ModelAlias::new("big", serde_json::from_value(spec).unwrap());
+        for (models, expected) in
+            [(json!([]), None), (json!(["team/*"]), Some(5)), (json!(["team/*", "big"]), Some(10))]
+        {
+            let spender = caller("weir", "spender", 0, json!({"models": models}));
+            let statuses = CallerStatuses::default().decide(&[&spender], &[&alias], "weir", Some(&totals(5, 0)), at(0));
+            assert_eq!(statuses[0].usage.as_ref().map(|usage| usage.tokens), expected);
+        }
     }
 
     #[test]
@@ -137,7 +198,7 @@ mod tests {
             (caller("weir", "spender", 0, key("c", json!(at(1)))), "QuotaUsed", 1),
         ];
         let callers = cases.each_ref().map(|(caller, ..)| caller);
-        let statuses = CallerStatuses::default().decide(&callers, "weir", Some(&totals(9, 0)), at(0));
+        let statuses = CallerStatuses::default().decide(&callers, &[], "weir", Some(&totals(9, 0)), at(0));
         for (status, (_, reason, valid_keys)) in statuses.iter().zip(&cases) {
             assert_eq!((&*status.reason, status.valid_keys), (*reason, *valid_keys), "{}", status.message);
         }
@@ -145,11 +206,12 @@ mod tests {
 
     #[test]
     fn usage_is_written_when_it_changes_and_once_more_when_its_last_request_is_counted() {
-        let mut spender = caller("weir", "spender", 0, json!({}));
+        let mut spender = caller("weir", "spender", 0, json!({"models": ["team/*"]}));
         let mut statuses = CallerStatuses::default();
         let mut written = Vec::new();
         for (time, tokens, counted_until) in [(20, 5, 10), (21, 5, 15), (35, 5, 25), (50, 5, 40), (65, 8, 55)] {
-            let status = statuses.decide(&[&spender], "weir", Some(&totals(tokens, counted_until)), at(time)).pop();
+            let status =
+                statuses.decide(&[&spender], &[], "weir", Some(&totals(tokens, counted_until)), at(time)).pop();
             if std::mem::replace(&mut spender.status, status.clone()) != status {
                 written.push(status.unwrap().usage.unwrap().counted_until.0);
             }

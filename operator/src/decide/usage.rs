@@ -30,15 +30,16 @@ pub struct HeldPod {
     is_measured: bool,
     pub is_deleted: bool,
     pub sidecar: Option<IpAddr>,
-    /// Of the resource that it was first seen with. A new one may take that name while the pod drains.
-    pub service_uid: String,
+    pub service_uid: Option<String>,
+    /// The questions in a row that its sidecar has not answered.
+    pub unanswered: u32,
     /// Its last batch that this operator has stored.
     pub stored: Option<BatchId>,
 }
 
 impl HeldPods {
     /// Returns whether a sidecar has started or a pod has gone.
-    pub fn observe(&mut self, pods: &[&Pod], service_uid: &str, time: Timestamp) -> bool {
+    pub fn observe(&mut self, pods: &[&Pod], time: Timestamp) -> bool {
         let mut has_news = false;
         let by_uid: BTreeMap<_, _> = pods.iter().map(|pod| (pod.uid.as_str(), pod)).collect();
         for (_, held) in self.0.iter_mut().filter(|(uid, _)| !by_uid.contains_key(uid.as_str())) {
@@ -61,13 +62,15 @@ impl HeldPods {
                 is_measured: pod.revision.takes_settings || pod.leader_uid().is_some(),
                 is_deleted: false,
                 sidecar: None,
-                service_uid: service_uid.into(),
+                service_uid: None,
+                unanswered: 0,
                 stored: None,
             });
             // A worker has its leader's resources.
             held.replica_pods = held.replica_pods.max(1 + workers.get(pod.uid.as_str()).unwrap_or(&0));
             held.replica_gpus = held.gpus.saturating_mul(held.replica_pods);
             held.is_deleted = pod.is_deleted;
+            held.service_uid.clone_from(&pod.service_uid);
             let sidecar = pod.sidecar.filter(|_| held.is_measured);
             has_news |= sidecar.is_some() && held.sidecar.is_none();
             held.sidecar = sidecar;
@@ -87,6 +90,11 @@ impl HeldPods {
     /// Whether a sidecar may be waiting for its last collection.
     pub fn has_closing(&self) -> bool {
         self.0.values().any(|pod| pod.is_deleted && pod.sidecar.is_some())
+    }
+
+    /// Whether a pod that goes on running holds usage that could not be collected.
+    pub fn has_silent(&self) -> bool {
+        self.0.values().any(|pod| pod.unanswered > 0 && pod.sidecar.is_some() && !pod.is_deleted)
     }
 
     pub fn began_before(&self, time: Timestamp) -> bool {
@@ -197,7 +205,7 @@ mod tests {
             [(-50, vec![&new], 0), (30, vec![&new, &old], 0), (70, vec![&old], 0), (90, vec![], 1)]
         {
             for operator in &mut operators {
-                operator.observe(&pods, "uid", at(time));
+                operator.observe(&pods, at(time));
                 operator.forget_long_gone(at(time));
             }
             records.iter_mut().for_each(|record| operators[leader].add_time(record, at(time)));
@@ -215,7 +223,7 @@ mod tests {
     #[test]
     fn a_batch_counts_once_however_often_and_late_it_comes_and_a_restarted_sidecar_counts_anew() {
         let mut pods = HeldPods::default();
-        pods.observe(&[&pod("a", 0, 2, true)], "uid", at(0));
+        pods.observe(&[&pod("a", 0, 2, true)], at(0));
         let mut record = UsageRecordSpec::new(february(), "team/chat".into());
         for (boot_id, number) in [("first", 1), ("first", 1), ("first", 2), ("first", 1), ("second", 1)] {
             pods.add_batch(&mut record, "a", &batch(boot_id, number, ["team".into()]));
@@ -229,7 +237,7 @@ mod tests {
     #[test]
     fn callers_past_the_limit_are_added_up_and_the_largest_record_fits_in_the_api_server() {
         let mut pods = HeldPods::default();
-        pods.observe(&[&pod("a", 0, 1, true)], "uid", at(0));
+        pods.observe(&[&pod("a", 0, 1, true)], at(0));
         let mut record = UsageRecordSpec::new(february(), "team/chat".into());
         pods.add_batch(&mut record, "a", &batch("boot", 1, (0..MAX_LINES + 7).map(|number| format!("{number:063}"))));
         assert_eq!(line(&mut record, OTHERS).requests, 7);

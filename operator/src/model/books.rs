@@ -13,14 +13,22 @@ pub struct Books {
     /// The month of which every record has been read.
     pub month: Option<Month>,
     pub records: BTreeMap<String, Arc<UsageRecordSpec>>,
-    /// For each service that has pods, the time from which they may hold usage that is not stored.
-    pub uncollected_since: HashMap<String, Timestamp>,
+    /// For each service that has pods.
+    pub uncollected: HashMap<String, Uncollected>,
 }
 
-/// What all callers have used.
+/// A service's pods may hold usage from `since` on that is not stored.
+#[derive(Clone, Copy)]
+pub struct Uncollected {
+    pub since: Timestamp,
+    /// After this it is no longer waited for. Gateways count the time waited twice, for every caller.
+    pub overdue_at: Timestamp,
+}
+
+/// One month's usage at one moment.
 pub struct Totals {
     pub month: Month,
-    pub tokens_by_caller: HashMap<String, u64>,
+    pub records: Vec<Arc<UsageRecordSpec>>,
     pub counted_until: Timestamp,
 }
 
@@ -43,12 +51,8 @@ impl Books {
     /// `None` until the month of `time` has been read.
     pub fn totals(&self, time: Timestamp) -> Option<Totals> {
         let month = self.month.filter(|&month| month == Month::of(time))?;
-        let mut tokens_by_caller = HashMap::<String, u64>::new();
-        for line in self.records.values().filter(|record| record.month == month).flat_map(|record| &record.lines) {
-            let tokens = tokens_by_caller.entry(line.caller.clone()).or_default();
-            *tokens = tokens.saturating_add(line.prompt_tokens).saturating_add(line.generated_tokens);
-        }
-        let counted_until = self.uncollected_since.values().copied().fold(time, Timestamp::min);
-        Some(Totals { month, tokens_by_caller, counted_until })
+        let records = self.records.values().filter(|record| record.month == month).cloned().collect();
+        let awaited = self.uncollected.values().filter(|service| time < service.overdue_at);
+        Some(Totals { month, records, counted_until: awaited.map(|service| service.since).fold(time, Timestamp::min) })
     }
 }

@@ -29,6 +29,8 @@ pub struct Pod {
     pub settings_id: Option<String>,
     /// The Secret whose keys it checks, by those settings.
     pub checked_secret: Option<String>,
+    /// Of the resource that those settings are for. A new one may take its name while the pod drains.
+    pub service_uid: Option<String>,
     pub has_lowest_deletion_cost: bool,
     pub is_deleted: bool,
     pub is_scheduled: bool,
@@ -67,6 +69,7 @@ impl Pod {
         }
         let metadata = &pod.metadata;
         let settings = annotation(metadata, SETTINGS_ANNOTATION);
+        let parsed = settings.and_then(|text| serde_json::from_str::<Settings>(text).ok());
         let unprepared = condition(pod, "PodReadyToStartContainers").filter(|prepared| prepared.status == "False");
         let turned_at = condition(pod, "Ready").and_then(|ready| ready.last_transition_time.as_ref());
         let revision = pod.spec.as_ref().map(|spec| Revision::of(metadata, spec)).unwrap_or_default();
@@ -77,7 +80,8 @@ impl Pod {
             uid: metadata.uid.clone().unwrap_or_default(),
             labels: Arc::new(metadata.labels.clone().unwrap_or_default()),
             settings_id: settings.map(settings::id),
-            checked_secret: checked_secret(&revision, settings),
+            service_uid: parsed.as_ref().and_then(|settings| settings.service_uid.clone()),
+            checked_secret: checked_secret(&revision, parsed),
             revision,
             has_lowest_deletion_cost: annotation(metadata, DELETION_COST_ANNOTATION) == Some(LOWEST_DELETION_COST),
             is_deleted: metadata.deletion_timestamp.is_some(),
@@ -153,11 +157,11 @@ fn ready_after(pod: &core::Pod) -> Option<Duration> {
     ready.0.duration_since(created.0).try_into().ok()
 }
 
-fn checked_secret(revision: &Revision, settings: Option<&str>) -> Option<String> {
+fn checked_secret(revision: &Revision, settings: Option<Settings>) -> Option<String> {
     if !revision.takes_settings {
         return revision.mounted_secret.clone();
     }
-    match serde_json::from_str::<Settings>(settings?).ok()?.keys {
+    match settings?.keys {
         Keys::Open => None,
         Keys::Callers => Some(ONLY_CALLERS.into()),
         Keys::Mounted => revision.mounted_secret.clone(),

@@ -34,14 +34,14 @@ pub struct Cache {
     /// The PodDisruptionBudgets that are not Weir's, by namespace.
     user_budgets: RwLock<HashMap<String, Selectors>>,
     nodes: RwLock<Nodes>,
-    new_services: mpsc::UnboundedSender<watch::Receiver<Arc<Objects>>>,
+    new_services: mpsc::UnboundedSender<(Key, watch::Receiver<Arc<Objects>>)>,
     unsynced_kinds: watch::Sender<usize>,
 }
 
 pub struct Watches {
     pub cache: Arc<Cache>,
     /// Gets each service when it is first seen. A service's receiver closes when nothing of it is left.
-    pub new_services: mpsc::UnboundedReceiver<watch::Receiver<Arc<Objects>>>,
+    pub new_services: mpsc::UnboundedReceiver<(Key, watch::Receiver<Arc<Objects>>)>,
     /// They end only by a panic.
     pub tasks: JoinSet<()>,
 }
@@ -176,7 +176,7 @@ impl Cache {
         let objects = services.entry(key.clone()).or_insert_with(|| {
             let (sender, receiver) = watch::channel(Arc::default());
             // Nobody receives during shutdown.
-            let _ = self.new_services.send(receiver);
+            let _ = self.new_services.send((key.clone(), receiver));
             sender
         });
         objects.send_modify(|objects| change(Arc::make_mut(objects)));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
+use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use parking_lot::RwLock;
 use tokio::sync::watch;
@@ -58,6 +59,13 @@ impl Platform {
                 platform.note_callers();
             }
         });
+    }
+
+    /// Whether any of the Callers is older than `time`.
+    pub fn had_callers_before(&self, time: Timestamp) -> bool {
+        let is_older =
+            |caller: &Caller| caller.metadata.creation_timestamp.as_ref().is_some_and(|created| created.0 < time);
+        self.callers.read().values().filter_map(|watched| watched.usable(&self.own_namespace)).any(is_older)
     }
 
     fn note_callers(&self) {

@@ -117,8 +117,8 @@ async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
     let supervise = async {
         loop {
             tokio::select! {
-                Some(objects) = new_services.recv() => {
-                    services.spawn(usage::run(keeping.clone(), objects.clone()));
+                Some(((namespace, name), objects)) = new_services.recv() => {
+                    services.spawn(usage::run(keeping.clone(), format!("{namespace}/{name}"), objects.clone()));
                     services.spawn(service::run(context.clone(), objects));
                 }
                 Ok(()) = leadership.changed() => context.metrics.leader.set((*leadership.borrow()).into()),

@@ -44,7 +44,9 @@ pub async fn run(context: Arc<Context>, keeping: Arc<Bookkeeping>) {
 }
 
 async fn open_books(keeping: &Bookkeeping, month: Month) -> kube::Result<()> {
-    records::delete_expired(&keeping.records, month).await?;
+    if let Err(error) = records::delete_expired(&keeping.records, month).await {
+        tracing::warn!(%error, "cannot delete old usage");
+    }
     let listed = records::list(&keeping.records, month).await?;
     keeping.books.lock().open(month, listed);
     Ok(())
@@ -55,7 +57,10 @@ async fn report_callers(context: &Context, keeping: &Bookkeeping, statuses: &mut
     let callers: Vec<_> = kept.iter().map(Arc::as_ref).collect();
     let time = whole_seconds();
     let totals = keeping.books.lock().totals(time);
-    let decided = statuses.decide(&callers, &keeping.platform.own_namespace, totals.as_ref(), time);
+    let own_namespace = &keeping.platform.own_namespace;
+    let aliases: Vec<_> = keeping.platform.aliases.read().values().cloned().collect();
+    let aliases: Vec<_> = aliases.iter().filter_map(|alias| alias.usable(own_namespace)).collect();
+    let decided = statuses.decide(&callers, &aliases, own_namespace, totals.as_ref(), time);
     let mut due: Vec<_> =
         callers.into_iter().zip(decided).filter(|(it, new)| it.status.as_ref() != Some(new)).collect();
     // A new reason goes first, and then the figures that are oldest. A write that keeps failing holds up no other.

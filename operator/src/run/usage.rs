@@ -1,6 +1,7 @@
 //! One task for each service, which stores what its pods have held and its callers have used. It runs for as long as any
 //! of its pods does, which may be longer than the resource.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,11 +14,11 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use weir_crds::{UsageRecord, UsageRecordSpec};
 use weir_protocol::month::Month;
 use weir_protocol::token::GatewayKey;
-use weir_protocol::usage::{BatchId, Collection};
+use weir_protocol::usage::{BatchId, Collection, Handover};
 
 use crate::act::records::OpenRecords;
-use crate::decide::usage::HeldPods;
-use crate::model::books::Books;
+use crate::decide::usage::{HeldPod, HeldPods};
+use crate::model::books::{Books, Uncollected};
 use crate::model::observed::Objects;
 use crate::observe::platform::Platform;
 use crate::observe::{json, usage};
@@ -29,8 +30,14 @@ const PERIOD_PER_SERVICE: Duration = Duration::from_millis(200);
 const IDLE_PERIODS: u32 = 4;
 /// A sidecar that is closing waits for its last collection, and holds its pod's GPUs meanwhile.
 const CLOSING_PERIOD: Duration = Duration::from_millis(500);
+/// Changes of pods come in bursts.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 const COLLECTION_LIMIT: Duration = Duration::from_secs(60);
+/// A service that could not be collected for this many periods holds up no caller's monthly count.
+const OVERDUE_PERIODS: u32 = 4;
+/// A sidecar that has just started may miss a question.
+const UNANSWERED_TO_WARN: u32 = 3;
 /// Each answer may take 2 MiB.
 const SERVICES_AT_ONCE: usize = 8;
 const PODS_AT_ONCE: usize = 4;
@@ -67,33 +74,53 @@ pub fn whole_seconds() -> Timestamp {
     Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
 }
 
-struct Collector {
+struct Collector<'a> {
+    keeping: &'a Bookkeeping,
+    key: &'a GatewayKey,
     /// `NAMESPACE/NAME`.
-    service: String,
-    service_uid: String,
+    service: &'a str,
     pods: HeldPods,
-    /// Until it is stored.
+    /// A sidecar has started or a pod has gone, and that is not stored yet.
     has_news: bool,
     next_collection: Instant,
-    last_write: Option<(Instant, Month)>,
+    last_write: Option<LastWrite>,
 }
 
-pub async fn run(keeping: Arc<Bookkeeping>, mut changes: watch::Receiver<Arc<Objects>>) {
+#[derive(Clone, Copy)]
+struct LastWrite {
+    at: Instant,
+    month: Month,
+}
+
+/// Which pods a collection asks, and when it writes.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    /// Those that are about to stop. It writes if any has a batch.
+    Closing,
+    /// The same, for all pods.
+    Batches,
+    /// It writes in any case, for the pods' time.
+    BatchesAndTime,
+}
+
+/// `service` is `NAMESPACE/NAME`.
+pub async fn run(keeping: Arc<Bookkeeping>, service: String, mut changes: watch::Receiver<Arc<Objects>>) {
+    let Some(key) = &keeping.key else { return };
     let mut has_callers = keeping.platform.has_callers.subscribe();
     loop {
-        let resource = changes.borrow_and_update().resource.clone().filter(|_| *has_callers.borrow_and_update());
-        if let Some((resource, key)) = resource.zip(keeping.key.as_ref()) {
+        if *has_callers.borrow_and_update() {
             let collector = Collector {
-                service: format!("{}/{}", resource.namespace, resource.name),
-                service_uid: resource.uid.clone(),
+                keeping: &keeping,
+                key,
+                service: &service,
                 pods: HeldPods::default(),
                 has_news: false,
                 next_collection: Instant::now(),
                 last_write: None,
             };
-            drop(resource);
             // Boxed, so that it costs next to nothing where there are no Callers.
-            Box::pin(collector.follow(&keeping, key, &mut changes)).await;
+            Box::pin(collector.follow(&mut changes)).await;
+            keeping.books.lock().uncollected.remove(&service);
         }
         tokio::select! {
             changed = changes.changed() => if changed.is_err() { return },
@@ -102,115 +129,106 @@ pub async fn run(keeping: Arc<Bookkeeping>, mut changes: watch::Receiver<Arc<Obj
     }
 }
 
-impl Collector {
+impl Collector<'_> {
     /// Returns when nothing of the service is left, or no Caller.
-    async fn follow(mut self, keeping: &Bookkeeping, key: &GatewayKey, changes: &mut watch::Receiver<Arc<Objects>>) {
-        let mut leading = keeping.leading.clone();
+    async fn follow(mut self, changes: &mut watch::Receiver<Arc<Objects>>) {
+        let mut leading = self.keeping.leading.clone();
         loop {
             let is_gone = changes.has_changed().is_err();
+            let has_callers = *self.keeping.platform.has_callers.borrow();
+            let objects = changes.borrow_and_update().clone();
+            self.has_news |=
+                self.pods.observe(&objects.pods.values().map(Arc::as_ref).collect::<Vec<_>>(), whole_seconds());
+            drop(objects);
             // What was used before the last Caller went is still collected.
-            let is_last = !*keeping.platform.has_callers.borrow();
-            self.observe(&changes.borrow_and_update().clone());
+            self.has_news |= !has_callers;
+
             let is_leader = *leading.borrow_and_update();
-            self.has_news |= is_last;
-            let is_stored = is_leader && self.keep_up(keeping, key).await;
-            if !is_leader {
-                self.pods.forget_long_gone(whole_seconds());
-                self.note_collected(keeping, Timestamp::UNIX_EPOCH);
-            }
-            if is_last || (is_gone && self.pods.0.is_empty()) {
-                keeping.books.lock().uncollected_since.remove(&self.service);
+            let next = if is_leader { self.lead().await } else { self.stand_by() };
+            if !has_callers || (is_gone && self.pods.0.is_empty()) {
                 return;
             }
-
-            let next = match is_stored {
-                true if self.pods.has_closing() => Instant::now() + CLOSING_PERIOD,
-                true => self.next_collection,
-                false => Instant::now() + if is_leader { RETRY_PAUSE } else { PERIOD },
-            };
-            let news = async {
-                sleep(if is_leader && !is_stored { RETRY_PAUSE } else { CLOSING_PERIOD / 5 }).await;
-                tokio::select! {
-                    _ = changes.changed(), if !is_gone => {}
-                    _ = leading.changed() => {}
-                }
-            };
+            sleep(SHORTEST_PERIOD).await;
             tokio::select! {
-                () = news => {}
+                _ = changes.changed(), if !is_gone => {}
+                _ = leading.changed() => {}
                 () = sleep_until(next) => {}
             }
         }
     }
 
-    fn observe(&mut self, objects: &Objects) {
-        if let Some(resource) = &objects.resource {
-            self.service_uid.clone_from(&resource.uid);
-        }
-        let pods: Vec<_> = objects.pods.values().map(Arc::as_ref).collect();
-        self.has_news |= self.pods.observe(&pods, &self.service_uid, whole_seconds());
+    /// Each of these two returns when to look again.
+    fn stand_by(&mut self) -> Instant {
+        self.pods.forget_long_gone(whole_seconds());
+        // If this operator comes to lead, it cannot know when the last collection was.
+        self.note_uncollected(Timestamp::UNIX_EPOCH);
+        Instant::now() + PERIOD
     }
 
-    /// Makes any collection that is due, and returns whether it succeeded.
-    async fn keep_up(&mut self, keeping: &Bookkeeping, key: &GatewayKey) -> bool {
-        let services = keeping.books.lock().uncollected_since.len();
-        let period = PERIOD.max(PERIOD_PER_SERVICE * services as u32);
-        let is_due = self.has_news || Instant::now() >= self.next_collection;
-        if !is_due && !self.pods.has_closing() {
-            return true;
-        }
-        let began = whole_seconds();
-        let rounds = async {
-            let mut adds_time =
-                self.has_news || (is_due && self.last_write.is_none_or(|(at, _)| at.elapsed() > period * IDLE_PERIODS));
-            for _ in 0..MOST_ROUNDS {
-                if !self.collect(keeping, key, !is_due, adds_time).await? {
-                    break;
-                }
-                adds_time = false;
-            }
-            anyhow::Ok(())
+    async fn lead(&mut self) -> Instant {
+        let is_due = Instant::now() >= self.next_collection;
+        let is_stale = self.last_write.is_none_or(|write| write.at.elapsed() > self.period() * IDLE_PERIODS);
+        let reach = if self.has_news || (is_due && is_stale) {
+            Reach::BatchesAndTime
+        } else if is_due {
+            Reach::Batches
+        } else if self.pods.has_closing() {
+            Reach::Closing
+        } else {
+            return self.next_collection;
         };
-        let _permit = keeping.permits.acquire().await;
-        if let Err(error) = timeout(COLLECTION_LIMIT, Box::pin(rounds)).await.map_err(anyhow::Error::from).flatten() {
+
+        let began = whole_seconds();
+        if let Err(error) = Box::pin(self.collect(reach)).await {
             tracing::warn!(service = self.service, "cannot store usage, which waits in the pods: {error:#}");
-            return false;
+            sleep(RETRY_PAUSE).await;
+            return Instant::now();
         }
-        if is_due {
+        if reach != Reach::Closing {
             self.has_news = false;
-            self.next_collection = Instant::now() + period;
-            self.note_collected(keeping, began);
+            self.next_collection = Instant::now() + self.period();
+            if !self.pods.has_silent() {
+                self.note_uncollected(began);
+            }
         }
-        true
+        if self.pods.has_closing() { Instant::now() + CLOSING_PERIOD } else { self.next_collection }
     }
 
-    /// Stores one batch of each pod. With none, it writes only if it `adds_time`. Returns whether any pod has more.
-    async fn collect(
-        &mut self,
-        keeping: &Bookkeeping,
-        key: &GatewayKey,
-        only_if_closing: bool,
-        adds_time: bool,
-    ) -> kube::Result<bool> {
-        let month = Month::of(whole_seconds());
-        let asked = self.pods.0.iter().filter(|(_, pod)| pod.is_deleted || !only_if_closing);
-        let questions = asked.filter_map(|(uid, pod)| {
-            let collection =
-                Collection { token: key.token(&pod.service_uid), stored: pod.stored.clone(), only_if_closing };
-            Some((uid.clone(), pod.sidecar?, collection))
-        });
-        let mut answers =
-            stream::iter(questions.collect::<Vec<_>>())
-                .map(|(uid, sidecar, collection)| async move {
-                    (uid, usage::ask(&keeping.http, sidecar, &collection).await)
-                })
-                .buffer_unordered(PODS_AT_ONCE);
+    fn period(&self) -> Duration {
+        PERIOD.max(PERIOD_PER_SERVICE * self.keeping.books.lock().uncollected.len() as u32)
+    }
 
-        let mut records = OpenRecords::new(&keeping.records, &self.service, month);
+    async fn collect(&mut self, mut reach: Reach) -> anyhow::Result<()> {
+        let _permit = self.keeping.permits.acquire().await;
+        for _ in 0..MOST_ROUNDS {
+            let has_more = timeout(COLLECTION_LIMIT, self.collect_once(reach)).await??;
+            if !has_more {
+                break;
+            }
+            if reach == Reach::BatchesAndTime {
+                reach = Reach::Batches;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores one batch of each pod, and returns whether any has more.
+    async fn collect_once(&mut self, reach: Reach) -> kube::Result<bool> {
+        let keeping = self.keeping;
+        let month = Month::of(whole_seconds());
+        let lacks_last_month =
+            self.last_write.is_none_or(|write| write.month != month) && self.pods.began_before(month.start());
+        let has_last_month = lacks_last_month && keeping.platform.had_callers_before(month.start());
+        let mut records =
+            OpenRecords::new(&keeping.records, self.service, if has_last_month { month.plus(-1) } else { month });
+
+        let ask =
+            |(uid, sidecar, collection)| async move { (uid, usage::ask(&keeping.http, sidecar, &collection).await) };
+        let mut answers = stream::iter(self.questions(reach)).map(ask).buffer_unordered(PODS_AT_ONCE);
         let mut stored = Vec::<(String, BatchId)>::new();
         let mut has_more = false;
         while let Some((uid, answer)) = answers.next().await {
-            let handover =
-                answer.inspect_err(|error| tracing::debug!(uid, "no usage from a pod: {error:#}")).unwrap_or_default();
+            let handover = self.note_answer(&uid, answer);
             // Its node's clock may have reached a new month first.
             let Some(batch) = handover.batch.filter(|batch| batch.month <= month) else { continue };
             if let Some(record) = records.get(batch.month).await? {
@@ -219,11 +237,11 @@ impl Collector {
             stored.push((uid, batch.id));
             has_more |= handover.has_more;
         }
-        if self.pods.0.is_empty() || (stored.is_empty() && !adds_time) {
+        if self.pods.0.is_empty() || (stored.is_empty() && reach != Reach::BatchesAndTime) {
             return Ok(false);
         }
 
-        if self.last_write.is_none_or(|(_, written)| written != month) && self.pods.began_before(month.start()) {
+        if lacks_last_month {
             records.get(month.plus(-1)).await?;
         }
         records.get(month).await?;
@@ -232,22 +250,47 @@ impl Collector {
 
         if let Some(record) = records.all().find(|record| record.month == month) {
             let lines = UsageRecordSpec { pods: Vec::new(), ..record.clone() };
-            keeping.books.lock().records.insert(self.service.clone(), Arc::new(lines));
+            keeping.books.lock().records.insert(self.service.into(), Arc::new(lines));
         }
         for (uid, id) in stored {
             self.pods.0.entry(uid).and_modify(|pod| pod.stored = Some(id));
         }
         self.pods.forget_gone();
-        self.last_write = Some((Instant::now(), month));
+        self.last_write = Some(LastWrite { at: Instant::now(), month });
         Ok(has_more)
     }
 
-    fn note_collected(&self, keeping: &Bookkeeping, until: Timestamp) {
-        let mut books = keeping.books.lock();
+    /// Each with its pod's uid and address.
+    fn questions(&self, reach: Reach) -> Vec<(String, IpAddr, Collection)> {
+        let only_if_closing = reach == Reach::Closing;
+        let asked = self.pods.0.iter().filter(|(_, pod)| pod.is_deleted || !only_if_closing);
+        let question = |(uid, pod): (&String, &HeldPod)| {
+            let token = self.key.token(pod.service_uid.as_ref()?);
+            Some((uid.clone(), pod.sidecar?, Collection { token, stored: pod.stored.clone(), only_if_closing }))
+        };
+        asked.filter_map(question).collect()
+    }
+
+    fn note_answer(&mut self, uid: &str, answer: anyhow::Result<Handover>) -> Handover {
+        if let Some(pod) = self.pods.0.get_mut(uid) {
+            pod.unanswered = if answer.is_ok() { 0 } else { pod.unanswered.saturating_add(1) };
+            if let Err(error) = &answer
+                && pod.unanswered == UNANSWERED_TO_WARN
+                && !pod.is_deleted
+            {
+                tracing::warn!(service = self.service, "cannot collect a pod's usage, which waits there: {error:#}");
+            }
+        }
+        answer.unwrap_or_default()
+    }
+
+    fn note_uncollected(&self, since: Timestamp) {
+        let overdue_at = whole_seconds() + self.period() * OVERDUE_PERIODS;
+        let mut books = self.keeping.books.lock();
         if self.pods.0.is_empty() {
-            books.uncollected_since.remove(&self.service);
+            books.uncollected.remove(self.service);
         } else {
-            books.uncollected_since.insert(self.service.clone(), until);
+            books.uncollected.insert(self.service.into(), Uncollected { since, overdue_at });
         }
     }
 }

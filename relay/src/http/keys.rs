@@ -22,6 +22,12 @@ pub fn bearer(authorization: &HeaderValue) -> Option<&[u8]> {
     Some(key.trim_ascii()).filter(|key| scheme.eq_ignore_ascii_case(b"Bearer ") && !key.is_empty())
 }
 
+/// The keys in both headers. A client that is set up for two providers may send a different one in each.
+pub fn all(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    let api_key = headers.get(API_KEY).map(|key| key.as_bytes().trim_ascii()).filter(|key| !key.is_empty());
+    headers.get(AUTHORIZATION).and_then(bearer).into_iter().chain(api_key)
+}
+
 /// Removes both, and returns `Authorization`.
 pub fn take(headers: &mut HeaderMap) -> Option<HeaderValue> {
     headers.remove(API_KEY);

@@ -43,6 +43,10 @@ impl Share {
         Self { caller: BuildHasherDefault::<DefaultHasher>::new().hash_one(name), weight: (*share).max(1), priority }
     }
 
+    pub fn has_caller(self) -> bool {
+        self.caller != Self::default().caller
+    }
+
     /// Each level of priority divides the price by four.
     fn cost(self, tokens: u64) -> u128 {
         let price = match self.priority {
@@ -98,7 +102,10 @@ impl Fairness {
 
     pub fn arrive(&mut self, share: Share) {
         let account = self.accounts.entry(share.caller).or_default();
-        account.position = account.position.max(self.front.saturating_sub(1));
+        let was_waiting = account.requests > account.running;
+        if !was_waiting {
+            account.position = account.position.max(self.front.saturating_sub(1));
+        }
         account.requests += 1;
         self.requests += 1;
     }

@@ -15,6 +15,9 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(4);
 /// What a refusal has told of others' share of the slots is forgotten after this.
 const SLOT_SHARE_LASTS: Duration = Duration::from_secs(1);
+/// Of Callers' requests in a full pod's queue. With one, the slots that come free before the next has arrived would go to
+/// the callers of other gateways, whatever their shares.
+const MOST_WAITERS: u32 = 8;
 
 /// The chance that a pod has a free slot. The better one sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +25,7 @@ pub enum Vacancy {
     Likely,
     /// It has one, but not one for each of the request's sequences. Waiting for more would leave slots idle.
     Partial,
-    /// Others have filled the pod. One request may wait there for the next slot.
+    /// Others have filled the pod. A request may wait there for the next slot.
     Contested,
 }
 
@@ -33,7 +36,7 @@ struct SlotShare {
     believed_until: Duration,
 }
 
-/// This gateway's one request that may be waiting in the pod's own queue.
+/// A request of this gateway that may be waiting in the pod's own queue.
 #[derive(Clone, Copy, Debug)]
 struct Waiter {
     request: RequestId,
@@ -54,7 +57,7 @@ pub struct Pod {
     /// When the prefill that others have sent will be done.
     others_prefill_until: Duration,
     slot_share: Option<SlotShare>,
-    waiter: Option<Waiter>,
+    waiters: Vec<Waiter>,
     /// Zero while the pod answers.
     backoff: Duration,
     next_offer_at: Duration,
@@ -71,25 +74,27 @@ impl Pod {
     }
 
     /// `None` if the pod is not to be offered this request now.
-    ///
-    /// A caller's only request need not wait for another's to leave the pod's queue, since the pod ranks them itself.
     pub fn vacancy(&self, now: Duration, request: &Request, is_callers_only: bool) -> Option<Vacancy> {
         let slots = self.slots?;
-        let may_join_waiter = is_callers_only
-            && self.waiter.is_some_and(|waiter| now < waiter.until && waiter.caller != request.share.caller);
+        let seems_free =
+            self.slot_share.is_none_or(|share| self.in_flight < share.slots || now >= share.believed_until);
         if now < self.next_offer_at {
             None
-        } else if may_join_waiter && self.in_flight <= slots {
-            Some(Vacancy::Contested)
-        } else if self.in_flight >= slots {
-            None
-        } else if self.slot_share.is_none_or(|share| self.in_flight < share.slots || now >= share.believed_until) {
+        } else if self.in_flight < slots && seems_free {
             Some(if self.in_flight + self.slots_for(request) > slots { Vacancy::Partial } else { Vacancy::Likely })
-        } else if self.waiter.is_none_or(|waiter| now >= waiter.until) {
-            Some(Vacancy::Contested)
         } else {
-            None
+            self.may_wait(now, request, is_callers_only).then_some(Vacancy::Contested)
         }
+    }
+
+    /// Whether one more request may wait in the pod's own queue.
+    fn may_wait(&self, now: Duration, request: &Request, is_callers_only: bool) -> bool {
+        let waiters = self.waiters.iter().filter(|waiter| now < waiter.until);
+        let count = waiters.clone().count() as u32;
+        let most = if request.share.has_caller() { MOST_WAITERS } else { 1 };
+        // The pod ranks callers itself, so a quiet one need not wait here until a flood's requests have left it.
+        let is_newcomer = is_callers_only && waiters.clone().all(|waiter| waiter.caller != request.share.caller);
+        Some(self.in_flight.saturating_sub(count)) < self.slots && (count < most || is_newcomer)
     }
 
     /// The prefill that a new request would wait for.
@@ -103,7 +108,8 @@ impl Pod {
         // A pod that was unavailable is tried with one request at a time.
         self.next_offer_at = now + self.backoff;
         if vacancy == Vacancy::Contested {
-            self.waiter = Some(Waiter { request: id, caller, until: now + PATIENCE * 3 / 2 });
+            self.waiters.retain(|waiter| now < waiter.until);
+            self.waiters.push(Waiter { request: id, caller, until: now + PATIENCE * 3 / 2 });
         }
     }
 
@@ -112,7 +118,7 @@ impl Pod {
         if let Some(share) = &mut self.slot_share {
             share.slots += 1;
         }
-        self.waiter.take_if(|waiter| waiter.request == id);
+        self.waiters.retain(|waiter| waiter.request != id);
         self.others_prefill_until = Duration::ZERO;
         self.backoff = Duration::ZERO;
         self.next_offer_at = Duration::ZERO;
@@ -121,9 +127,7 @@ impl Pod {
     /// Records a refusal. The pod cannot know what its cache will save, so no more than `most_believed` of others'
     /// prefill is believed.
     pub fn refused(&mut self, now: Duration, id: RequestId, refusal: Refusal, most_believed: Duration) {
-        if let Some(waiter) = &mut self.waiter
-            && waiter.request == id
-        {
+        if let Some(waiter) = self.waiters.iter_mut().rfind(|waiter| waiter.request == id) {
             // The next may not wait there at once, in case this one was refused without its wait.
             waiter.until -= PATIENCE / 2;
         }

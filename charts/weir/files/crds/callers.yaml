@@ -150,7 +150,7 @@ spec:
                     description: Such as `2027-01`.
                     type: string
                   tokens:
-                    description: Prompt and generated tokens, over all services.
+                    description: Prompt and generated tokens, over the services that it lists, itself or through an alias.
                     format: int64
                     type: integer
                 required:

@@ -13,6 +13,8 @@ use super::spending::{Millis, Reserved, Second, Spending, WINDOW};
 const UNTOLD_FOR: Millis = 1000;
 /// A gateway repeats itself while it has requests. One that has been silent for this long has none.
 const PEER_SILENCE: Millis = 3000;
+/// Until one of the caller's requests has ended here.
+const ASSUMED_ANSWER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
@@ -104,7 +106,7 @@ pub struct Account {
     peers: Vec<Heard>,
     billed_tokens: u64,
     /// How long its requests have lately taken.
-    usual_millis: Millis,
+    usual_answer: Option<Duration>,
 }
 
 struct Heard {
@@ -138,7 +140,8 @@ impl Account {
     pub fn settle(&mut self, time: Timestamp, reserved: Reserved, tokens: u64) {
         let now = time.as_millisecond();
         self.changed_at = now;
-        self.usual_millis += (now - reserved.at - self.usual_millis) / if self.usual_millis == 0 { 1 } else { 8 };
+        let took = Duration::from_millis((now - reserved.at).max(0) as u64);
+        self.usual_answer = Some(self.usual_answer.map_or(took, |usual| (usual * 7 + took) / 8));
         self.own.settle(now, reserved, tokens);
     }
 
@@ -149,6 +152,11 @@ impl Account {
             Some(known) => *known = heard,
             None => self.peers.push(heard),
         }
+    }
+
+    /// What it has heard, by each gateway's boot id.
+    pub fn heard(&self) -> impl Iterator<Item = (Arc<str>, Spending)> {
+        self.peers.iter().map(|peer| (peer.boot_id.clone(), peer.spending.clone()))
     }
 
     /// For one of the two limits of a minute, as of the last reservation.
@@ -213,11 +221,13 @@ impl Account {
 
     fn relief(&self, time: Timestamp, limit: Limit, excess: u64) -> Relief {
         let reserved: u64 = self.all().map(|spending| spending.reserved).sum();
-        let an_answer = Duration::from_millis(self.usual_millis.max(0) as u64);
+        let an_answer = self.usual_answer.unwrap_or(ASSUMED_ANSWER);
         Relief::After(match limit {
             Limit::Concurrent => an_answer.div_f64(self.used(limit) as f64),
             // Running requests usually give back much of what they have reserved.
-            Limit::TokensPerMinute if excess <= reserved / 2 => self.until_expired(time, limit, excess).min(an_answer),
+            Limit::TokensPerMinute if excess <= reserved / 2 && self.usual_answer.is_some() => {
+                self.until_expired(time, limit, excess).min(an_answer)
+            }
             Limit::RequestsPerMinute | Limit::TokensPerMinute => self.until_expired(time, limit, excess),
             Limit::TokensPerMonth if excess <= reserved => an_answer,
             Limit::TokensPerMonth => return Relief::NextMonth(span(time, Month::of(time).end().as_millisecond())),

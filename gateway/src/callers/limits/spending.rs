@@ -9,7 +9,6 @@ pub type Millis = i64;
 
 pub const WINDOW: Millis = 60_000;
 const BILLING_STEP: Millis = 5000;
-/// While no operator stores usage, the oldest steps are merged.
 const MOST_UNBILLED_STEPS: usize = 64;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -71,10 +70,19 @@ impl Spending {
             }
             _ => self.unbilled.push_back(Step { latest: now, tokens }),
         }
-        if self.unbilled.len() > MOST_UNBILLED_STEPS
-            && let Some(oldest) = self.unbilled.pop_front()
+        if self.unbilled.len() > MOST_UNBILLED_STEPS {
+            self.merge_closest_steps();
+        }
+    }
+
+    /// So steps stay about equally long, and the one that the operator has stored in part is a small part of all.
+    fn merge_closest_steps(&mut self) {
+        let steps = &mut self.unbilled;
+        let merged = (1..steps.len() - 1).min_by_key(|&index| steps[index + 1].latest - steps[index - 1].latest);
+        if let Some(index) = merged
+            && let Some(earlier) = steps.remove(index)
         {
-            self.unbilled[0].tokens += oldest.tokens;
+            steps[index].tokens += earlier.tokens;
         }
     }
 

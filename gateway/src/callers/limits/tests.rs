@@ -166,3 +166,26 @@ fn a_month_counts_each_token_once_whether_the_operator_has_stored_it_or_not() {
     gateways.pass(30 * 60_000);
     gateways.answer(0, 1000).unwrap();
 }
+
+#[test]
+fn a_busy_callers_tokens_count_about_once_though_the_operator_lags_by_an_hour() {
+    let mut gateways = Gateways::new(1, json!({"tokensPerMonth": 10_100}));
+    gateways.pass(-24 * 3_600_000);
+    for second in 0..10_000 {
+        let counted_until = gateways.time - SignedDuration::from_hours(1);
+        let billed = json!({"month": "2027-01", "tokens": (second - 3600).max(0), "countedUntil": counted_until});
+        gateways.billed = serde_json::from_value(billed).unwrap();
+        gateways.answer(0, 1).unwrap();
+        gateways.pass(1000);
+    }
+    assert!(gateways.answer(0, 101).is_err());
+}
+
+#[test]
+fn before_any_answer_has_ended_a_client_is_not_told_to_come_back_at_once() {
+    for (limits, seconds) in [(json!({"tokensPerMinute": 2000}), 60), (json!({"concurrent": 1}), 10)] {
+        let mut gateways = Gateways::new(1, limits);
+        gateways.admit(0, 1900).unwrap();
+        assert_eq!(gateways.admit(0, 200).unwrap_err().relief, Relief::After(Duration::from_secs(seconds)));
+    }
+}

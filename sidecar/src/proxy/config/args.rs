@@ -67,6 +67,9 @@ pub struct ProxyArgs {
     /// loopback and there is no --settings-file
     #[arg(long, env = "WEIR_GATEWAY_TOKEN", value_name = "TOKEN", hide_env_values = true, value_parser = NonEmptyStringValueParser::new())]
     pub gateway_token: Option<String>,
+    /// Take only the requests of Callers, which a gateway with --gateway-token vouches for
+    #[arg(long, env = "WEIR_ONLY_CALLERS", requires = "gateway_token", conflicts_with = "api_keys_dir")]
+    pub only_callers: bool,
     /// The name in Extra-Usage [default: the host's]
     #[arg(long, env = "WEIR_POD_NAME", value_name = "NAME")]
     pub pod_name: Option<String>,

@@ -40,7 +40,11 @@ impl LiveSettings {
             },
             stall_timeout: args.stall_timeout,
             probe_callers: args.probe_callers.clone(),
-            keys: if args.api_keys_dir.is_some() { AcceptedKeys::Mounted(key_folder) } else { AcceptedKeys::Open },
+            keys: match &args.api_keys_dir {
+                Some(_) => AcceptedKeys::Mounted(key_folder),
+                None if args.only_callers => AcceptedKeys::Callers,
+                None => AcceptedKeys::Open,
+            },
             gateways: Gateways::from_flags(args),
             service_uid: None,
         }

@@ -94,3 +94,26 @@ async fn a_request_that_kills_engines_reaches_only_two_however_many_services_an_
     assert!(ask(&gateway, json!({})).send().await.unwrap().status().is_server_error());
     assert_eq!(pods[2].seen().await.started, 0);
 }
+
+#[tokio::test]
+async fn a_key_that_one_service_refuses_is_tried_at_the_next() {
+    let keys = tempfile::tempdir().unwrap();
+    std::fs::write(keys.path().join("team"), "right").unwrap();
+    let keyed = Pod::start("", &format!("--slots 1 --api-keys-dir {}", keys.path().display())).await;
+    let spare = Pod::start("", "--slots 1").await;
+    let gateway = Gateway::start(&with_fallback(service(1, [&keyed], json!({"needsKey": true})), &spare), "").await;
+    for key in ["placeholder", "right"] {
+        assert_whole(&text(ask(&gateway, stream(1)).bearer_auth(key)).await);
+    }
+    assert_eq!((keyed.seen().await.started, spare.seen().await.started), (1, 1));
+
+    // The other way round, and with a fallback that sleeps, the client gets the target's own error.
+    let mut file = with_fallback(service(1, [&spare], json!({})), &keyed);
+    file["team/spare"]["needsKey"] = true.into();
+    for fallback in [file["team/spare"].clone(), service(1, [], json!({}))] {
+        file["team/spare"] = fallback;
+        let gateway = Gateway::start(&file, "").await;
+        let failing = ask(&gateway, json!({"fault": "fail"})).bearer_auth("placeholder");
+        assert_eq!(failing.send().await.unwrap().status(), 500);
+    }
+}

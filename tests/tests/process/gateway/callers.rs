@@ -34,12 +34,14 @@ async fn only_a_valid_key_of_a_caller_that_lists_the_service_gets_in_and_no_pod_
         assert_eq!(status(gateway.process.get("/team/chat/v1/models").bearer_auth(key)).await, expected, "{key}");
         assert_eq!(status(pod.chat(json!({})).bearer_auth(key)).await, 401, "{key}");
     }
+    let in_both = gateway.chat(json!({})).bearer_auth("of-another-provider").header("x-api-key", "right");
+    assert_eq!(status(in_both).await, 200);
     let forged = json!({"token": "guess", "caller": {"name": "a", "share": 1}}).to_string();
     assert_eq!(status(pod.chat(json!({})).header(OFFER_HEADER, &forged)).await, 401);
     assert_eq!(status(gateway.chat(json!({})).header(OFFER_HEADER, &forged)).await, 401);
     let seen = pod.seen().await;
-    assert_eq!((seen.started, seen.authorization), (2, None));
-    assert_eq!(gateway.until(|_| true).await.arrived, 2);
+    assert_eq!((seen.started, seen.authorization), (3, None));
+    assert_eq!(gateway.until(|_| true).await.arrived, 3);
 
     let running = gateway.begin(gateway.chat(stream(100)).bearer_auth("right")).await;
     file["callers"]["a"] = caller("new", json!({}));

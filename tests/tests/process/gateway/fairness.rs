@@ -13,8 +13,8 @@ async fn start(slots: u32, callers: Value) -> (Pod, [Gateway; 2]) {
     let pod = closed_pod(&format!("--slots {slots}"), &format!("--slots {slots}")).await;
     let mut entry = closed(slots, [&pod]);
     entry["queue"] = json!({"maxLength": 16});
-    let gateways = Gateway::pair(json!({"team/chat": entry, "callers": callers})).await;
-    (pod, gateways)
+    let file = json!({"team/chat": entry, "callers": callers});
+    (pod, [Gateway::start(&file, "").await, Gateway::start(&file, "").await])
 }
 
 fn load(gateways: &[Gateway], key: &str, clients: usize, tokens: u32, seconds: u64) -> tally::Args {
@@ -51,8 +51,9 @@ async fn a_quiet_caller_gets_the_next_slot_while_another_fills_both_queues_at_hi
             overtaken
         };
         tokio::select! {
-            // In the order of arrival, 32 would go first. Those that were on their way to the engine meanwhile count here.
-            overtaken = quiet => assert!(overtaken.iter().all(|&count| count <= slots), "{slots} slots: {overtaken:?}"),
+            // The slots come free together. So one round may start while it is on its way, and one with it. In the order of
+            // arrival, more than 32 would go first.
+            overtaken = quiet => assert!(overtaken.iter().all(|&count| count <= 2 * slots), "{slots} slots: {overtaken:?}"),
             ended = tally::run(&flood) => panic!("{ended:?}"),
         }
     }
@@ -60,11 +61,11 @@ async fn a_quiet_caller_gets_the_next_slot_while_another_fills_both_queues_at_hi
 
 #[tokio::test]
 async fn two_floods_get_tokens_by_their_shares_whatever_their_sizes_and_gateways() {
-    for is_apart in [false, true] {
+    for (is_apart, tokens_of_b) in [(false, 25), (true, 25), (true, 10)] {
         let callers = json!({"a": caller("a", json!({"share": 3})), "b": caller("b", json!({}))});
         let (_pod, gateways) = start(4, callers).await;
         let (of_a, of_b) = if is_apart { gateways.split_at(1) } else { (&gateways[..], &gateways[..]) };
-        let loads = [load(of_a, "a", 14, 10, 10), load(of_b, "b", 14, 25, 10)];
+        let loads = [load(of_a, "a", 14, 10, 10), load(of_b, "b", 14, tokens_of_b, 10)];
         let tokens: Vec<_> = join_all(loads.iter().map(tally::run))
             .await
             .into_iter()

@@ -6,10 +6,9 @@ use tempfile::TempDir;
 use tokio::task::JoinHandle;
 use weir_protocol::queues::{GatewayReport, QueueReport};
 use weir_protocol::settings::key_digest;
-use weir_protocol::token::token_digest;
 
 use crate::harness::{PATIENCE, Pod, Process, chat_body, command, http, text};
-use crate::support::eventually;
+use crate::support::{eventually, metric};
 
 pub struct Gateway {
     pub process: Process,
@@ -38,21 +37,15 @@ impl Gateway {
         Self::with_environment(services, flags, &[]).await
     }
 
-    /// Two that share their callers' limits.
-    pub async fn pair(mut services: Value) -> [Self; 2] {
-        let pair = [Self::start(&json!({}), "").await, Self::start(&json!({}), "").await];
-        let addresses = pair.each_ref().map(|gateway| gateway.process.url("admin").trim_start_matches("http://"));
+    /// Makes two share the limits of the callers in `services`, of which there must be some.
+    pub async fn join(pair: [&Self; 2], mut services: Value) {
+        let addresses = pair.map(|gateway| gateway.process.url("admin").trim_start_matches("http://"));
         services["gateways"] = json!({"addresses": addresses, "token": "shared"});
-        for gateway in &pair {
-            gateway.set(&services);
-            let status = async || {
-                let message = json!({"bootId": "test", "byCaller": {}, "asks": false});
-                let url = format!("{}/spending", gateway.process.url("admin"));
-                http().post(url).bearer_auth("shared").json(&message).send().await.unwrap().status()
-            };
-            eventually(PATIENCE, status, |&status| status == 200).await;
+        pair.iter().for_each(|gateway| gateway.set(&services));
+        for gateway in pair {
+            let peers = async || metric(&text(gateway.admin("/metrics")).await, "weir_gateway_peers", "");
+            eventually(PATIENCE, peers, |&peers| peers == Some(1.0)).await;
         }
-        pair
     }
 
     pub async fn with_environment(services: &Value, flags: &str, variables: &[(&str, &str)]) -> Self {
@@ -111,15 +104,7 @@ pub fn caller(key: &str, mut more: Value) -> Value {
 
 /// A pod that only Callers may use.
 pub async fn closed_pod(engine_flags: &str, sidecar_flags: &str) -> Pod {
-    let settings = json!({
-        "maxQueue": 256, "maxWaitMillis": 300_000, "maxPriority": "high", "warningLoadPercent": 100,
-        "criticalLoadPercent": 700, "stallTimeoutMillis": 600_000, "probeCallers": [], "keys": "callers",
-        "gatewayTokenDigest": token_digest(TOKEN),
-    });
-    // A sidecar keeps its last settings when their file goes.
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, settings.to_string()).unwrap();
-    Pod::start(engine_flags, &format!("--settings-file {} {sidecar_flags}", file.path().display())).await
+    Pod::start(engine_flags, &format!("--only-callers --gateway-token {TOKEN} {sidecar_flags}")).await
 }
 
 /// The entry for such pods.

@@ -10,10 +10,15 @@ use crate::harness::{PATIENCE, Pod, http, refusal, text};
 use crate::support::{eventually, metric};
 
 /// The caller `a` has these limits, and `free` has none.
+fn file(pod: &Pod, limits: Value) -> Value {
+    let callers = json!({"a": caller("a", json!({"limits": limits})), "free": caller("free", json!({}))});
+    json!({"team/chat": closed(64, [pod]), "callers": callers})
+}
+
 async fn start(limits: Value) -> (Pod, [Gateway; 2]) {
     let pod = closed_pod("--slots 64 --tokens-per-second 1000", "--slots 64").await;
-    let callers = json!({"a": caller("a", json!({"limits": limits})), "free": caller("free", json!({}))});
-    let gateways = Gateway::pair(json!({"team/chat": closed(64, [&pod]), "callers": callers})).await;
+    let gateways = [Gateway::start(&json!({}), "").await, Gateway::start(&json!({}), "").await];
+    Gateway::join(gateways.each_ref(), file(&pod, limits)).await;
     (pod, gateways)
 }
 
@@ -110,7 +115,7 @@ async fn a_month_that_is_used_up_is_final() {
 #[tokio::test]
 async fn a_gateway_that_hangs_holds_up_no_other_and_a_stranger_cannot_spend_for_a_caller() {
     let (_pod, gateways) = start(json!({"concurrent": 1})).await;
-    let forged = json!({"bootId": "x", "byCaller": {}, "asks": true});
+    let forged = json!({"bootId": "x", "spent": {}, "purpose": "Question"});
     let posted =
         http().post(format!("{}/spending", gateways[0].process.url("admin"))).bearer_auth("guess").json(&forged);
     assert_eq!(posted.send().await.unwrap().status(), 401);
@@ -122,4 +127,19 @@ async fn a_gateway_that_hangs_holds_up_no_other_and_a_stranger_cannot_spend_for_
     gateways[1].process.signal(Signal::CONT);
     let status = async || ask(&gateways[0], json!({})).await.status();
     eventually(PATIENCE, status, |status| *status == 429).await;
+}
+
+#[tokio::test]
+async fn a_new_gateway_learns_what_was_spent_at_one_that_has_gone() {
+    // The requests that ask what remains are too large to be admitted.
+    let limits = json!({"requestsPerMinute": 1, "tokensPerMinute": 1000});
+    let (pod, [mut gone, stays]) = start(limits.clone()).await;
+    assert_eq!(ask(&gone, json!({})).await.status(), 200);
+    gone.process.kill().await;
+    let new = Gateway::start(&json!({}), "").await;
+    Gateway::join([&stays, &new], file(&pod, limits.clone())).await;
+    let remaining =
+        async || header(&ask(&new, stream(2_000_000_000)).await, "x-ratelimit-remaining-requests").to_owned();
+    eventually(PATIENCE, remaining, |remaining| remaining == "0").await;
+    assert_eq!(pod.seen().await.started, 1);
 }

@@ -26,7 +26,7 @@ use refusals::IdleRefusals;
 use task::QueueKey;
 pub use task::{Arrival, Task, TaskId};
 
-/// Offers may wait beyond the queue's limit, so that direct requests cannot crowd them out. A gateway has one at a time.
+/// Offers may wait beyond the queue's limit, so that direct requests cannot crowd them out. A gateway has only a few.
 const EXTRA_QUEUE_FOR_OFFERS: u32 = 64;
 
 /// Until prompts of this many bytes have been measured, a token is taken to have four.
