@@ -8,7 +8,7 @@ source "$(dirname "$0")/common.sh"
 traces=${1:+$(realpath "$1")}
 cd "$ROOT"
 
-readonly LITELLM=1.115.1
+readonly LITELLM=1.108.22
 readonly ALL=(sidecar gateway server metrics-api waiting hardship verdict reaction operator chaos soak routing scaling reality)
 names=("${@:2}")
 ((${#names[@]})) || names=("${ALL[@]}")

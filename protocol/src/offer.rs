@@ -18,7 +18,7 @@ pub const USED_HEADER: &str = "weir-used";
 pub const USED_COMMENT: &str = ": weir-used ";
 /// On the sidecar's inference port. It answers 200 to a valid key and 401 to any other, and takes no slot.
 pub const KEY_ROUTE: &str = "/weir/key";
-/// The longest that an offer waits in a sidecar's queue.
+/// How long an offer waits in a sidecar's queue, unless it is a quiet caller's and next in line.
 pub const PATIENCE: Duration = Duration::from_millis(250);
 
 #[derive(Default, Serialize, Deserialize)]

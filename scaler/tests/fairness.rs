@@ -173,3 +173,14 @@ fn fair_turns_find_about_as_many_prefixes_cached_as_the_order_of_arrival_does() 
         assert!(plain > 2500 && fair * 100 >= plain * 97, "{slots} slots: {fair} against {plain}");
     }
 }
+
+#[test]
+fn offers_that_were_refused_do_not_put_a_flood_ahead_of_a_newcomer() {
+    let mut service = Service::new(1, 4);
+    let request = |caller| Request { share: share(caller, 1, Priority::Normal), ..Request::default() };
+    let flood = [0; 4].map(|_| service.arrive(0, 10, request(0)));
+    while service.dispatcher.next(service.time()).is_some() {}
+    flood.iter().rev().take(3).for_each(|&id| service.dispatcher.refused(service.time(), id, Refusal::Full));
+    let quiet = service.arrive(1, 10, request(1));
+    assert_eq!(service.dispatcher.next(service.time()).unwrap().request, quiet);
+}

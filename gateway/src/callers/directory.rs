@@ -24,6 +24,7 @@ struct Index {
     by_name: HashMap<Arc<str>, Arc<Caller>>,
     /// The senior first. The time that a lookup takes tells of a digest, which is no secret.
     by_digest: HashMap<KeyDigest, Vec<Claim>>,
+    with_limits: usize,
 }
 
 /// A Caller lists a key.
@@ -48,6 +49,7 @@ impl Found {
 impl Index {
     fn remove(&mut self, name: &str) -> Option<Arc<Caller>> {
         let caller = self.by_name.remove(name)?;
+        self.with_limits -= usize::from(caller.has_limits());
         for digest in caller.spec.keys.iter().filter_map(ApiKey::digest) {
             let claims = self.by_digest.entry(digest).or_default();
             claims.retain(|claim| !Arc::ptr_eq(&claim.caller, &caller));
@@ -83,6 +85,7 @@ impl Directory {
             claims.push(Claim { caller: caller.clone(), key });
             claims.sort_by(|one, other| one.caller.seniority.cmp(&other.caller.seniority));
         }
+        index.with_limits += usize::from(caller.has_limits());
         index.by_name.insert(caller.sponsor.name.clone(), caller);
     }
 
@@ -92,6 +95,10 @@ impl Directory {
 
     pub fn is_empty(&self) -> bool {
         self.index.read().by_name.is_empty()
+    }
+
+    pub fn has_limits(&self) -> bool {
+        self.index.read().with_limits > 0
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<Caller>> {

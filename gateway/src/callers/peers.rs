@@ -22,7 +22,8 @@ use weir_relay::http::upstream::Upstream;
 
 use super::caller::Caller;
 use super::directory::Directory;
-use super::limits::spending::{Millis, Spending};
+use super::limits::account::Account;
+use super::limits::spending::Spending;
 
 /// On the admin port.
 pub const ROUTE: &str = "/spending";
@@ -50,7 +51,7 @@ enum Purpose {
     News,
     /// The answer is to tell of the same callers.
     Question,
-    /// For a gateway that has just started. It also gets what was spent at others, which may have gone.
+    /// For a gateway that has just started, or has missed some news. It also gets what was spent at others, which may have gone.
     Welcome,
 }
 
@@ -63,6 +64,8 @@ pub struct Peers {
     /// Requests that wait to hear the others on their caller.
     questions: Mutex<Vec<(Arc<Caller>, oneshot::Sender<()>)>>,
     has_questions: Notify,
+    /// Those that have requests here, or news that is not told yet. Thousands of others may be at rest.
+    active: Mutex<Vec<Arc<Caller>>>,
 }
 
 struct Peer {
@@ -75,8 +78,8 @@ struct PeerState {
     boot_id: Option<Arc<str>>,
     is_silent: bool,
     has_refused: bool,
-    /// It has heard of every change before this.
-    told_until: Millis,
+    /// It has had a welcome, and all news since.
+    is_up_to_date: bool,
 }
 
 impl PeerState {
@@ -95,6 +98,7 @@ impl Peers {
             reachable: AtomicU64::new(0),
             questions: Mutex::default(),
             has_questions: Notify::new(),
+            active: Mutex::default(),
         });
         tokio::spawn(peers.clone().keep_telling());
         tokio::spawn(peers.clone().keep_consulting());
@@ -128,6 +132,13 @@ impl Peers {
         self.others().iter().filter(|peer| peer.state.lock().is_proven()).count()
     }
 
+    /// `account` is the caller's own, in which a reservation has just been made.
+    pub fn note_active(&self, caller: &Arc<Caller>, account: &mut Account) {
+        if !std::mem::replace(&mut account.is_active, true) {
+            self.active.lock().push(caller.clone());
+        }
+    }
+
     /// Returns once they have heard what this gateway has spent for the caller by now, and it has heard them.
     pub async fn consult(&self, caller: &Arc<Caller>) {
         let (sender, answered) = oneshot::channel();
@@ -157,8 +168,10 @@ impl Peers {
         let time = Timestamp::now();
         for (name, by_gateway) in message.spent {
             let Some(caller) = self.directory.get(&name) else { continue };
+            let mut account = caller.account.lock();
+            account.expire(caller.terms(time, 0));
             for (boot_id, spending) in by_gateway.into_iter().filter(|(boot_id, _)| *boot_id != self.boot_id) {
-                caller.account.lock().hear(time, &boot_id, spending);
+                account.hear(time, &boot_id, spending);
             }
         }
     }
@@ -204,39 +217,38 @@ impl Peers {
     async fn keep_telling(self: Arc<Self>) {
         loop {
             sleep(TELLING_PERIOD).await;
-            let time = Timestamp::now();
-            let mut limited = self.directory.all();
-            limited.retain(|caller| caller.has_limits());
-            for caller in &limited {
-                caller.account.lock().expire(caller.terms(time, 0));
-            }
-            if !limited.is_empty() {
-                join_all(self.others().iter().map(|peer| self.tell_news(peer, &limited, time.as_millisecond()))).await;
+            let news = self.take_active();
+            if self.directory.has_limits() {
+                join_all(self.others().iter().map(|peer| self.tell(peer, &news))).await;
             }
         }
     }
 
-    async fn tell_news(&self, peer: &Peer, limited: &[Arc<Caller>], now: Millis) {
-        let (told_until, listener) = {
-            let state = peer.state.lock();
-            (state.told_until, state.boot_id.clone())
-        };
-        let has_news = |caller: &&Arc<Caller>| {
-            let account = caller.account.lock();
-            account.own.running > 0 || account.changed_at >= told_until
-        };
-        let callers: Vec<_> = limited.iter().filter(has_news).cloned().collect();
-        let purpose = if told_until == 0 { Purpose::Welcome } else { Purpose::News };
-        if self.send(peer, &callers, purpose).await {
-            let mut state = peer.state.lock();
-            // One that has restarted has heard nothing.
-            let has_restarted = listener.is_some() && listener != state.boot_id;
-            state.told_until = if has_restarted { 0 } else { now };
+    /// A caller stays active for as long as it has requests here, so the end of its last one is told too.
+    fn take_active(&self) -> Vec<Arc<Caller>> {
+        let active = std::mem::take(&mut *self.active.lock());
+        for caller in &active {
+            let mut account = caller.account.lock();
+            account.is_active = false;
+            if account.own.running > 0 {
+                self.note_active(caller, &mut account);
+            }
         }
+        active
     }
 
-    /// Sends at least one message, and returns whether all were answered.
-    async fn send(&self, peer: &Peer, callers: &[Arc<Caller>], purpose: Purpose) -> bool {
+    async fn tell(&self, peer: &Peer, news: &[Arc<Caller>]) {
+        let was_up_to_date = std::mem::replace(&mut peer.state.lock().is_up_to_date, true);
+        if was_up_to_date {
+            return self.send(peer, news, Purpose::News).await;
+        }
+        let mut limited = self.directory.all();
+        limited.retain(|caller| caller.has_limits() && !caller.account.lock().is_empty());
+        self.send(peer, &limited, Purpose::Welcome).await;
+    }
+
+    /// Sends at least one message.
+    async fn send(&self, peer: &Peer, callers: &[Arc<Caller>], purpose: Purpose) {
         let mut is_answered = true;
         for callers in callers.chunks(CALLERS_PER_MESSAGE).chain(callers.is_empty().then_some(callers)) {
             let answer = timeout(ANSWER_LIMIT, self.post(peer, &self.message(callers, purpose))).await;
@@ -246,14 +258,16 @@ impl Peers {
             };
             let mut state = peer.state.lock();
             if state.boot_id.replace(answer.boot_id.clone()).is_some_and(|before| before != answer.boot_id) {
-                state.told_until = 0;
+                state.is_up_to_date = false;
             }
             drop(state);
             self.hear(answer);
         }
-        peer.state.lock().is_silent = !is_answered;
+        let mut state = peer.state.lock();
+        state.is_silent = !is_answered;
+        state.is_up_to_date &= is_answered;
+        drop(state);
         self.recount();
-        is_answered
     }
 
     async fn post(&self, peer: &Peer, message: &Message) -> Option<Message> {

@@ -66,10 +66,11 @@ impl Permit {
         let terms = self.caller.terms(Timestamp::now(), peers.count());
         let mut account = self.caller.account.lock();
         if let Some(reserved) = self.reserved.take() {
-            account.cancel(terms.time, reserved);
+            account.own.cancel(reserved);
         }
         let decision = account.reserve(terms, tokens);
         self.reserved = decision.as_ref().ok().map(|granted| granted.reserved);
+        peers.note_active(&self.caller, &mut account);
         *allowances = Allowances::of(&account, terms);
         decision
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -63,8 +64,15 @@ pub async fn follow(path: PathBuf, writer: Writer) -> anyhow::Result<()> {
     let mut last = tokio::fs::read_to_string(&path).await.context(complaint.clone())?;
     apply(&last, &writer).context(complaint.clone())?;
     tokio::spawn(async move {
+        let mut stamps = [None; 3];
         loop {
             tokio::time::sleep(RELOAD_PERIOD).await;
+            // With thousands of callers it takes megabytes. File times are coarse, so each version is read twice.
+            let stamp = tokio::fs::metadata(&path).await.ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+            stamps = [stamps[1], stamps[2], stamp];
+            if stamps == [stamp; 3] {
+                continue;
+            }
             let text = tokio::fs::read_to_string(&path).await.unwrap_or_default();
             if text != last
                 && let Err(error) = apply(&text, &writer)

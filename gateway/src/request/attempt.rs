@@ -126,9 +126,9 @@ pub async fn send(
     remove_unforwarded(&mut head.headers);
     head.version = Version::HTTP_11;
     // No client sets its own seniority.
-    head.headers.remove(OFFER_HEADER);
-    if let Some(offer) = &offer {
-        put_header(&mut head.headers, OFFER_HEADER, offer);
+    match &offer {
+        Some(offer) => put_header(&mut head.headers, OFFER_HEADER, offer),
+        None => _ = head.headers.remove(OFFER_HEADER),
     }
     let mut response = pod.upstream.send(Request::from_parts(head, body.into())).await?;
     remove_unforwarded(response.headers_mut());

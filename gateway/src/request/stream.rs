@@ -58,10 +58,12 @@ pub struct Relayed {
 }
 
 impl Relayed {
-    /// An error has no `serving`.
+    /// An error has no `serving`, and nobody has read its pace.
     pub fn response(answer: Answer, mut serving: Option<Serving>) -> Response<AnswerBody> {
         let Answer { mut response, stream } = answer;
-        response.headers_mut().remove(PACE_HEADER);
+        if serving.is_none() {
+            response.headers_mut().remove(PACE_HEADER);
+        }
         let (events, first) = match stream {
             Some(Begun { format, first }) => (Some(EventFilter::with_limit(format, MAX_BUFFER_BYTES)), first),
             None => (None, Bytes::new()),

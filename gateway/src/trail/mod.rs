@@ -43,7 +43,11 @@ pub fn request_id(headers: &HeaderMap) -> HeaderValue {
     // A copy, since a slice would hold on to the connection's buffer.
     let id = match headers.get(ID_HEADER).map(HeaderValue::as_bytes).filter(is_plain) {
         Some(own) => HeaderValue::from_bytes(own),
-        None => HeaderValue::try_from(format!("req_{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..))),
+        None => {
+            let mut id = *b"req_--------------------------------";
+            let _ = hex::encode_to_slice(fastrand::u128(..).to_le_bytes(), &mut id[4..]);
+            HeaderValue::from_bytes(&id)
+        }
     };
     id.unwrap_or(HeaderValue::from_static(""))
 }

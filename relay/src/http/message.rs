@@ -74,8 +74,11 @@ pub fn remove_unforwarded(headers: &mut HeaderMap) {
 }
 
 /// Sets one of the headers, written in JSON, that a gateway and a sidecar tell each other.
+#[inline]
 pub fn put_header(headers: &mut HeaderMap, name: &'static str, value: &impl Serialize) {
-    if let Ok(text) = serde_json::to_vec(value)
+    const USUAL_BYTES: usize = 320;
+    let mut text = Vec::with_capacity(USUAL_BYTES);
+    if serde_json::to_writer(&mut text, value).is_ok()
         && let Ok(value) = HeaderValue::from_bytes(&text)
     {
         headers.insert(HeaderName::from_static(name), value);

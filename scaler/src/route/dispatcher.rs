@@ -142,6 +142,9 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
 
     /// The next request to offer to a pod, if an offer is worth making now.
     pub fn next(&mut self, now: Duration) -> Option<Assignment<Address>> {
+        if self.queued() == 0 {
+            return None;
+        }
         self.move_back_the_late(now);
         let Placement { id, pod: chosen, avoids_busy_pods } = self.first_placement(now)?;
         let seconds_per_byte = self.seconds_per_byte.unwrap_or(ASSUMED_SECONDS_PER_BYTE);

@@ -96,6 +96,11 @@ impl Fairness {
         self.accounts.get(&caller).is_some_and(|account| account.running > 0)
     }
 
+    /// Whether it has just one request, and others have some too.
+    pub fn is_quiet(&self, caller: CallerId) -> bool {
+        self.requests > 1 && self.accounts.get(&caller).is_some_and(|account| account.requests == 1)
+    }
+
     pub fn has_several_callers(&self) -> bool {
         self.accounts.len() > 1
     }
@@ -126,6 +131,7 @@ impl Fairness {
     /// The request has not run after all, and its caller has its place back.
     pub fn take_back(&mut self, charge: Charge) {
         self.correct(charge, 0, charge.from);
+        self.front = self.front.min(self.position(charge.share.caller)).max(1);
     }
 
     pub fn settle(&mut self, charge: Charge, used: Used) {

@@ -178,6 +178,8 @@ async fn litellm(program: &Path, pod: &Pod, core: usize) -> Result<Server> {
         ("LITELLM_LOCAL_MODEL_COST_MAP", "True"),
         ("LITELLM_LOG", "ERROR"),
         ("LITELLM_MODE", "PRODUCTION"),
+        // It takes an engine that repeats one token for a broken one.
+        ("REPEATED_STREAMING_CHUNK_LIMIT", "1000"),
         ("NO_PROXY", "*"),
     ]);
     command.stdout(std::process::Stdio::null());

@@ -100,7 +100,8 @@ pub struct Allowance {
 #[derive(Default)]
 pub struct Account {
     pub own: Spending,
-    pub changed_at: Millis,
+    /// Whether it is among those that the other gateways are told of next.
+    pub is_active: bool,
     /// Refusals since the gateway's start, by [`Limit`].
     pub refused: [u64; 4],
     peers: Vec<Heard>,
@@ -128,18 +129,15 @@ impl Account {
             room.is_none_or(|room| room / terms.peers >= self.untold(limit, now) + need)
         };
         let is_safe = terms.peers == 0 || Limit::ALL.into_iter().all(has_room_for_all);
-        self.changed_at = now;
         Ok(Granted { reserved: self.own.reserve(now, tokens), is_safe })
     }
 
-    pub fn cancel(&mut self, time: Timestamp, reserved: Reserved) {
-        self.changed_at = time.as_millisecond();
-        self.own.cancel(reserved);
+    pub fn is_empty(&self) -> bool {
+        self.all().all(Spending::is_empty)
     }
 
     pub fn settle(&mut self, time: Timestamp, reserved: Reserved, tokens: u64) {
         let now = time.as_millisecond();
-        self.changed_at = now;
         let took = Duration::from_millis((now - reserved.at).max(0) as u64);
         self.usual_answer = Some(self.usual_answer.map_or(took, |usual| (usual * 7 + took) / 8));
         self.own.settle(now, reserved, tokens);

@@ -31,13 +31,17 @@ impl Allowances {
     }
 
     pub fn tell(self, headers: &mut HeaderMap) {
+        // Growing once costs less than growing twice. One more is for the request's id.
+        headers.reserve(REQUEST_HEADERS.len() * [self.requests, self.tokens].iter().flatten().count() + 1);
         for (allowance, [limit, remaining, reset]) in [(self.requests, &REQUEST_HEADERS), (self.tokens, &TOKEN_HEADERS)]
         {
             let Some(allowance) = allowance else { continue };
             headers.insert(limit, allowance.allowed.into());
             headers.insert(remaining, allowance.remaining.into());
-            if let Ok(seconds) = HeaderValue::try_from(format!("{}s", allowance.reset.as_millis().div_ceil(1000))) {
-                headers.insert(reset, seconds);
+            match allowance.reset.as_millis().div_ceil(1000) {
+                // That of every request that is admitted.
+                60 => _ = headers.insert(reset, HeaderValue::from_static("60s")),
+                seconds => headers.extend(format!("{seconds}s").try_into().ok().map(|value| (reset.clone(), value))),
             }
         }
     }

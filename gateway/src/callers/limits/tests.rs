@@ -55,7 +55,7 @@ impl Gateways {
             return Ok(reserved);
         }
         self.exchange(at);
-        self.accounts[at].cancel(self.time, reserved);
+        self.accounts[at].own.cancel(reserved);
         Ok(self.reserve(at, tokens)?.0)
     }
 
@@ -160,7 +160,7 @@ fn a_month_counts_each_token_once_whether_the_operator_has_stored_it_or_not() {
         gateways.billed = serde_json::from_value(billed).unwrap();
         assert_eq!(gateways.admit(0, 101).unwrap_err().relief, half_an_hour);
         let reserved = gateways.admit(0, 100).unwrap();
-        gateways.accounts[0].cancel(gateways.time, reserved);
+        gateways.accounts[0].own.cancel(reserved);
     }
     gateways.answer(1, 100).unwrap();
     gateways.pass(30 * 60_000);

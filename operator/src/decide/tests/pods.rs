@@ -147,6 +147,7 @@ impl FakePod {
         let slots = self.kept.revision.slots.unwrap();
         let has_no_keys = match self.settings().map(|settings| settings.keys) {
             Some(Keys::Listed { digests, .. }) => digests.is_empty(),
+            Some(Keys::Callers) => false,
             _ => self.checked_secret().is_some_and(|secret| !secrets.contains(&secret.as_str())),
         };
         let verdict = match has_no_keys {

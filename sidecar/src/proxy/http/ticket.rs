@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::{PATIENCE, Refusal, Terms, Used};
 use weir_protocol::usage::Line;
@@ -24,6 +25,8 @@ use crate::proxy::slots::ledger::{Admission, Arrival, TaskId};
 use crate::proxy::slots::unmetered::{Account, Tokens};
 use crate::proxy::watch::pod::{Pod, grant};
 
+/// The further wait of an offer that is next in line and its caller's only one. Another pod may have room by then.
+const QUIET_PATIENCE: Duration = Duration::from_millis(1500);
 const MAX_ANSWER_ID_BYTES: usize = 128;
 /// Speculation puts a few tokens in an event. With more, the engine held its output back, as for a tool call.
 const MAX_LIVE_TOKENS_PER_EVENT: u32 = 8;
@@ -140,12 +143,17 @@ impl Ticket {
             outcome: None,
             error: None,
         };
-        let Some(turn) = turn else {
+        let Some(mut turn) = turn else {
             ticket.started = Some(arrived);
             return Ok(ticket);
         };
         let max_wait = if offer.is_some() { PATIENCE } else { settings.max_wait };
-        match tokio::time::timeout(max_wait, turn).await {
+        let mut outcome = timeout(max_wait, &mut turn).await;
+        // While it went back to its gateway and came again, a flood could take every slot that came free.
+        if outcome.is_err() && offer.is_some() && pod.ledger.lock().is_next_and_quiet(id) {
+            outcome = timeout(QUIET_PATIENCE, turn).await;
+        }
+        match outcome {
             Ok(Ok(())) => {
                 ticket.started = Some(pod.now());
                 Ok(ticket)

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use tokio::process::Child;
 
+use crate::harness::callers::Platform;
 use crate::harness::commands::{PATIENCE, beside_the_cluster, free_port, in_cluster, run, testkit};
 use crate::harness::namespace::Namespace;
 use crate::harness::resources::resource;
@@ -72,6 +73,36 @@ async fn signal_engine_core(namespace: &Namespace, pod: &str, signal: &str) {
     run(&mut namespace.command(&format!("exec -i {pod} -c engine -- /opt/vllm/bin/python")), &script).await.unwrap();
 }
 
+/// In each format that has a prompt. It also shows that a Caller's bill has the engine's cached tokens.
+async fn assert_callers_share_no_cache(namespace: &Namespace) {
+    let platform = Platform(namespace);
+    let keys = [platform.add_caller("one", json!({})).await, platform.add_caller("two", json!({})).await];
+    let gateway = Forward::to(namespace).await;
+    let mut all_cached = 0;
+    for (route, field, cached) in [
+        ("chat/completions", "messages", "/usage/prompt_tokens_details/cached_tokens"),
+        ("completions", "prompt", "/usage/prompt_tokens_details/cached_tokens"),
+        ("responses", "input", "/usage/input_tokens_details/cached_tokens"),
+        ("messages", "messages", "/usage/cache_read_input_tokens"),
+    ] {
+        let text = format!("{route}: {}", "river stone ".repeat(80));
+        let prompt = if field == "messages" { json!([{"role": "user", "content": text}]) } else { json!(text) };
+        let limit = if field == "input" { "max_output_tokens" } else { "max_tokens" };
+        let body = json!({"model": "chat", field: prompt, limit: 1}).to_string();
+        let mut hits = Vec::new();
+        for key in [&keys[0], &keys[1], &keys[0]] {
+            let (url, key) = (format!("{}/chat/v1/{route}", gateway.url), format!("x-api-key: {key}"));
+            let answer = curl(&[&url, "-H", &key, "-d", &body]).await.unwrap();
+            hits.push(answer.pointer(cached).and_then(Value::as_u64).unwrap_or(0));
+        }
+        assert!(hits[..2] == [0, 0] && hits[2] > 0, "{route}: {hits:?}");
+        all_cached += hits[2];
+    }
+    let billed =
+        async || platform.usage("chat").await.into_iter().find(|row| row["caller"] == "one").unwrap_or_default();
+    eventually(PATIENCE, billed, |row| row["cachedTokens"] == all_cached).await;
+}
+
 #[tokio::test]
 async fn it_serves_every_chat_format_is_metered_exactly_queues_by_its_cache_and_may_die() {
     let namespace = Namespace::alone("vllm").await;
@@ -95,6 +126,7 @@ async fn it_serves_every_chat_format_is_metered_exactly_queues_by_its_cache_and_
             .await
             .unwrap();
     }
+    assert_callers_share_no_cache(&namespace).await;
     until_metered_exactly(&namespace, "chat").await;
     let first = namespace.pod_names("chat").await.remove(0);
     assert!(!namespace.kubectl(&format!("logs {first}")).await.contains("GET /health"));

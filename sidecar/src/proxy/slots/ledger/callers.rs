@@ -16,6 +16,12 @@ impl<Waker> Ledger<Waker> {
         waiting.min_by_key(|key| self.tasks.get(&key.id).map(|task| self.fairness.position(task.arrival.share.caller)))
     }
 
+    /// Whether the request is next in line, and its caller's only one.
+    pub fn is_next_and_quiet(&self, id: TaskId) -> bool {
+        let is_quiet = self.tasks.get(&id).is_some_and(|task| self.fairness.is_quiet(task.arrival.share.caller));
+        is_quiet && self.first_in_line().is_some_and(|key| key.id == id)
+    }
+
     /// Records what a request has used, before it leaves. If the engine has not told of its prompt, the estimate counts.
     pub fn settle(&mut self, id: TaskId, used: Used) {
         let Some(task) = self.tasks.get_mut(&id) else { return };

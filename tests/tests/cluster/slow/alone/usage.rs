@@ -1,6 +1,6 @@
 //! Usage through restarts of everything.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -34,8 +34,9 @@ async fn usage_equals_the_engines_counts_and_the_pods_lifetimes_after_restarts_u
         through_gateway(&keys[1]),
         namespace.steady_load(&namespace.url("chat"), "--clients 1"),
     ];
-    for _ in 0..2 {
-        sleep(Duration::from_secs(20)).await;
+    // Kubernetes tells times in whole seconds, so a hundredth of a pod's life must be more than that.
+    for _ in 0..3 {
+        sleep(Duration::from_secs(45)).await;
         tokio::join!(namespace.restart("gateway"), namespace.restart("operator"));
     }
     sleep(Duration::from_secs(20)).await;
@@ -53,16 +54,14 @@ async fn usage_equals_the_engines_counts_and_the_pods_lifetimes_after_restarts_u
 
     // The pods go before the next regular collection, and while the operators restart again.
     namespace.kubectl("scale infer chat --replicas 0").await;
-    let gone = async {
-        namespace.kubectl("wait pods --all --for delete --timeout 2m").await;
-        SystemTime::now()
+    let lifetime = async |pod: &Value| {
+        let name = pod["metadata"]["name"].as_str().unwrap();
+        namespace.kubectl(&format!("wait pod {name} --for delete --timeout 2m")).await;
+        let scheduled = condition(&pod["status"], "PodScheduled")["lastTransitionTime"].as_str().unwrap();
+        humantime::parse_rfc3339(scheduled).unwrap().elapsed().unwrap().as_secs_f64()
     };
-    let (gone, ()) = tokio::join!(gone, namespace.restart("operator"));
-    let scheduled = |pod: &Value| {
-        humantime::parse_rfc3339(condition(&pod["status"], "PodScheduled")["lastTransitionTime"].as_str().unwrap())
-    };
-    let held: f64 =
-        pods.iter().map(|pod| 2.0 * gone.duration_since(scheduled(pod).unwrap()).unwrap().as_secs_f64()).sum();
+    let (one, other, ()) = tokio::join!(lifetime(&pods[0]), lifetime(&pods[1]), namespace.restart("operator"));
+    let held = 2.0 * (one + other);
     let is_whole = |rows: &Vec<Value>| (total(rows, "gpuSeconds") / held - 1.0).abs() < 0.01;
     let rows = eventually(PATIENCE, async || (held, platform.usage("chat").await), |(_, rows)| is_whole(rows)).await.1;
     println!("The pods held {held:.1} GPU-seconds, and the engines counted {counted:?}. {}", json!(rows));
