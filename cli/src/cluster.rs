@@ -1,4 +1,4 @@
-//! Reaches Weir's resources, and nothing else, with kubectl's flags and files.
+//! Reaches Weir's resources, with kubectl's flags and files.
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -204,6 +204,7 @@ impl Server {
                 anyhow!("{} answered {}: {}", self.0, status.code, status.message.trim())
             }
             kube::Error::Api(status) => anyhow!(status.message),
+            kube::Error::SerdeError(error) => anyhow!("cannot read what {} has sent: {error}", self.0),
             error => anyhow!("cannot reach {}: {}", self.0, anyhow::Error::from(error).root_cause()),
         }
     }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use jiff::tz::Offset;
+use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::json;
 use weir_crds::{ApiKey, Caller};
@@ -139,6 +141,14 @@ async fn edit(
     change: impl Fn(Option<Caller>) -> anyhow::Result<Caller>,
 ) -> anyhow::Result<Caller> {
     let (api, server) = connection.open_own::<Caller>().await?;
+    let namespace = connection.own_namespace();
+    // Whoever may not read Services is believed.
+    let gateway =
+        Api::<Service>::namespaced(api.clone().into_client(), namespace).get_metadata_opt("weir-gateway").await;
+    ensure!(
+        !matches!(gateway, Ok(None)),
+        "Weir's gateway is not in the namespace {namespace}. Give Weir's own with -n"
+    );
     for _ in 0..TRIES {
         let found = with_retries(async || api.get_opt(name).await).await.map_err(|error| server.described(error))?;
         let caller = change(found)?;
@@ -153,9 +163,6 @@ async fn edit(
         match written {
             Ok(_) => return Ok(caller),
             Err(kube::Error::Api(status)) if status.code == 409 => {}
-            Err(kube::Error::Api(status)) if status.message.starts_with("namespaces ") => {
-                return Err(anyhow!("{}. Give Weir's own namespace with -n", status.message));
-            }
             Err(error) => return Err(server.described(error)),
         }
     }

@@ -75,7 +75,11 @@ pub async fn run(connection: &Connection, args: &Args) -> anyhow::Result<String>
             "No usage of {month} is stored in {namespace}. It is kept in Weir's own namespace, once there is a Caller."
         );
     }
-    write(&rows(&records, args), args.output)
+    let rows = rows(&records, args);
+    if let Some(caller) = args.caller.as_ref().filter(|_| rows.is_empty()) {
+        eprintln!("No caller named {caller} has any usage in {month}.");
+    }
+    write(&rows, args.output)
 }
 
 /// By caller and then by service. The lines that are no Caller's come last.

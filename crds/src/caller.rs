@@ -5,7 +5,8 @@ use k8s_openapi::jiff::Timestamp;
 use kube::CustomResource;
 use kube::api::ObjectMeta;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 use weir_protocol::month::Month;
 use weir_protocol::priority::Priority;
 
@@ -54,7 +55,11 @@ pub struct CallerSpec {
 impl CallerSpec {
     /// `name` is a service's or an alias's.
     pub fn may_use(&self, name: &str) -> bool {
-        self.models.iter().any(|model| model.strip_suffix('*').map_or(model == name, |start| name.starts_with(start)))
+        // Clients write an alias with or without that tag.
+        let is_same = |model: &str| model.trim_end_matches(":latest") == name.trim_end_matches(":latest");
+        self.models
+            .iter()
+            .any(|model| model.strip_suffix('*').map_or_else(|| is_same(model), |start| name.starts_with(start)))
     }
 }
 
@@ -67,8 +72,15 @@ pub struct ApiKey {
     #[schemars(length(max = 64), regex(pattern = r"^[0-9a-fA-F]{64}$"))]
     pub sha256: String,
     /// When it stops working, such as `2027-06-01T00:00:00Z`.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "expiry", skip_serializing_if = "Option::is_none")]
     pub expires: Option<Time>,
+}
+
+/// People write the last day of the year 9999 for "never", which is past the last time that a `Timestamp` holds.
+fn expiry<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
+    let Some(text) = Option::<String>::deserialize(deserializer)? else { return Ok(None) };
+    let time = if text.starts_with("9999-") { "9999-01-01T00:00:00Z" } else { &text }.parse();
+    time.map(|time| Some(Time(time))).map_err(|_| D::Error::custom("write expires as 2027-06-01T00:00:00Z"))
 }
 
 impl ApiKey {
@@ -163,11 +175,18 @@ mod tests {
     fn a_caller_may_use_what_it_lists_and_nothing_that_only_looks_like_it() {
         let spec = |models| serde_json::from_value::<CallerSpec>(json!({"models": models})).unwrap();
         let listed = spec(json!(["team-a/*", "shared/chat", "big:latest"]));
-        for name in ["team-a/chat", "shared/chat", "big:latest"] {
+        for name in ["team-a/chat", "shared/chat", "big:latest", "big"] {
             assert!(listed.may_use(name) && spec(json!(["*"])).may_use(name) && !spec(json!([])).may_use(name));
         }
-        for name in ["team-ab/chat", "shared/chat-2", "big", "chat"] {
+        for name in ["team-ab/chat", "shared/chat-2", "big:next", "chat"] {
             assert!(!listed.may_use(name), "{name}");
         }
+    }
+
+    #[test]
+    fn a_key_may_expire_at_the_end_of_time() {
+        let key = |expires| serde_json::from_value::<ApiKey>(json!({"name": "a", "sha256": "", "expires": expires}));
+        assert!(!key("9999-12-31T23:59:59Z").unwrap().has_expired("9000-01-01T00:00:00Z".parse().unwrap()));
+        assert!(key("2027-06-01").unwrap_err().to_string().contains("write expires as"));
     }
 }

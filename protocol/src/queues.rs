@@ -32,7 +32,8 @@ pub struct QueueReport {
     pub peak_in_flight: u32,
     /// Whether it has turned a request away during the last calm period.
     pub refusing: bool,
-    /// Requests that wait for a pod to check their key. They are not demand.
+    /// Requests that wait for a pod to check their key, or that an alias has just sent elsewhere for lack of a pod. They
+    /// wake one pod, and are not demand.
     pub unverified: u32,
     /// The rest count from the gateway's start.
     pub wakes: u64,

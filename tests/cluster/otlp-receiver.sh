@@ -6,8 +6,9 @@ set -euo pipefail
 source "$(dirname "$0")/../../scripts/common.sh"
 
 trap 'kill $(jobs -p)' EXIT
-LD_LIBRARY_PATH=$("$WEIR_TEST_PYTHON" -c 'import sysconfig; print(sysconfig.get_config_var("LIBDIR"))') \
-  "$VENV"/lib/python*/site-packages/rotel/rotel-agent start --otlp-grpc-endpoint "$1" --otlp-http-endpoint "$2" \
+libraries=$("$WEIR_TEST_PYTHON" -c 'import sysconfig; print(sysconfig.get_config_var("LIBDIR"))')
+packages=$("$WEIR_TEST_PYTHON" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+LD_LIBRARY_PATH=$libraries "$packages/rotel/rotel-agent" start --otlp-grpc-endpoint "$1" --otlp-http-endpoint "$2" \
   --exporter blackhole --debug-log traces --debug-log-verbosity detailed &
 # The caller ends it by closing its input.
 read -rt 600 || true

@@ -24,6 +24,8 @@ use super::error::{NoWait, unknown_service};
 const EXTRA_LENGTH_WHILE_PROBING: u32 = 256;
 /// Each wake makes the operator fetch a report.
 const PASSED_OVER_WAKE_PERIOD: Duration = Duration::from_secs(1);
+/// Long enough for the operator to have seen it.
+const PASSED_OVER_LASTS: Duration = Duration::from_secs(3);
 
 /// What ends a wait.
 type Turn = Result<Assignment<SocketAddr>, ApiError>;
@@ -216,6 +218,7 @@ impl Queue {
             not_demand_bytes: state.counts.not_demand_bytes + unproven.bytes,
             peak_in_flight: state.peak.within(now, CALM_PERIOD),
             refusing: state.last_refusal.is_some_and(|refused| now < refused + CALM_PERIOD),
+            unverified: state.last_passed_over.is_some_and(|last| now < last + PASSED_OVER_LASTS).into(),
             ..state.counts
         }
     }

@@ -219,7 +219,8 @@ impl Service {
     }
 
     pub fn report(&self) -> QueueReport {
-        QueueReport { unverified: self.unverified.load(Ordering::Relaxed), ..self.queue.report() }
+        let report = self.queue.report();
+        QueueReport { unverified: report.unverified + self.unverified.load(Ordering::Relaxed), ..report }
     }
 
     async fn until(&self, holds: impl FnMut(&ServiceState) -> bool) {

@@ -70,7 +70,7 @@ async fn a_sleeping_target_is_woken_while_the_fallback_answers_and_a_request_lea
     let asleep = with_fallback(service(1, [], json!({})), &spare);
     let gateway = Gateway::start(&asleep, "").await;
     assert_whole(&text(ask(&gateway, stream(2))).await);
-    assert_eq!(gateway.until(|queue| queue.wakes > 0).await.arrived, 0);
+    assert_eq!(gateway.until(|queue| queue.wakes > 0 && queue.unverified > 0).await.arrived, 0);
 
     gateway.set(&with_fallback(service(1, [&pod], json!({})), &spare));
     let _running = gateway.chat(stream(1_000_000)).send().await.unwrap();

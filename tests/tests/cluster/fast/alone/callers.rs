@@ -1,9 +1,9 @@
-//! A Caller, from its first key to its bill.
+//! A Caller, from its first key to its bill, and an alias.
 
 use serde_json::{Value, json};
 
 use crate::harness::callers::{Platform, platform_object, plugin, total};
-use crate::harness::commands::{PATIENCE, testkit};
+use crate::harness::commands::{PATIENCE, in_cluster, run, testkit};
 use crate::harness::namespace::Namespace;
 use crate::harness::resources::fake;
 use crate::support::eventually;
@@ -42,4 +42,24 @@ async fn a_service_is_closed_to_all_but_its_caller_who_is_billed_and_held_to_its
     platform.until_reason("modelalias/big", "TargetMissing").await;
     namespace.patch("-n weir-system caller team-a", &json!({"spec": {"limits": {"tokensPerMonth": 102}}})).await;
     platform.until_reason("caller/team-a", "QuotaUsed").await;
+}
+
+#[tokio::test]
+async fn an_alias_wakes_its_sleeping_target_while_its_fallback_answers() {
+    let namespace = Namespace::alone("alias").await;
+    let platform = Platform(&namespace);
+    let scaling = json!({"minReplicas": 0, "maxReplicas": 1, "idleTimeout": "10s"});
+    namespace.apply(&fake("target", json!({"scaling": scaling}))).await;
+    namespace.apply(&fake("spare", json!({}))).await;
+    let [target, spare] = ["target", "spare"].map(|name| format!("{}/{name}", namespace.name));
+    platform.apply("ModelAlias", "big", json!({"targets": [{"service": target}], "fallback": [spare]})).await;
+    namespace.until_serving("spare", 1).await;
+    namespace.until("target", |status| status["reason"] == "ScaledToZero").await;
+
+    let url = "http://weir-gateway.weir-system.svc/v1/chat/completions";
+    assert!(testkit(&["send", url, r#"{"model":"big"}"#]).await.unwrap().starts_with("200"));
+    namespace.until("target", |status| status["desiredReplicas"] == 1).await;
+
+    let misplaced = run(in_cluster("kubectl").args(["weir", "key", "create", "team", "-n", &namespace.name]), "").await;
+    assert!(misplaced.unwrap_err().contains("Give Weir's own with -n"));
 }

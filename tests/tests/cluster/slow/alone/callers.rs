@@ -64,7 +64,7 @@ async fn keys_change_within_two_seconds_and_work_while_the_operator_and_the_api_
         signal_api_server("CONT").await;
     };
     let (during, ()) = tokio::join!(tally(&urls, &flags), outage);
-    namespace.kubectl("-n weir-system scale deployment weir-operator --replicas 1").await;
+    namespace.kubectl("-n weir-system scale deployment weir-operator --replicas 2").await;
     namespace.settle("operator").await;
     assert!(during.refused == 0 && during.longest_wait < Duration::from_secs(5), "{during:?}");
     assert_eq!(statuses(&urls, &second).await, [401; 2]);
@@ -72,7 +72,7 @@ async fn keys_change_within_two_seconds_and_work_while_the_operator_and_the_api_
     eventually(PATIENCE, async || statuses(&urls, &first).await, |statuses| *statuses == [401; 2]).await;
 }
 
-/// The three share five minutes, each on a service of its own.
+/// The limit needs five minutes, so the shares are tried meanwhile, on another service.
 #[tokio::test]
 async fn limits_and_shares_hold_however_the_load_falls_on_the_gateways() {
     let namespace = Namespace::alone("shares").await;

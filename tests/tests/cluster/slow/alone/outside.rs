@@ -113,5 +113,6 @@ async fn a_stream_passes_through_traefik_by_the_charts_route_and_its_spans_reach
     }
     assert!(received().await.contains("first token"));
     install("").await.unwrap();
+    namespace.kubectl("delete gatewayclass public").await;
     namespace.settle("gateway").await;
 }

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use weir_testkit::engine::Seen;
 
 use crate::harness::callers::{Platform, total};
-use crate::harness::commands::{PATIENCE, install, testkit};
+use crate::harness::commands::{PATIENCE, testkit};
 use crate::harness::namespace::Namespace;
 use crate::harness::resources::{condition, fake, pod_address};
 use crate::support::{eventually, metric};
@@ -16,7 +16,6 @@ use crate::support::{eventually, metric};
 async fn usage_equals_the_engines_counts_and_the_pods_lifetimes_after_restarts_under_load() {
     let namespace = Namespace::alone("usage").await;
     let platform = Platform(&namespace);
-    install("--set operator.replicas=2").await.unwrap();
     let keys = [platform.add_caller("one", json!({})).await, platform.add_caller("two", json!({})).await];
     let gpu = namespace.add_gpus(4).await;
     let engine = json!({
@@ -74,6 +73,4 @@ async fn usage_equals_the_engines_counts_and_the_pods_lifetimes_after_restarts_u
     let labels = format!(r#"caller="one",inference_service="chat",namespace="{}""#, namespace.name);
     let exported = async || metric(&namespace.kubectl(&path).await, "weir_usage_generated_tokens_total", &labels);
     eventually(PATIENCE, exported, |tokens| *tokens == rows[0]["generatedTokens"].as_f64()).await;
-    install("").await.unwrap();
-    namespace.settle("operator").await;
 }
