@@ -184,3 +184,15 @@ fn offers_that_were_refused_do_not_put_a_flood_ahead_of_a_newcomer() {
     let quiet = service.arrive(1, 10, request(1));
     assert_eq!(service.dispatcher.next(service.time()).unwrap().request, quiet);
 }
+
+#[test]
+fn a_quiet_caller_goes_to_wait_at_a_pod_that_a_flood_has_filled() {
+    let mut service = Service::new(1, 4);
+    service.dispatcher.set_pace(1e-3);
+    let request = |caller| Request { share: share(caller, 1, Priority::Normal), bytes: 10, ..Request::default() };
+    (0..9).for_each(|_| _ = service.arrive(0, 10, request(0)));
+    assert_eq!(service.fill().len(), 4);
+    let quiet = service.arrive(1, 10, request(1));
+    let offer = service.dispatcher.next(service.time()).unwrap();
+    assert!(offer.request == quiet && offer.terms.patient);
+}

@@ -427,10 +427,11 @@ mod tests {
                 ticket.used = Used { prompt: 100, ..Used::default() };
                 ticket
             };
-            let (served, mut bad, mut good) = (enter("good"), enter("bad"), enter("good"));
+            // Two of each stay behind, so that neither is quiet when its turn is in question.
+            let (served, mut good, _last) = (enter("good"), enter("good"), enter("good"));
+            let (mut bad, _next, _after) = (enter("bad"), enter("bad"), enter("bad"));
             served.end(Ending::Served);
             turn(&mut bad).await.unwrap();
-            let _next = enter("bad");
             if is_rejected {
                 bad.reject()
             } else {

@@ -27,8 +27,8 @@ pub struct Choice<'a, Address> {
     pub avoids_busy_pods: bool,
     /// False for a retry, which has no try to lose, and for a request that overtakes one.
     pub may_take_risks: bool,
-    /// Its caller has no other request on any pod.
-    pub is_callers_only: bool,
+    /// It is its caller's only request, and other callers have some.
+    pub is_quiet: bool,
 }
 
 /// A pod that could take a request, and what the request could expect there.
@@ -50,7 +50,8 @@ impl<Address: Copy + Ord> Choice<'_, Address> {
         let most_uncached = LazyCell::new(|| self.pods.values().map(|pod| self.uncached_bytes(pod)).max().unwrap_or(0));
         let target = self.target.as_secs_f64();
         let is_worth_going = |candidate: &Candidate<Address>| {
-            if !self.avoids_busy_pods || candidate.seconds_ahead <= target * MOST_AHEAD {
+            let must_hold_its_place = self.is_quiet && candidate.vacancy == Vacancy::Contested;
+            if must_hold_its_place || !self.avoids_busy_pods || candidate.seconds_ahead <= target * MOST_AHEAD {
                 return true;
             }
             // A pod that has cached the prefix is worth as long a wait as that saves, within half the target.
@@ -68,7 +69,7 @@ impl<Address: Copy + Ord> Choice<'_, Address> {
     }
 
     fn candidate(&self, address: Address, pod: &Pod) -> Option<Candidate<Address>> {
-        let vacancy = pod.vacancy(self.now, &self.entry.request, self.is_callers_only)?;
+        let vacancy = pod.vacancy(self.now, &self.entry.request, self.is_quiet)?;
         let seconds_ahead = pod.seconds_ahead(self.now);
         let uncached_bytes = self.uncached_bytes(pod);
         let first_token_seconds = seconds_ahead

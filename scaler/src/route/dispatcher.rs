@@ -156,7 +156,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         let request = &entry.request;
         entry.charge =
             Some(self.fairness.start(request.share, request.prompt_tokens().into(), request.most_output_tokens));
-        pod.offered(now, id, request.share.caller, entry.slots, chosen.vacancy);
+        pod.offered(now, id, entry.slots, chosen.vacancy);
         let prompt = Prompt { id, streamed: entry.request.streamed, bytes: chosen.uncached_bytes, seconds_per_byte };
         pod.backlog.add(now, prompt);
 
@@ -304,7 +304,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
                 seconds_per_byte: self.seconds_per_byte.unwrap_or(ASSUMED_SECONDS_PER_BYTE),
                 avoids_busy_pods,
                 may_take_risks: position == 0 && !is_retry,
-                is_callers_only: !self.fairness.has_running(entry.request.share.caller),
+                is_quiet: self.fairness.is_quiet(entry.request.share.caller),
             };
             match choice.best() {
                 Some(pod) => return Some(Placement { id, pod, avoids_busy_pods }),

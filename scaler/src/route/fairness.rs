@@ -92,10 +92,6 @@ impl Fairness {
         self.accounts.get(&caller).map_or(0, |account| account.position)
     }
 
-    pub fn has_running(&self, caller: CallerId) -> bool {
-        self.accounts.get(&caller).is_some_and(|account| account.running > 0)
-    }
-
     /// Whether it has just one request, and others have some too.
     pub fn is_quiet(&self, caller: CallerId) -> bool {
         self.requests > 1 && self.accounts.get(&caller).is_some_and(|account| account.requests == 1)

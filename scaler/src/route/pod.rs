@@ -5,7 +5,6 @@ use std::time::Duration;
 use weir_protocol::offer::{PATIENCE, Refusal};
 
 use super::accrual::Accrual;
-use super::fairness::CallerId;
 use super::prefix::PrefixCache;
 use super::request::{Request, RequestId};
 use crate::speed::backlog::Backlog;
@@ -40,7 +39,6 @@ struct SlotShare {
 #[derive(Clone, Copy, Debug)]
 struct Waiter {
     request: RequestId,
-    caller: CallerId,
     /// If no refusal has come by this time, it runs.
     until: Duration,
 }
@@ -74,7 +72,7 @@ impl Pod {
     }
 
     /// `None` if the pod is not to be offered this request now.
-    pub fn vacancy(&self, now: Duration, request: &Request, is_callers_only: bool) -> Option<Vacancy> {
+    pub fn vacancy(&self, now: Duration, request: &Request, is_quiet: bool) -> Option<Vacancy> {
         let slots = self.slots?;
         let seems_free =
             self.slot_share.is_none_or(|share| self.in_flight < share.slots || now >= share.believed_until);
@@ -83,18 +81,17 @@ impl Pod {
         } else if self.in_flight < slots && seems_free {
             Some(if self.in_flight + self.slots_for(request) > slots { Vacancy::Partial } else { Vacancy::Likely })
         } else {
-            self.may_wait(now, request, is_callers_only).then_some(Vacancy::Contested)
+            // Other gateways' requests may be waiting there, and would take each slot that comes free. So a quiet caller
+            // goes to wait among them, even if this gateway has filled the pod itself.
+            (is_quiet || self.may_wait(now, request)).then_some(Vacancy::Contested)
         }
     }
 
     /// Whether one more request may wait in the pod's own queue.
-    fn may_wait(&self, now: Duration, request: &Request, is_callers_only: bool) -> bool {
-        let waiters = self.waiters.iter().filter(|waiter| now < waiter.until);
-        let count = waiters.clone().count() as u32;
+    fn may_wait(&self, now: Duration, request: &Request) -> bool {
+        let waiting = self.waiters.iter().filter(|waiter| now < waiter.until).count() as u32;
         let most = if request.share.has_caller() { MOST_WAITERS } else { 1 };
-        // The pod ranks callers itself, so a quiet one need not wait here until a flood's requests have left it.
-        let is_newcomer = is_callers_only && waiters.clone().all(|waiter| waiter.caller != request.share.caller);
-        Some(self.in_flight.saturating_sub(count)) < self.slots && (count < most || is_newcomer)
+        waiting < most && Some(self.in_flight.saturating_sub(waiting)) < self.slots
     }
 
     /// The prefill that a new request would wait for.
@@ -102,14 +99,14 @@ impl Pod {
         self.backlog.seconds_ahead(now) + self.others_prefill_until.saturating_sub(now).as_secs_f64()
     }
 
-    pub fn offered(&mut self, now: Duration, id: RequestId, caller: CallerId, slots: u32, vacancy: Vacancy) {
+    pub fn offered(&mut self, now: Duration, id: RequestId, slots: u32, vacancy: Vacancy) {
         self.in_flight += slots;
         self.accrual.offered(now);
         // A pod that was unavailable is tried with one request at a time.
         self.next_offer_at = now + self.backoff;
         if vacancy == Vacancy::Contested {
             self.waiters.retain(|waiter| now < waiter.until);
-            self.waiters.push(Waiter { request: id, caller, until: now + PATIENCE * 3 / 2 });
+            self.waiters.push(Waiter { request: id, until: now + PATIENCE * 3 / 2 });
         }
     }
 

@@ -1,5 +1,6 @@
 //! Usage through restarts of everything.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use crate::harness::callers::{Platform, total};
 use crate::harness::commands::{PATIENCE, testkit};
 use crate::harness::namespace::Namespace;
 use crate::harness::resources::{condition, fake, pod_address};
-use crate::support::{eventually, metric};
+use crate::support::{eventually, metric, read};
 
 #[tokio::test]
 async fn usage_equals_the_engines_counts_and_the_pods_lifetimes_after_restarts_under_load() {
@@ -73,4 +74,8 @@ async fn usage_equals_the_engines_counts_and_the_pods_lifetimes_after_restarts_u
     let labels = format!(r#"caller="one",inference_service="chat",namespace="{}""#, namespace.name);
     let exported = async || metric(&namespace.kubectl(&path).await, "weir_usage_generated_tokens_total", &labels);
     eventually(PATIENCE, exported, |tokens| *tokens == rows[0]["generatedTokens"].as_f64()).await;
+    let (served, manual) = (namespace.kubectl(&path).await, read("docs/metrics.md"));
+    let served = served.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+    let of_usage = |name: &&str| name.starts_with("weir_usage_");
+    assert_eq!(served.filter(of_usage).collect::<BTreeSet<_>>(), manual.split('`').filter(of_usage).collect());
 }

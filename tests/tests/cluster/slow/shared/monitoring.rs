@@ -97,6 +97,8 @@ async fn every_query_of_the_dashboard_has_data_and_the_manual_lists_exactly_what
         served.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     let manual = read("docs/metrics.md");
     let listed: BTreeSet<_> = manual.split('`').filter(|text| text.starts_with("weir_")).collect();
-    assert_eq!(served.symmetric_difference(&listed).collect::<Vec<_>>(), [&""; 0]);
+    // These need a Caller, which no shared test may make. The tests of usage and of limits look for them.
+    let needs_caller = |name: &&&str| name.starts_with("weir_usage_") || **name == "weir_gateway_limited_total";
+    assert_eq!(served.symmetric_difference(&listed).filter(|name| !needs_caller(name)).collect::<Vec<_>>(), [&""; 0]);
     load.stop().await;
 }
