@@ -192,7 +192,22 @@ fn a_quiet_caller_goes_to_wait_at_a_pod_that_a_flood_has_filled() {
     let request = |caller| Request { share: share(caller, 1, Priority::Normal), bytes: 10, ..Request::default() };
     (0..9).for_each(|_| _ = service.arrive(0, 10, request(0)));
     assert_eq!(service.fill().len(), 4);
+    // However far ahead of the flood it gets at this gateway.
+    for _ in 0..20 {
+        let quiet = service.arrive(1, 10, request(1));
+        let offer = service.dispatcher.next(service.time()).unwrap();
+        assert!(offer.request == quiet && offer.terms.patient);
+        service.dispatcher.first_token(service.time(), quiet);
+        service.dispatcher.settle(quiet, Used { generated: 1000, ..Used::default() });
+        service.dispatcher.leave(service.time(), quiet);
+    }
+
+    // A pod that refuses it at once is not asked without end.
     let quiet = service.arrive(1, 10, request(1));
-    let offer = service.dispatcher.next(service.time()).unwrap();
-    assert!(offer.request == quiet && offer.terms.patient);
+    let mut offers = 0;
+    while offers < 100 && service.dispatcher.next(service.time()).is_some() {
+        service.dispatcher.refused(service.time(), quiet, Refusal::Full);
+        offers += 1;
+    }
+    assert_eq!(offers, 16);
 }

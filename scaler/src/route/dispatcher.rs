@@ -289,29 +289,34 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
     /// Only the first in line is placed, unless it is a retry: the pods that a retry avoids must not stand idle.
     fn first_placement(&self, now: Duration) -> Option<Placement<Address>> {
         for (position, id) in self.waiting.in_order(&self.fairness).enumerate() {
-            let entry = self.requests.get(&id)?;
-            let is_retry = entry.failed.is_some();
-            // Waiting here keeps a request free to go to whichever pod is ready first. But it rests on an estimate.
-            let avoids_busy_pods = self.seconds_per_byte.is_some()
-                && entry.busy_refusals < MOST_BUSY_REFUSALS
-                && now < entry.arrived + LATE_HANDICAP
-                && !self.is_over_limit();
-            let choice = Choice {
-                now,
-                pods: &self.pods,
-                entry,
-                target: self.rules.target,
-                seconds_per_byte: self.seconds_per_byte.unwrap_or(ASSUMED_SECONDS_PER_BYTE),
-                avoids_busy_pods,
-                may_take_risks: position == 0 && !is_retry,
-                is_quiet: self.fairness.is_quiet(entry.request.share.caller),
-            };
-            match choice.best() {
-                Some(pod) => return Some(Placement { id, pod, avoids_busy_pods }),
-                None if is_retry => {}
+            match self.placement(now, id, position == 0) {
+                Some(placement) => return Some(placement),
+                None if self.requests.get(&id)?.failed.is_some() => {}
                 None => break,
             }
         }
-        None
+        // A flood may be behind here only because its slots came through other gateways. The pod sees all, and ranks them.
+        let quiet = self.placement(now, self.waiting.first_quiet(&self.fairness)?, false)?;
+        (quiet.pod.vacancy == Vacancy::Contested).then_some(quiet)
+    }
+
+    fn placement(&self, now: Duration, id: RequestId, is_first: bool) -> Option<Placement<Address>> {
+        let entry = self.requests.get(&id)?;
+        // Waiting here keeps a request free to go to whichever pod is ready first. But it rests on an estimate.
+        let avoids_busy_pods = self.seconds_per_byte.is_some()
+            && entry.busy_refusals < MOST_BUSY_REFUSALS
+            && now < entry.arrived + LATE_HANDICAP
+            && !self.is_over_limit();
+        let choice = Choice {
+            now,
+            pods: &self.pods,
+            entry,
+            target: self.rules.target,
+            seconds_per_byte: self.seconds_per_byte.unwrap_or(ASSUMED_SECONDS_PER_BYTE),
+            avoids_busy_pods,
+            may_take_risks: is_first && entry.failed.is_none(),
+            is_quiet: self.fairness.is_quiet(entry.request.share.caller),
+        };
+        choice.best().map(|pod| Placement { id, pod, avoids_busy_pods })
     }
 }

@@ -81,15 +81,18 @@ impl Pod {
         } else if self.in_flight < slots && seems_free {
             Some(if self.in_flight + self.slots_for(request) > slots { Vacancy::Partial } else { Vacancy::Likely })
         } else {
-            // Other gateways' requests may be waiting there, and would take each slot that comes free. So a quiet caller
-            // goes to wait among them, even if this gateway has filled the pod itself.
-            (is_quiet || self.may_wait(now, request)).then_some(Vacancy::Contested)
+            self.may_wait(now, request, is_quiet).then_some(Vacancy::Contested)
         }
     }
 
     /// Whether one more request may wait in the pod's own queue.
-    fn may_wait(&self, now: Duration, request: &Request) -> bool {
+    fn may_wait(&self, now: Duration, request: &Request, is_quiet: bool) -> bool {
         let waiting = self.waiters.iter().filter(|waiter| now < waiter.until).count() as u32;
+        // Other gateways' requests may be waiting there, and would take each slot that comes free. So a quiet caller goes
+        // to wait among them, even if this gateway has filled the pod itself.
+        if is_quiet {
+            return waiting < 2 * MOST_WAITERS;
+        }
         let most = if request.share.has_caller() { MOST_WAITERS } else { 1 };
         waiting < most && Some(self.in_flight.saturating_sub(waiting)) < self.slots
     }

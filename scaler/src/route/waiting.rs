@@ -70,6 +70,13 @@ impl Waiting {
         self.in_order(fairness).next()
     }
 
+    /// Of the callers that have only one request, that of the one whose turn comes soonest.
+    pub fn first_quiet(&self, fairness: &Fairness) -> Option<RequestId> {
+        let quiet = self.lines.iter().filter(|&(&caller, _)| fairness.is_quiet(caller));
+        let (_, line) = quiet.min_by_key(|&(&caller, line)| (fairness.position(caller), line.to_serve.first()))?;
+        line.to_serve.first().map(|key| key.id)
+    }
+
     /// From the line that is longest for its share.
     pub fn first_to_shed(&self) -> Option<RequestId> {
         let longest = self.lines.values().max_by(|one, other| {
