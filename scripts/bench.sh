@@ -9,7 +9,7 @@ traces=${1:+$(realpath "$1")}
 cd "$ROOT"
 
 readonly LITELLM=1.108.22
-readonly ALL=(sidecar gateway server metrics-api waiting hardship verdict reaction operator chaos soak routing scaling reality)
+readonly ALL=(sidecar gateway server metrics-api waiting hardship download trials verdict reaction operator chaos soak routing scaling reality)
 names=("${@:2}")
 ((${#names[@]})) || names=("${ALL[@]}")
 for name in "${names[@]}"; do
@@ -64,7 +64,7 @@ runner=()
 trap 'tests/cluster/cluster.sh bench down' EXIT
 for name in "${names[@]}"; do
   case $name in
-    sidecar | metrics-api | waiting | hardship) bench "$name" ;;
+    sidecar | metrics-api | waiting | hardship | download | trials) bench "$name" ;;
     gateway)
       peer=$(litellm_program)
       bench gateway "$peer"

@@ -6,9 +6,9 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 readonly KUBERNETES=1.34.3 HELM=4.2.0 COREDNS=1.8.4 KIND=0.31.0 GRPCURL=1.9.3 CARGO_DENY=0.19.0 ACTIONLINT=1.7.12 LLAMA_CPP=9222
-readonly OLDEST_KUBERNETES=1.29.4 ARGO_CD=3.4.3 TRAEFIK=3.7.1
+readonly OLDEST_KUBERNETES=1.29.4 ARGO_CD=3.4.3 TRAEFIK=3.7.1 SEAWEEDFS=4.18 AZURITE=3.37.0
 readonly NEEDS_DOCKER="needs a Docker engine that answers 'docker info' for this user: see https://docs.docker.com/engine/install"
-debian=() conda=() python=()
+debian=() conda=() python=() needs_azurite=
 # The packages of each conda environment beside the tools', by its folder.
 declare -A environments=()
 
@@ -94,7 +94,11 @@ for_full() {
   need redis-server redis-server
   need espeak-ng espeak-ng
   has micromamba || die "needs micromamba (https://mamba.readthedocs.io; one file, no root), to install vLLM"
-  python+=(rotel==0.0.1a15)
+  need docker-registry docker-registry
+  need npm npm
+  [[ -e $CACHE/azurite/node_modules/.bin/azurite-blob ]] || needs_azurite=yes
+  python+=(azure-storage-blob==12.31.1 rotel==0.0.1a15)
+  has weed || conda+=("seaweedfs=$SEAWEEDFS")
   has traefik || conda+=("traefik=$TRAEFIK")
   has argocd || conda+=("argocd-cli=$ARGO_CD")
   if [[ $(cluster_backend) == builtin && ! -x $TOOLS-oldest/bin/kubelet ]]; then
@@ -123,7 +127,7 @@ stop_new_services() {
   for package in "${debian[@]}"; do
     case $package in
       containerd | etcd-server | haproxy | nginx-light | prometheus) as_root systemctl disable --now "${package%-*}" ;;
-      redis-server) as_root systemctl disable --now "$package" ;;
+      docker-registry | redis-server) as_root systemctl disable --now "$package" ;;
     esac
   done
 }
@@ -170,6 +174,7 @@ install_all() {
     [[ -x $VENV/bin/pip ]] || python3 -m venv "$VENV"
     "$VENV/bin/pip" install -q "${python[@]}"
   fi
+  [[ -z $needs_azurite ]] || npm install --silent --ignore-scripts --prefix "$CACHE/azurite" "azurite@$AZURITE"
 }
 
 case ${1:-} in

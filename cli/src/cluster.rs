@@ -8,13 +8,14 @@ use anyhow::{Context, anyhow};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use k8s_openapi::NamespaceResourceScope;
-use kube::api::{ApiResource, DynamicObject, ListParams};
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use kube::api::{ApiResource, DynamicObject, ListParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::runtime::reflector::Store;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, Config};
-use weir_crds::InferenceService;
+use kube::{Api, Client, Config, ResourceExt};
+use weir_crds::{InferenceService, SERVICE_LABEL};
 
 use crate::service::Service;
 
@@ -168,6 +169,30 @@ impl Services {
             }
             found => Ok(found.map_err(|error| self.server.described(error))?.into()),
         }
+    }
+
+    /// Stores what `edit` makes of a service, and returns what it returns. If the service changes meanwhile, as its status
+    /// often does, it is read and edited anew.
+    pub async fn edit<T>(&self, name: &str, edit: impl Fn(&mut Service) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let mut retries = 0;
+        loop {
+            let mut service = self.get(name).await?;
+            let result = edit(&mut service)?;
+            let options = PostParams { field_manager: Some("kubectl-weir".into()), ..PostParams::default() };
+            match self.api.replace(name, &options, &service.object).await {
+                Err(kube::Error::Api(status)) if status.is_conflict() && retries < RETRIES_WHEN_BUSY => retries += 1,
+                stored => return stored.map(|_| result).map_err(|error| self.server.described(error)),
+            }
+        }
+    }
+
+    pub async fn replica_sets(&self, service: &Service) -> anyhow::Result<Vec<ReplicaSet>> {
+        let api = Api::<ReplicaSet>::namespaced(
+            self.api.clone().into_client(),
+            &service.object.namespace().unwrap_or_default(),
+        );
+        let options = ListParams::default().labels(&format!("{SERVICE_LABEL}={}", service.object.name_any()));
+        Ok(with_retries(async || api.list(&options).await).await.map_err(|error| self.server.described(error))?.items)
     }
 
     /// Returns once all of them, or the one with this name, have been read.

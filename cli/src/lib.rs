@@ -6,6 +6,7 @@ mod explain;
 mod key;
 mod output;
 pub mod replay;
+mod rollout;
 mod service;
 mod top;
 pub mod trace;
@@ -32,6 +33,9 @@ enum Command {
     Explain(explain::Args),
     /// Follow a service through scheduling, download and load, until its latest spec serves
     Wait(wait::Args),
+    /// Compare, promote or undo a service's revisions
+    #[command(subcommand)]
+    Rollout(rollout::Command),
     /// Make or revoke a Caller's key
     #[command(subcommand)]
     Key(key::Command),
@@ -49,6 +53,7 @@ impl Cli {
             Command::Top(args) => top::run(&self.connection, args).await,
             Command::Explain(args) => explain::run(&self.connection, args).await,
             Command::Wait(args) => wait::run(&self.connection, args).await,
+            Command::Rollout(command) => rollout::run(&self.connection, command).await,
             Command::Key(command) => key::run(&self.connection, command).await,
             Command::Usage(args) => usage::run(&self.connection, args).await,
             Command::Replay(args) => replay::run(args),

@@ -1,6 +1,6 @@
 //! Formats and colours. `console` leaves colour out when `NO_COLOR` is set or the output is no terminal.
 
-use console::Style;
+use console::{Alignment, Style, measure_text_width, pad_str};
 use serde::Serialize;
 use weir_protocol::health::Level;
 use weir_protocol::text::one_line;
@@ -33,4 +33,17 @@ pub fn level(level: Option<Level>) -> String {
 /// Text from the cluster, with nothing that a terminal would obey.
 pub fn plain(text: &str) -> String {
     one_line(text, 1000)
+}
+
+/// Rows of equal length, as columns. Those that `are_figures` are flush right.
+pub fn columns(rows: &[Vec<String>], are_figures: impl Fn(usize) -> bool) -> String {
+    let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let padded = |(column, cell): (usize, &String)| {
+        pad_str(cell, widths[column], if are_figures(column) { Alignment::Right } else { Alignment::Left }, None)
+            .into_owned()
+    };
+    rows.iter()
+        .map(|row| format!("{}\n", row.iter().enumerate().map(padded).collect::<Vec<_>>().join("  ").trim_end()))
+        .collect()
 }

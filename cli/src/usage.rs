@@ -1,6 +1,5 @@
 //! `kubectl weir usage`.
 
-use console::{Alignment, pad_str};
 use jiff::Timestamp;
 use kube::api::ListParams;
 use serde::Serialize;
@@ -54,6 +53,8 @@ struct Row {
     gpu_seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     cost: Option<f64>,
+    /// Empty for the base model.
+    adapter: String,
 }
 
 pub async fn run(connection: &Connection, args: &Args) -> anyhow::Result<String> {
@@ -96,6 +97,7 @@ fn rows(records: &[UsageRecordSpec], args: &Args) -> Vec<Row> {
         pod_seconds: rounded(line.pod_seconds),
         gpu_seconds: rounded(line.gpu_seconds),
         cost: args.gpu_hour_price.map(|price| rounded(line.gpu_seconds / HOUR_SECONDS * price)),
+        adapter: line.adapter.unwrap_or_default(),
     };
     let mut rows = Vec::new();
     for record in records {
@@ -143,15 +145,11 @@ fn table(rows: &[Row]) -> String {
     let total = cells("TOTAL", "", rows);
     let titles = ["CALLER", "SERVICE", "REQUESTS", "PROMPT", "CACHED", "GENERATED", "POD-HOURS", "GPU-HOURS", "COST"];
     let mut lines = vec![titles[..total.len()].iter().map(ToString::to_string).collect()];
-    lines.extend(rows.iter().map(|row| cells(&row.caller, &row.service, std::slice::from_ref(row))));
+    let model = |row: &Row| format!("{}/{}", row.service, row.adapter).trim_end_matches('/').to_owned();
+    lines.extend(rows.iter().map(|row| cells(&row.caller, &model(row), std::slice::from_ref(row))));
     lines.push(total);
 
-    let widths: Vec<_> =
-        (0..lines[0].len()).map(|column| lines.iter().map(|line| line[column].len()).max().unwrap_or(0)).collect();
-    let padded = |(column, cell): (usize, &String)| {
-        pad_str(cell, widths[column], if column < 2 { Alignment::Left } else { Alignment::Right }, None).into_owned()
-    };
-    lines.iter().map(|line| line.iter().enumerate().map(padded).collect::<Vec<_>>().join("  ") + "\n").collect()
+    output::columns(&lines, |column| column >= 2)
 }
 
 #[cfg(test)]
@@ -162,6 +160,7 @@ mod tests {
     fn the_lines_add_up_to_what_the_pods_held_in_every_format() {
         let line = UsageLine {
             caller: "team-a".into(),
+            adapter: None,
             requests: 2,
             prompt_tokens: 30,
             cached_tokens: 10,

@@ -3,6 +3,7 @@
 //! Doc comments on fields become the text of `kubectl explain`. After changing anything here, run `make crds`.
 
 mod accelerator;
+mod adapter;
 mod alias;
 mod caller;
 mod defaults;
@@ -12,6 +13,7 @@ mod model;
 mod pod;
 mod raw;
 mod reference;
+mod rollout;
 mod scaling;
 mod spec;
 mod status;
@@ -19,6 +21,7 @@ mod units;
 mod usage;
 
 pub use accelerator::{Gpus, count_gpus, has_gpus, is_gpu};
+pub use adapter::{Adapter, AdapterStatus};
 pub use alias::{AliasTarget, ModelAlias, ModelAliasSpec, ModelAliasStatus};
 pub use caller::{ApiKey, Caller, CallerSpec, CallerStatus, Limits, MonthlyUse, Seniority};
 pub use definition::definition_files;
@@ -27,8 +30,12 @@ pub use model::Model;
 pub use pod::{Pod, Volume};
 pub use raw::{RawAlias, RawCaller};
 pub use reference::reference;
+pub use rollout::{
+    Canary, PROMOTE_ANNOTATION, PastRollout, PodsSpec, Promotion, REVISION_ANNOTATION, Rollout, SPEC_ANNOTATION,
+    TrialFigures, TrialStatus,
+};
 pub use scaling::{Mode, Scaling, Target};
-pub use spec::{Access, Health, InferenceService, InferenceServiceSpec, ONLY_CALLERS, Queue, Rollout};
+pub use spec::{Access, Health, InferenceService, InferenceServiceSpec, ONLY_CALLERS, Queue};
 pub use status::{
     Decision, GpuStatus, InferenceServiceStatus, Learned, Load, PodStatus, RevisionState, RevisionStatus, STAGES,
 };

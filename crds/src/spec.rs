@@ -1,13 +1,16 @@
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use weir_protocol::adapters::MAX_ADAPTERS;
 use weir_protocol::health::Thresholds;
 use weir_protocol::priority::Priority;
 
+use crate::adapter::Adapter;
 use crate::defaults::{five_minutes, one, yes};
 use crate::engine::Engine;
 use crate::model::Model;
 use crate::pod::Pod;
+use crate::rollout::{Canary, PodsSpec, Rollout};
 use crate::scaling::{Mode, Scaling, Target};
 use crate::status::InferenceServiceStatus;
 use crate::units::Duration;
@@ -37,6 +40,8 @@ use crate::units::Duration;
         .message("the name also names a Service: use at most 63 lower-case letters, digits and hyphens, starting with a letter"),
     validation = Rule::new("!has(self.spec.engine.nodes) || self.spec.engine.nodes == 1 || size(self.metadata.name) <= 55")
         .message("with engine.nodes, the name also labels the workers: use at most 55 characters"),
+    validation = Rule::new("!has(self.spec.adapters) || self.spec.adapters.all(a, a.name != self.metadata.name)")
+        .message("the service's own name asks for the base model: give the adapter another"),
 )]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!(self.engine.kind in ['weir', 'llamacpp']) || !self.model.source.matches('^hf://[^/]+/[^/]+/?$')",
@@ -50,10 +55,38 @@ use crate::units::Duration;
 }, {
     "rule": "!has(self.access) || self.access != 'Callers' || self.gateway || has(self.apiKeySecret)",
     "message": "only the gateway checks a Caller's key: leave gateway on",
+}, {
+    "rule": r"!(self.engine.kind in ['weir', 'llamacpp']) || !self.model.source.matches(r'\.(safetensors|pt|pth|onnx)$|^(s3|gs|az)://[^/]+/?$')",
+    "message": "this engine serves one GGUF file: name a .gguf file in model.source, or set engine.kind to vllm or sglang",
+}, {
+    "rule": "!(self.engine.kind in ['vllm', 'sglang']) || !self.model.source.endsWith('.safetensors')",
+    "message": "this engine reads a whole repository or folder: remove the file's name from model.source",
+}, {
+    "rule": "self.engine.kind != 'vllm' || has(self.engine.image) || !self.model.source.endsWith('.gguf')",
+    "message": "vLLM's own image reads no GGUF: set engine.kind to weir or llamacpp, or name a repository of safetensors",
+}, {
+    "rule": "self.gateway || !has(self.rollout) || !has(self.rollout.canary)",
+    "message": "only the gateway can give a canary its share: leave gateway on, or remove rollout.canary",
+}, {
+    "rule": "!has(self.adapters) || self.engine.kind in ['vllm', 'sglang']",
+    "message": "only vllm and sglang load adapters: remove adapters, or change engine.kind",
+}, {
+    "rule": "!has(self.adapters) || !has(self.engine.nodes) || self.engine.nodes == 1",
+    "message": "a replica of several pods loads no adapters: remove adapters or engine.nodes",
+}, {
+    "rule": r"!has(self.adapters) || self.adapters.all(a, !a.source.matches(r'\.(safetensors|bin|gguf|json)$'))",
+    "message": "an adapter is a whole repository or folder: remove the file's name from its source",
+}, {
+    "rule": "!has(self.adapters) || self.adapters.all(a, !a.source.startsWith('pvc://') || self.model.source.startsWith('pvc://') || has(self.pod) && has(self.pod.volumeMounts))",
+    "message": "a running pod cannot mount an adapter's claim: add the claim to pod.volumes and pod.volumeMounts",
 }]))]
 pub struct InferenceServiceSpec {
     /// Where the model comes from.
     pub model: Model,
+    /// LoRA adapters, for `vllm` and `sglang`. The field turns LoRA on in the engine, even if it is empty. From then on a change restarts no pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MAX_ADAPTERS), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub adapters: Option<Vec<Adapter>>,
     /// The server that runs the model.
     #[serde(default)]
     pub engine: Engine,
@@ -116,18 +149,22 @@ impl InferenceServiceSpec {
         self.scaling.as_ref().map(|scaling| scaling.target.clone()).unwrap_or_default()
     }
 
+    pub fn adapters(&self) -> &[Adapter] {
+        self.adapters.as_deref().unwrap_or_default()
+    }
+
+    pub fn canary(&self) -> Option<&Canary> {
+        self.rollout.as_ref()?.canary.as_ref()
+    }
+
+    pub fn of_pods(&self) -> PodsSpec {
+        let Self { model, engine, pod, drain_timeout, .. } = self.clone();
+        PodsSpec { model, engine, pod, drain_timeout }
+    }
+
     pub fn wait_for_capacity(&self) -> Option<std::time::Duration> {
         self.rollout.as_ref()?.wait_for_capacity.as_ref().map(Duration::get)
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Rollout {
-    /// How long a new pod may wait for a node before an old one makes room, or a drain goes on without it. If absent,
-    /// 10m, but a rollout waits only 20s unless an autoscaler or a queue has taken the pod up.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub wait_for_capacity: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

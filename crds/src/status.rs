@@ -6,6 +6,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use weir_protocol::health::Level;
 
+use crate::adapter::AdapterStatus;
+use crate::rollout::{PastRollout, TrialStatus};
+
 /// The values of [`PodStatus::stage`], in the order that a pod goes through them.
 pub const STAGES: [&str; 4] = ["Scheduling", "Preparing", "Downloading", "Loading"];
 
@@ -60,6 +63,15 @@ pub struct InferenceServiceStatus {
     /// Each version of the pods that runs, is starting or was rolled back. The spec's own comes first, and at most 8 are listed.
     #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Vec::is_empty")]
     pub revisions: Vec<RevisionStatus>,
+    /// Present while a new revision is being judged.
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Box<TrialStatus>>,
+    /// The last 8 rollouts that have ended, oldest first.
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<PastRollout>,
+    /// One for each adapter of the spec.
+    #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Vec::is_empty")]
+    pub adapters: Vec<AdapterStatus>,
     /// At most 16 pods, worst first.
     #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<PodStatus>,
@@ -143,6 +155,7 @@ pub struct Learned {
 pub enum RevisionState {
     Serving,
     Starting,
+    Canary,
     Retiring,
     RolledBack,
 }
@@ -152,7 +165,7 @@ pub enum RevisionState {
 pub struct RevisionStatus {
     /// Its pods have this in their annotation `serving.weir.dev/revision`. A restart adds a suffix here.
     pub name: String,
-    /// Serving, Starting, Retiring or RolledBack.
+    /// Serving, Starting, Canary, Retiring or RolledBack.
     #[serde(default, deserialize_with = "or_absent", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub state: Option<RevisionState>,
@@ -280,7 +293,7 @@ mod tests {
         let status: InferenceServiceStatus = serde_json::from_value(json!({
             "health": "Degraded", "reason": "Novel", "replicas": 1_u64 << 40, "readyReplicas": 2,
             "pods": [{"name": "x", "reason": "y", "ready": true, "health": "Degraded"}],
-            "revisions": [{"name": "r", "state": "Canary"}],
+            "revisions": [{"name": "r", "state": "Novel"}],
             "decisions": [{"time": "yesterday", "from": 1, "to": 2, "why": ""}],
         }))
         .unwrap();

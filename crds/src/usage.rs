@@ -32,7 +32,7 @@ pub struct UsageRecordSpec {
     pub pod_seconds: f64,
     /// The same, with each pod's time multiplied by its GPUs.
     pub gpu_seconds: f64,
-    /// One for each caller, in the order of their names. The time that they do not account for was idle.
+    /// One for each caller and adapter, in the order of their names. The time that they do not account for was idle.
     pub lines: Vec<UsageLine>,
     /// How far each recent pod has been counted.
     pub pods: Vec<PodCursor>,
@@ -43,6 +43,9 @@ pub struct UsageRecordSpec {
 pub struct UsageLine {
     /// A Caller's name, `(no caller)`, `(others)` or `(unmeasured)`.
     pub caller: String,
+    /// Absent for the base model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<String>,
     /// Requests that an engine has answered, or that their client gave up on while they ran.
     #[schemars(with = "i64")]
     pub requests: u64,

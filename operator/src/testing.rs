@@ -55,6 +55,7 @@ pub fn report(in_flight: u32) -> LoadReport {
         statistics: Default::default(),
         resources: None,
         settings: None,
+        adapters: Vec::new(),
     }
 }
 

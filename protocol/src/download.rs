@@ -6,6 +6,12 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 pub const ROUTE: &str = "/download";
+/// A pin names the version of a source that one revision's pods all get. A fetch that has succeeded writes this and its
+/// pin as its termination message.
+pub const PIN_PREFIX: &str = "pin: ";
+/// What the operator gives a pod in place of a pin, while no pod of its revision has found one.
+pub const UNPINNED: &str = "none";
+pub const MAX_PIN_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -67,6 +67,7 @@ pub enum Reason {
     KeysNotEnforced,
     ClaimNotFound,
     RolloutFailed,
+    AdapterFailed,
     ImagePullFailed,
     PodRejected,
     NameTaken,

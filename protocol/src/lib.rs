@@ -1,5 +1,6 @@
 //! What Weir's programs tell each other. Nothing here does I/O or reads a clock.
 
+pub mod adapters;
 pub mod crash;
 pub mod delays;
 pub mod download;

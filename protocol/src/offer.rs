@@ -66,6 +66,9 @@ pub struct Terms {
     pub patient: bool,
     /// Refuse it if the pod has more prefill than this ahead.
     pub most_ahead_millis: Option<u32>,
+    /// Its `model` is an adapter that the service has, so a pod that lacks it refuses the offer.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_adapter: bool,
 }
 
 impl Terms {
@@ -83,6 +86,8 @@ pub enum Refusal {
     Busy(u32),
     /// The pod is starting, draining or stalled, or is of another service.
     Unavailable,
+    /// It has not loaded the request's adapter.
+    LacksAdapter,
 }
 
 /// Saturates, at 49 days.

@@ -45,4 +45,19 @@ pub struct QueueReport {
     pub refused: u64,
     /// Requests that failed for good. A stream that its engine fails midway is in its sidecar's report.
     pub failed: u64,
+    #[serde(skip_serializing_if = "Blame::is_none")]
+    pub blame: Blame,
+}
+
+/// The requests that each side of a rollout has failed, unless the other side then failed them too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blame {
+    pub new: u64,
+    pub old: u64,
+}
+
+impl Blame {
+    fn is_none(&self) -> bool {
+        *self == Self::default()
+    }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::adapters::{AdapterReport, AdapterState, MAX_ADAPTERS};
 use crate::delays::Delays;
 use crate::evidence::Evidence;
 use crate::health::Verdict;
@@ -40,6 +41,9 @@ pub struct LoadReport {
     /// The [id](crate::settings::id) of the settings in force, if they come from a file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settings: Option<String>,
+    /// One for each adapter of those settings.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adapters: Vec<AdapterReport>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -68,9 +72,18 @@ impl LoadReport {
                 .figures()
                 .chain([report.tokens_per_second])
                 .all(|figure| (0.0..1e18).contains(&figure))
+            && report.adapters.len() <= MAX_ADAPTERS
             && report.totals.evidence.is_possible()
             && report.resources.as_ref().is_none_or(Resources::is_possible);
         if possible { Ok(report) } else { Err(ReportError::Impossible) }
+    }
+
+    pub fn loaded_adapters(&self) -> impl Iterator<Item = &str> {
+        self.adapters.iter().filter(|adapter| adapter.state == AdapterState::Loaded).map(|adapter| &*adapter.name)
+    }
+
+    pub fn failed_adapter(&self, name: &str) -> Option<&AdapterReport> {
+        self.adapters.iter().find(|adapter| adapter.name == name && adapter.state == AdapterState::Failed)
     }
 
     pub fn in_flight(&self) -> u32 {

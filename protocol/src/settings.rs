@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::adapters::Adapter;
 use crate::priority::Priority;
 
 /// A sidecar may be older than its operator, so it ignores fields that it does not know.
@@ -26,6 +27,8 @@ pub struct Settings {
     /// The [digest](crate::token::token_digest) of the gateways' token. Without it, no request counts as an offer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway_token_digest: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adapters: Vec<Adapter>,
 }
 
 /// Which API keys a sidecar accepts.

@@ -7,21 +7,35 @@ use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 use url::Url;
 
+/// The folder of a source that names none.
+pub const REPOSITORY_DIR: &str = "repository";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ModelSource {
     /// `hf://ORG/REPO[@REVISION][/FILE]`. With no file, the whole repository.
     Hub { repository: String, revision: String, file: Option<String> },
     /// `http://…` or `https://…`
     Web(Url),
+    /// `s3://BUCKET/PATH`, `gs://BUCKET/PATH` or `az://CONTAINER/PATH`. The path is a file's, a folder's, or empty.
+    Bucket { cloud: Cloud, bucket: String, path: String },
+    /// `oci://REGISTRY/REPO[:TAG][@DIGEST][/FILE]`. With no file, all of the model's.
+    Image { reference: String, file: Option<String> },
     /// `pvc://CLAIM/PATH`
     Claim { claim: String, path: String },
     /// `file:///PATH`, in the engine's image or one of the pod's volumes.
     File(PathBuf),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cloud {
+    Amazon,
+    Google,
+    Azure,
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SourceError {
-    #[error("a model source starts with hf://, https://, http://, pvc:// or file://")]
+    #[error("a model source starts with hf://, s3://, gs://, az://, oci://, https://, http://, pvc:// or file://")]
     Scheme,
     #[error("write this model source as {0}, with no empty, `.` or `..` part")]
     Form(&'static str),
@@ -51,6 +65,10 @@ impl FromStr for ModelSource {
                 let url = text.parse()?;
                 Ok(hub_page(&url).unwrap_or(Self::Web(url)))
             }
+            "s3" => parse_bucket(Cloud::Amazon, rest).ok_or(SourceError::Form("s3://BUCKET/PATH")),
+            "gs" => parse_bucket(Cloud::Google, rest).ok_or(SourceError::Form("gs://BUCKET/PATH")),
+            "az" => parse_bucket(Cloud::Azure, rest).ok_or(SourceError::Form("az://CONTAINER/PATH")),
+            "oci" => parse_image(rest).ok_or(SourceError::Form("oci://REGISTRY/REPO:TAG[/FILE]")),
             "pvc" => match rest.split_once('/') {
                 Some((claim, path)) if is_contained(rest) => Ok(Self::Claim { claim: claim.into(), path: path.into() }),
                 _ => Err(SourceError::Form("pvc://CLAIM/PATH")),
@@ -73,6 +91,20 @@ fn parse_hub(text: &str) -> Option<ModelSource> {
         revision: revision.to_string(),
         file: file.map(str::to_owned),
     })
+}
+
+fn parse_bucket(cloud: Cloud, text: &str) -> Option<ModelSource> {
+    let (bucket, path) = text.split_once('/').unwrap_or((text, ""));
+    is_contained(text).then(|| ModelSource::Bucket { cloud, bucket: bucket.into(), path: path.into() })
+}
+
+fn parse_image(text: &str) -> Option<ModelSource> {
+    let repository_at = text.find('/')?;
+    // A repository's name has slashes of its own, so a file can follow only a tag or a digest.
+    let version_at = text[repository_at..].find([':', '@']).map(|at| repository_at + at);
+    let file_at = version_at.and_then(|at| Some(at + text[at..].find('/')?));
+    let (reference, file) = file_at.map_or((text, None), |at| (&text[..at], Some(text[at + 1..].into())));
+    is_contained(text).then(|| ModelSource::Image { reference: reference.into(), file })
 }
 
 /// What a page on the hub shows. Its address, copied from a browser, would download only the page.
@@ -107,7 +139,9 @@ impl ModelSource {
     pub fn local_path(&self, volume: &Path) -> PathBuf {
         match self {
             Self::Hub { file: Some(path), .. } | Self::Claim { path, .. } => volume.join(path),
-            Self::Hub { file: None, .. } => volume.join("repository"),
+            Self::Bucket { path, .. } if !path.is_empty() => volume.join(path.rsplit('/').next().unwrap_or(path)),
+            Self::Image { file: Some(file), .. } => volume.join(REPOSITORY_DIR).join(file),
+            Self::Hub { .. } | Self::Bucket { .. } | Self::Image { .. } => volume.join(REPOSITORY_DIR),
             Self::Web(url) => {
                 let name =
                     url.path_segments().and_then(|mut parts| parts.next_back()).filter(|name| is_contained(name));
@@ -117,8 +151,16 @@ impl ModelSource {
         }
     }
 
+    /// The same, for an engine that reads one GGUF file. Where an image's file is not named, the fetch links it here.
+    pub fn gguf_path(&self, volume: &Path) -> PathBuf {
+        match self {
+            Self::Image { file: None, .. } => volume.join("model.gguf"),
+            _ => self.local_path(volume),
+        }
+    }
+
     pub fn is_download(&self) -> bool {
-        matches!(self, Self::Hub { .. } | Self::Web(_))
+        !matches!(self, Self::Claim { .. } | Self::File(_))
     }
 }
 
@@ -133,6 +175,12 @@ mod tests {
             ("hf://org/repo@v1/", "/v/repository"),
             ("https://example.com/a/model.gguf?download=true", "/v/model.gguf"),
             ("http://example.com/", "/v/model"),
+            ("s3://bucket/llm/model.gguf", "/v/model.gguf"),
+            ("gs://bucket/llm/", "/v/llm"),
+            ("az://container", "/v/repository"),
+            ("oci://host:5000/org/llm", "/v/repository"),
+            ("oci://host:5000/org/llm:v1/q4/model.gguf", "/v/repository/q4/model.gguf"),
+            ("oci://host/llm@sha256:ab/model.gguf", "/v/repository/model.gguf"),
             ("pvc://models/llm/model.gguf", "/v/llm/model.gguf"),
             ("file:///opt/model.gguf", "/opt/model.gguf"),
         ] {
@@ -184,7 +232,10 @@ mod tests {
     #[test]
     fn incomplete_and_escaping_sources_are_refused() {
         for source in [
-            "s3://b/m",
+            "ftp://b/m",
+            "s3://",
+            "s3://b/../m",
+            "oci://host",
             "m.gguf",
             "hf://org",
             "hf://o/r@/m",

@@ -54,7 +54,7 @@ pub struct BatchId {
 pub struct Batch {
     pub id: BatchId,
     pub month: Month,
-    /// By the caller's name.
+    /// By the caller's name, and after a slash that of any adapter.
     pub lines: BTreeMap<Arc<str>, Line>,
 }
 
@@ -94,7 +94,8 @@ impl Batch {
             let counts = [line.requests, line.prompt_tokens, line.cached_tokens, line.generated_tokens];
             counts.iter().all(|&count| count < MAX_COUNT) && (0.0..2.0 * MONTH_SECONDS).contains(&line.seconds)
         };
-        self.id.boot_id.len() <= 32 && self.lines.iter().all(|(name, line)| is_name(name) && is_line(line))
+        let is_key = |key: &str| key.splitn(2, '/').all(is_name);
+        self.id.boot_id.len() <= 32 && self.lines.iter().all(|(key, line)| is_key(key) && is_line(line))
     }
 }
 
@@ -108,6 +109,8 @@ mod tests {
     fn a_batch_names_only_what_could_be_a_caller_with_figures_that_could_be() {
         for (lines, expected) in [
             (json!({"team-a": {"requests": 1}, NO_CALLER: {"seconds": 1.5}}), true),
+            (json!({"team-a/legal": {}}), true),
+            (json!({"team-a/=cmd()": {}}), false),
             (json!({IDLE: {}}), false),
             (json!({"=cmd()": {}}), false),
             (json!({"-1": {}}), false),

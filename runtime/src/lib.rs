@@ -44,11 +44,16 @@ impl CommonArgs {
         program.await.unwrap_or_else(|error| {
             let message = format!("{error:#}");
             tracing::error!("{message}");
-            if let Some(Err(error)) = self.termination_log.as_ref().map(|path| std::fs::write(path, message)) {
-                tracing::warn!(%error, "cannot write the termination log");
-            }
+            self.leave_message(&message);
             ExitCode::FAILURE
         })
+    }
+
+    /// For Kubernetes to show in the pod's status, once the program has ended.
+    pub fn leave_message(&self, message: &str) {
+        if let Some(Err(error)) = self.termination_log.as_ref().map(|path| std::fs::write(path, message)) {
+            tracing::warn!(%error, "cannot write the termination log");
+        }
     }
 }
 

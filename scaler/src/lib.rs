@@ -1,10 +1,11 @@
 //! Weir's decisions, as pure functions of observations and the time that they carry.
 //!
 //! A sidecar's [`Meter`] records what its replica does. The operator's [`Autoscaler`] turns those records into a count.
-//! A gateway's [`Dispatcher`](route::Dispatcher) says which request goes to which pod. None of the three imports
-//! another. What they share is in `speed`.
+//! A gateway's [`Dispatcher`](route::Dispatcher) says which request goes to which pod. [`judge`] compares the two
+//! revisions of a rollout. None of them imports another. What they share is in `speed`.
 
 mod autoscale;
+pub mod judge;
 mod meter;
 pub mod route;
 mod speed;

@@ -1,5 +1,6 @@
 //! `weir-sidecar`: everything that Weir runs in a model pod, apart from the engine.
 
+mod adapter_folder;
 mod control;
 mod fetch;
 mod launch;
@@ -11,6 +12,7 @@ use clap::{Parser, Subcommand};
 
 use control::{AwaitDrainArgs, DrainArgs, Order};
 use fetch::FetchArgs;
+use fetch::adapters::{self, AdaptersArgs};
 use launch::LaunchArgs;
 use launch::install::{self, InstallArgs};
 use launch::resources::{self, SampleArgs};
@@ -35,6 +37,8 @@ enum Command {
     Sample(SampleArgs),
     /// Download the model if it is remote, and check it
     Fetch(FetchArgs),
+    /// Download the adapters that a settings file lists, for as long as it runs
+    FetchAdapters(AdaptersArgs),
     /// Copy this program and its C library to a volume, to run in the engine's container
     Install(InstallArgs),
     /// Tell the proxy to finish its requests, and wait until it has
@@ -52,7 +56,8 @@ pub async fn main() -> ExitCode {
             Command::Launch(args) => return launch::run(args).await,
             Command::Proxy(args) => proxy::run(args).await?,
             Command::Sample(args) => resources::print(&args)?,
-            Command::Fetch(args) => fetch::run(args).await?,
+            Command::Fetch(args) => fetch::run(args, &common).await?,
+            Command::FetchAdapters(args) => adapters::run(args).await?,
             Command::Install(args) => install::run(&args)?,
             Command::Drain(args) => control::send(&args.control_socket, Order::Drain).await?,
             Command::AwaitDrain(args) => control::await_drain(&args).await?,

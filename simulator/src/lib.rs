@@ -13,6 +13,7 @@ mod setting;
 mod sidecar;
 mod sweep;
 mod trace;
+mod trial;
 
 pub use contender::{Contender, Routing};
 pub use engine::{Engine, mean_work};
@@ -22,3 +23,4 @@ pub use run::run;
 pub use setting::Setting;
 pub use sweep::{Sweep, Tuned, sweep};
 pub use trace::{Arrival, span_seconds};
+pub use trial::{Trial, TrialEnd};

@@ -3,12 +3,16 @@
 - {apiGroups: [serving.weir.dev], resources: [inferenceservices/status, inferenceservices/scale], verbs: [patch]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [apps], resources: [deployments/scale], verbs: [patch]}
+# Only for rollout.canary: each revision is sized for its share.
+- {apiGroups: [apps], resources: [replicasets], verbs: [list]}
+- {apiGroups: [apps], resources: [replicasets/scale], verbs: [patch]}
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
 # The patch gives a running pod its settings, and sets a deletion cost before a scale-down.
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
-# Only for engine.nodes: it creates a group's workers, marks the group ready, and deletes one that is broken.
+# For engine.nodes: it creates a group's workers, marks the group ready, and deletes one that is broken.
+# The delete also replaces a pod whose source moved before it was downloaded.
 - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 # Only for an apiKeySecret that running pods do not mount. It cannot list or watch Secrets.

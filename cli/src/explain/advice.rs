@@ -107,9 +107,12 @@ fn for_reason(reason: Reason) -> Option<&'static str> {
         KeysNotEnforced => {
             "Pods that cannot check the keys get no requests. If new pods do not replace them, mend what stops those."
         }
+        AdapterFailed => "Correct that adapter's source, or remove it from adapters.",
         StaleData => "Check that the operator can reach port 9090 of the pods and the gateways.",
         ModelNotFound | InvalidModel => "Correct model.source.",
-        ModelAccessDenied => "Correct model.source, or set model.secretName to a Secret whose token may read it.",
+        ModelAccessDenied => {
+            "Correct model.source, or set model.secretName to a Secret whose token or keys may read it."
+        }
         ChecksumMismatch => "Correct model.sha256, or pin model.source to the revision that has it.",
         DownloadFailed => "Check the pods' way to the model, the chart's hub.proxy, and the node's disk.",
         ImagePullFailed => "Correct the image's name, or set pod.imagePullSecrets.",

@@ -6,7 +6,7 @@ use std::time::Duration;
 use weir_crds::{Queue, Target};
 use weir_protocol::health::Reason;
 use weir_protocol::priority::Priority;
-use weir_scaler::route::Rules;
+use weir_scaler::route::{Rules, Split};
 
 /// All that is known of a service without asking its pods.
 #[derive(Clone, Debug)]
@@ -23,6 +23,33 @@ pub struct Settings {
     pub uid: Option<String>,
     /// What proves to its sidecars that an offer is a gateway's.
     pub token: Option<String>,
+    pub rollout: Option<Rollout>,
+    /// `None` if it takes none.
+    pub adapters: Option<Vec<Adapter>>,
+}
+
+/// A new revision that is being judged, or has been rolled back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rollout {
+    pub revision: RevisionId,
+    pub split: Split,
+}
+
+/// The hash that a revision's name starts with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RevisionId(u64);
+
+impl RevisionId {
+    pub fn parse(name: &str) -> Option<Self> {
+        u64::from_str_radix(name.split('-').next()?, 16).ok().map(Self)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Adapter {
+    pub name: String,
+    /// On every pod, so waiting for one would be in vain.
+    pub has_failed: bool,
 }
 
 /// The limits and the order of a service's queue.
@@ -57,7 +84,17 @@ impl Settings {
     pub fn new(queue: &Queue, target: &Target, access: Access, slots: Option<u32>) -> Self {
         let rules = Rules { max_queue: queue.max_length, target: target.time_to_first_token.get() };
         let queue = QueueSettings { rules, max_wait: queue.max_wait.get(), max_priority: queue.max_priority };
-        Self { queue, access, slots, final_fault: None, is_stuck: false, uid: None, token: None }
+        Self {
+            queue,
+            access,
+            slots,
+            final_fault: None,
+            is_stuck: false,
+            uid: None,
+            token: None,
+            rollout: None,
+            adapters: None,
+        }
     }
 
     pub fn needs_key(&self) -> bool {

@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use tokio::sync::Notify;
 use weir_relay::http::upstream::Upstream;
 
+use super::listing::RevisionId;
+
 /// A listed pod, as requests and its probe share it.
 pub struct Pod {
     pub address: SocketAddr,
@@ -20,9 +22,18 @@ pub struct Pod {
 pub struct Facts {
     /// Whether its first probe is over, with or without an answer.
     pub is_probed: bool,
-    pub slots: Option<u32>,
+    pub traits: Option<Traits>,
     /// False until it has refused a request with no key.
     pub checks_keys: bool,
+}
+
+/// What a pod keeps for life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traits {
+    pub slots: u32,
+    pub revision: Option<RevisionId>,
+    /// If not, its engine would answer for any adapter from the base model.
+    pub takes_adapters: bool,
 }
 
 impl Pod {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::listing::{Endpoint, Settings};
-use super::pod::{Facts, Pod};
+use super::pod::{Facts, Pod, Traits};
 use super::probe::{ProbeTask, Questions};
 
 /// A service's listed pods. One is **usable** once its slots are known and, if the service needs a key, it checks keys.
@@ -28,7 +28,7 @@ struct ListedPod {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Known {
     Keep,
-    /// All but their slots is forgotten.
+    /// All but their traits is forgotten.
     ProbeAgain,
 }
 
@@ -49,16 +49,16 @@ impl Pods {
             if before.is_some() && known == Known::Keep {
                 continue;
             }
-            let slots = before.and_then(|listed| listed.facts.slots);
+            let traits = before.and_then(|listed| listed.facts.traits);
             // Always a new `Pod`, so that an answer that is still on its way for the old one is ignored.
             let Ok(pod) = Pod::new(address).map(Arc::new) else {
                 self.listed.remove(&address);
                 continue;
             };
-            let questions = Questions { slots: self.fixed_slots.or(slots).is_none(), keys: self.needs_key };
-            let has_questions = questions.slots || questions.keys;
+            let questions = Questions { traits: self.fixed_slots.is_none() && traits.is_none(), keys: self.needs_key };
+            let has_questions = questions.traits || questions.keys;
             let probe = if has_questions { start_probe(pod.clone(), questions) } else { None };
-            let facts = Facts { is_probed: !has_questions, slots, checks_keys: false };
+            let facts = Facts { is_probed: !has_questions, traits, checks_keys: false };
             self.listed.insert(address, ListedPod { pod, uid, facts, _probe: probe });
         }
     }
@@ -90,6 +90,10 @@ impl Pods {
         self.usable_slots(listed).map(|_| &listed.pod)
     }
 
+    pub fn traits_at(&self, address: SocketAddr) -> Traits {
+        self.listed.get(&address).and_then(|listed| listed.facts.traits).unwrap_or_default()
+    }
+
     /// The slots of each usable pod.
     pub fn slots(&self) -> BTreeMap<SocketAddr, u32> {
         self.listed.iter().filter_map(|(&address, listed)| Some((address, self.usable_slots(listed)?))).collect()
@@ -99,7 +103,7 @@ impl Pods {
         if self.needs_key && !listed.facts.checks_keys {
             return None;
         }
-        self.fixed_slots.or(listed.facts.slots)
+        self.fixed_slots.or(listed.facts.traits.map(|traits| traits.slots))
     }
 }
 
@@ -126,6 +130,10 @@ mod tests {
         Settings::new(&Default::default(), &Default::default(), access, slots)
     }
 
+    fn with_slots(slots: u32) -> Option<Traits> {
+        Some(Traits { slots, ..Traits::default() })
+    }
+
     fn slots(pods: &Pods) -> Vec<u32> {
         pods.slots().into_values().collect()
     }
@@ -133,18 +141,18 @@ mod tests {
     #[test]
     fn a_pod_is_asked_for_its_slots_once_and_a_new_pod_at_its_address_is_asked_again() {
         let open = settings(Access::Open, None);
-        let for_slots = Some(Questions { slots: true, keys: false });
+        let for_slots = Some(Questions { traits: true, keys: false });
         let mut pods = Pods::default();
         let old = list(&mut pods, &open, "old", Known::Keep, for_slots);
         assert!(slots(&pods).is_empty() && !pods.are_all_probed());
-        pods.record(&old, |facts| facts.slots = Some(8));
+        pods.record(&old, |facts| facts.traits = with_slots(8));
         list(&mut pods, &open, "old", Known::Keep, None);
         assert_eq!(slots(&pods), [8]);
 
         let new = list(&mut pods, &open, "new", Known::Keep, for_slots);
-        assert!(!pods.record(&old, |facts| facts.slots = Some(8)));
+        assert!(!pods.record(&old, |facts| facts.traits = with_slots(8)));
         assert!(slots(&pods).is_empty());
-        pods.record(&new, |facts| facts.slots = Some(1));
+        pods.record(&new, |facts| facts.traits = with_slots(1));
         assert_eq!(slots(&pods), [1]);
     }
 
@@ -160,13 +168,13 @@ mod tests {
     fn only_an_answer_from_after_the_keys_changed_makes_a_pod_usable() {
         let keyed = settings(KEYED, None);
         let mut pods = Pods::default();
-        let before = list(&mut pods, &keyed, "a", Known::Keep, Some(Questions { slots: true, keys: true }));
-        pods.record(&before, |facts| facts.slots = Some(8));
+        let before = list(&mut pods, &keyed, "a", Known::Keep, Some(Questions { traits: true, keys: true }));
+        pods.record(&before, |facts| facts.traits = with_slots(8));
         assert!(pods.usable_at(before.address).is_none());
         pods.record(&before, |facts| facts.checks_keys = true);
         assert_eq!(slots(&pods), [8]);
 
-        let after = list(&mut pods, &keyed, "a", Known::ProbeAgain, Some(Questions { slots: false, keys: true }));
+        let after = list(&mut pods, &keyed, "a", Known::ProbeAgain, Some(Questions { traits: false, keys: true }));
         pods.record(&before, |facts| facts.checks_keys = true);
         assert_eq!(pods.usable().count(), 0);
         pods.record(&after, |facts| facts.checks_keys = true);

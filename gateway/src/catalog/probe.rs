@@ -1,4 +1,4 @@
-//! The task that asks one pod for its slots and whether it checks keys, and when it does so.
+//! The task that asks one pod for its traits and whether it checks keys, and when it does so.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 use weir_relay::http::upstream::Upstream;
 
-use super::pod::{Facts, Pod};
+use super::pod::{Facts, Pod, Traits};
 use super::sidecar;
 
 /// Short, since other pods may be waiting for the permit.
@@ -54,7 +54,7 @@ impl Permits {
 /// What a pod must say before it gets a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Questions {
-    pub slots: bool,
+    pub traits: bool,
     pub keys: bool,
 }
 
@@ -117,7 +117,7 @@ impl Streak {
 /// A pod's answers in one probe. What it was not asked is `None`.
 #[derive(Clone, Copy, Default)]
 pub struct Answers {
-    slots: Option<u32>,
+    traits: Option<Traits>,
     checks_keys: Option<bool>,
 }
 
@@ -125,7 +125,7 @@ impl Answers {
     /// A probe with no answer leaves the earlier answers as they are: a slow moment must not take a pod out of use.
     pub fn apply_to(self, facts: &mut Facts) {
         facts.is_probed = true;
-        facts.slots = self.slots.or(facts.slots);
+        facts.traits = self.traits.or(facts.traits);
         facts.checks_keys = self.checks_keys.unwrap_or(facts.checks_keys);
     }
 }
@@ -143,8 +143,7 @@ impl Probe {
             let answers = self.ask_with_permits(is_retry).await;
             record(&self.pod, answers.unwrap_or_default());
             if answers.is_some() {
-                // A pod keeps its slots for life.
-                self.questions.slots = false;
+                self.questions.traits = false;
             }
             streak = match answers {
                 None => streak.unanswered(),
@@ -170,8 +169,8 @@ impl Probe {
         // A connection of its own, which closes with the probe. Otherwise every idle pod would keep one open.
         let upstream = Upstream::remote(self.pod.address).ok()?;
         let mut answers = Answers::default();
-        if self.questions.slots {
-            answers.slots = Some(sidecar::slots(&upstream).await?);
+        if self.questions.traits {
+            answers.traits = Some(sidecar::traits(&upstream).await?);
         }
         if self.questions.keys {
             answers.checks_keys = Some(sidecar::checks_keys(&upstream).await?);
@@ -228,7 +227,7 @@ mod tests {
 
     #[test]
     fn a_probe_with_no_answer_forgets_nothing() {
-        let known = Facts { is_probed: true, slots: Some(8), checks_keys: true };
+        let known = Facts { is_probed: true, traits: Some(Traits::default()), checks_keys: true };
         let mut facts = known;
         Answers::default().apply_to(&mut facts);
         assert_eq!(facts, known);

@@ -14,7 +14,7 @@ use weir_protocol::offer::{Refusal, Used};
 use weir_protocol::peak::RecentPeak;
 use weir_protocol::queues::QueueReport;
 use weir_scaler::route::{
-    AfterFailure, Assignment, Dispatcher, Ending, Fault, RECHECK_PERIOD, Request, RequestId, Rules,
+    AfterFailure, Assignment, Dispatcher, Ending, Fault, RECHECK_PERIOD, Request, RequestId, Rules, Split,
 };
 
 use super::error::{NoWait, unknown_service};
@@ -45,6 +45,7 @@ pub struct Capacity {
     pub has_usable_pods: bool,
     pub has_unprobed_pods: bool,
     pub no_wait: Option<NoWait>,
+    pub split: Option<Split>,
 }
 
 struct QueueState {
@@ -141,12 +142,19 @@ impl Queue {
         Arc::new(Self { state: Mutex::new(state), started: Instant::now(), wakes })
     }
 
-    /// `slots` has those of each usable pod.
-    pub fn update(self: &Arc<Self>, rules: Rules, capacity: Capacity, slots: BTreeMap<SocketAddr, u32>) {
+    /// `slots` has those of each usable pod. `is_new` tells which of them are on the new side of the split.
+    pub fn update(
+        self: &Arc<Self>,
+        rules: Rules,
+        capacity: Capacity,
+        slots: BTreeMap<SocketAddr, u32>,
+        is_new: impl Fn(SocketAddr) -> bool,
+    ) {
         self.change(|state, _| {
             state.capacity = capacity;
             state.dispatcher.rules = rules;
             state.dispatcher.set_pods(slots);
+            state.dispatcher.set_split(capacity.split, is_new);
         });
     }
 
@@ -219,6 +227,7 @@ impl Queue {
             peak_in_flight: state.peak.within(now, CALM_PERIOD),
             refusing: state.last_refusal.is_some_and(|refused| now < refused + CALM_PERIOD),
             unverified: state.last_passed_over.is_some_and(|last| now < last + PASSED_OVER_LASTS).into(),
+            blame: state.dispatcher.blame(),
             ..state.counts
         }
     }
@@ -348,7 +357,7 @@ mod tests {
     fn with_one_slot() -> Arc<Queue> {
         let queue = Queue::new(RULES, watch::Sender::new(0));
         let capacity = Capacity { has_listed_pods: true, has_usable_pods: true, ..Capacity::default() };
-        queue.update(RULES, capacity, [(POD, 1)].into());
+        queue.update(RULES, capacity, [(POD, 1)].into(), |_| false);
         queue
     }
 
@@ -365,13 +374,13 @@ mod tests {
         let rules = Rules { max_queue: 0, ..RULES };
         let queue = Queue::new(rules, watch::Sender::new(0));
         let probing = Capacity { has_listed_pods: true, has_unprobed_pods: true, ..Capacity::default() };
-        queue.update(rules, probing, BTreeMap::new());
+        queue.update(rules, probing, BTreeMap::new(), |_| false);
         let mut ticket = enter(&queue);
         let report = queue.report();
         assert_eq!((report.queued, report.wakes, report.refused), (1, 0, 0));
 
         let probed = Capacity { has_usable_pods: true, has_unprobed_pods: false, ..probing };
-        queue.update(rules, probed, [(POD, 1)].into());
+        queue.update(rules, probed, [(POD, 1)].into(), |_| false);
         assert_eq!(turn(&mut ticket).await.unwrap().pod, POD);
         assert_eq!(turn(&mut enter(&queue)).await, Err(ApiError::queue_full()));
     }
@@ -381,7 +390,7 @@ mod tests {
         let queue = Queue::new(RULES, watch::Sender::new(0));
         let mut waiting = enter(&queue);
         let hopeless = Capacity { no_wait: Some(NoWait::CannotStart(Reason::ModelNotFound)), ..Capacity::default() };
-        queue.update(RULES, hopeless, BTreeMap::new());
+        queue.update(RULES, hopeless, BTreeMap::new(), |_| false);
         for ticket in [&mut waiting, &mut enter(&queue)] {
             assert_eq!(turn(ticket).await, Err(ApiError::cannot_start(Reason::ModelNotFound)));
         }

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use tokio::sync::watch;
+use weir_protocol::adapters;
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::{Offer, Sponsor, Terms};
 use weir_protocol::queues::QueueReport;
 use weir_relay::http::memory::Budget;
+use weir_scaler::route::Split;
 
 use super::error::{NoWait, unknown_service};
-use super::listing::{Access, Endpoint, QueueSettings, Settings};
-use super::pod::{Facts, Pod};
+use super::listing::{Access, Endpoint, QueueSettings, RevisionId, Rollout, Settings};
+use super::pod::{Facts, Pod, Traits};
 use super::pods::{Known, Pods};
 use super::probe::{Permits, Probe, ProbeTask, Questions};
 use super::queue::{Capacity, Queue};
@@ -146,6 +148,40 @@ impl Service {
         Offer { terms, service_uid: settings.uid.clone(), token: settings.token.clone(), caller: caller.cloned() }
     }
 
+    pub fn has_canary(&self) -> bool {
+        matches!(self.state.borrow().settings.rollout, Some(Rollout { split: Split::Percent(_), .. }))
+    }
+
+    /// Whether this revision is being judged, or has been rolled back.
+    pub fn is_new(&self, revision: Option<RevisionId>) -> bool {
+        self.state.borrow().settings.rollout.as_ref().is_some_and(|rollout| Some(rollout.revision) == revision)
+    }
+
+    /// Returns once the revision has been rolled back, and a pod of another can serve.
+    pub async fn until_replaced(&self, revision: Option<RevisionId>) {
+        let rolled_back = revision.map(|revision| Rollout { revision, split: Split::RolledBack });
+        self.until(|ServiceState { settings, pods, .. }| {
+            settings.rollout == rolled_back && pods.usable().any(|pod| pods.traits_at(pod.address).revision != revision)
+        })
+        .await;
+    }
+
+    pub fn adapter_names(&self) -> Vec<String> {
+        self.state.borrow().settings.adapters.iter().flatten().map(|adapter| adapter.name.clone()).collect()
+    }
+
+    /// Whether a request's `model` is one of its adapters. Fails for one that no pod can load, and for a mistyped one.
+    pub fn is_adapter(&self, model: Option<&str>) -> Result<bool, ApiError> {
+        let state = self.state.borrow();
+        let Some(known) = &state.settings.adapters else { return Ok(false) };
+        let Some(asked) = adapters::asked_for(model, &self.name) else { return Ok(false) };
+        match known.iter().find(|adapter| adapter.name == asked) {
+            Some(adapter) if adapter.has_failed => Err(adapters::failed(asked)),
+            Some(_) => Ok(true),
+            None => Err(adapters::unknown()),
+        }
+    }
+
     pub fn is_open(&self) -> bool {
         !self.state.borrow().settings.needs_key()
     }
@@ -170,10 +206,11 @@ impl Service {
     }
 
     /// The pod to send a request to, if it is still usable.
-    pub fn use_pod(&self, address: SocketAddr) -> Option<Arc<Pod>> {
-        let pod = self.state.borrow().pods.usable_at(address)?.clone();
+    pub fn use_pod(&self, address: SocketAddr) -> Option<(Arc<Pod>, Traits)> {
+        let pods = &self.state.borrow().pods;
+        let pod = pods.usable_at(address)?.clone();
         pod.used.notify_one();
-        Some(pod)
+        Some((pod, pods.traits_at(address)))
     }
 
     /// A usable pod to send a request to, at random.
@@ -255,12 +292,15 @@ impl Service {
     }
 
     fn update_queue(&self, state: &ServiceState) {
+        let rollout = state.settings.rollout.as_ref();
         let capacity = Capacity {
             has_listed_pods: !state.pods.is_empty(),
             has_usable_pods: state.has_usable_pod(),
             has_unprobed_pods: !state.pods.are_all_probed(),
             no_wait: state.no_wait(),
+            split: rollout.map(|rollout| rollout.split),
         };
-        self.queue.update(state.settings.queue.rules, capacity, state.pods.slots());
+        let is_new = |address| rollout.is_some_and(|it| Some(it.revision) == state.pods.traits_at(address).revision);
+        self.queue.update(state.settings.queue.rules, capacity, state.pods.slots(), is_new);
     }
 }

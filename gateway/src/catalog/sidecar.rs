@@ -8,6 +8,9 @@ use serde::Deserialize;
 use weir_protocol::offer::KEY_ROUTE;
 use weir_relay::http::upstream::Upstream;
 
+use super::listing::RevisionId;
+use super::pod::Traits;
+
 const SLOTS_ROUTE: &str = "/v1/tokenMetrics";
 const MAX_SLOTS: u32 = 4096;
 /// The answer also lists each running request, in a few hundred bytes.
@@ -16,20 +19,27 @@ const MAX_ANSWER_BYTES: usize = 512 * MAX_SLOTS as usize;
 #[derive(Deserialize)]
 struct TokenMetrics {
     slots_total: u32,
+    revision: Option<String>,
+    #[serde(default)]
+    takes_adapters: bool,
 }
 
-pub async fn slots(sidecar: &Upstream) -> Option<u32> {
+pub async fn traits(sidecar: &Upstream) -> Option<Traits> {
     let response = sidecar.get(SLOTS_ROUTE).await.ok()?;
     if response.status() != StatusCode::OK {
         return None;
     }
     let body = Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect().await.ok()?;
-    parse_slots(&body.to_bytes())
+    parse_traits(&body.to_bytes())
 }
 
-fn parse_slots(body: &[u8]) -> Option<u32> {
+fn parse_traits(body: &[u8]) -> Option<Traits> {
     let metrics: TokenMetrics = serde_json::from_slice(body).ok()?;
-    Some(metrics.slots_total.clamp(1, MAX_SLOTS))
+    Some(Traits {
+        slots: metrics.slots_total.clamp(1, MAX_SLOTS),
+        revision: metrics.revision.as_deref().and_then(RevisionId::parse),
+        takes_adapters: metrics.takes_adapters,
+    })
 }
 
 /// Whether it refuses a request that has no key.
@@ -61,6 +71,7 @@ mod tests {
 
     #[test]
     fn slots_are_kept_within_bounds_and_nonsense_is_no_answer() {
+        let parse_slots = |body: &[u8]| parse_traits(body).map(|traits| traits.slots);
         assert_eq!(parse_slots(br#"{"active_slots": [{}], "slots_total": 8}"#), Some(8));
         assert_eq!(parse_slots(br#"{"slots_total": 0}"#), Some(1));
         assert_eq!(parse_slots(br#"{"slots_total": 1000000}"#), Some(4096));

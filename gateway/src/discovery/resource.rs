@@ -5,8 +5,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use weir_crds::{InferenceService, Queue, Target};
 use weir_protocol::health::Reason;
+use weir_scaler::route::Split;
 
-use crate::catalog::listing::{Access, Settings};
+use crate::catalog::listing::{Access, Adapter, RevisionId, Rollout, Settings};
 
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
 #[resource(inherit = InferenceService)]
@@ -24,6 +25,9 @@ struct PartialStatus {
     reason: Value,
     observed_generation: Value,
     revisions: Value,
+    trial: Value,
+    adapters: Value,
+    ready_replicas: Value,
     pods: Value,
 }
 
@@ -36,6 +40,12 @@ struct PartialSpec {
     scaling: Option<PartialScaling>,
     api_key_secret: Option<String>,
     access: Option<String>,
+    adapters: Option<Vec<PartialAdapter>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct PartialAdapter {
+    name: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -51,6 +61,21 @@ impl PartialStatus {
 
     fn is_stuck(&self) -> bool {
         !self.has_starting_pod() && (self.health == "Critical" || self.reason == "WaitingForNode")
+    }
+
+    fn rollout(&self) -> Option<Rollout> {
+        let (name, split) = match self.trial["canaryPercent"].as_u64() {
+            _ if self.revisions[0]["state"] == "RolledBack" => (&self.revisions[0]["name"], Split::RolledBack),
+            Some(percent) => (&self.trial["revision"], Split::Percent(percent.min(100) as u32)),
+            None => (&self.trial["revision"], Split::BySlots),
+        };
+        Some(Rollout { revision: RevisionId::parse(name.as_str()?)?, split })
+    }
+
+    fn has_failed_everywhere(&self, adapter: &str) -> bool {
+        let mut adapters = self.adapters.as_array().into_iter().flatten();
+        adapters
+            .any(|it| it["name"] == adapter && it["state"] == "Failed" && it["failedReplicas"] == self.ready_replicas)
     }
 }
 
@@ -70,15 +95,27 @@ impl PartialService {
         // The spec's slots are those of the next pod to start. The ones that run may have others.
         let settings = Settings::new(&spec.queue, &scaling.target, access, None);
         let is_stuck = self.status.as_ref().is_some_and(PartialStatus::is_stuck);
-        Some(Settings { final_fault: self.final_fault(), is_stuck, uid: self.metadata.uid.clone(), ..settings })
+        let adapter = |PartialAdapter { name }: &PartialAdapter| Adapter {
+            name: name.clone(),
+            has_failed: self.current_status().is_some_and(|status| status.has_failed_everywhere(name)),
+        };
+        Some(Settings {
+            final_fault: self.final_fault(),
+            is_stuck,
+            uid: self.metadata.uid.clone(),
+            rollout: self.status.as_ref().and_then(PartialStatus::rollout),
+            adapters: spec.adapters.as_ref().map(|all| all.iter().map(adapter).collect()),
+            ..settings
+        })
+    }
+
+    /// An edit may have mended the faults that an earlier status tells of.
+    fn current_status(&self) -> Option<&PartialStatus> {
+        self.status.as_ref().filter(|status| status.observed_generation.as_i64() == self.metadata.generation)
     }
 
     fn final_fault(&self) -> Option<Reason> {
-        let status = self.status.as_ref()?;
-        // An edit may have mended it.
-        if status.observed_generation.as_i64() != self.metadata.generation {
-            return None;
-        }
+        let status = self.current_status()?;
         // The fault may be that of one pod or its node.
         if status.has_starting_pod() {
             return None;
@@ -153,6 +190,25 @@ mod tests {
         assert_eq!(settings(json!({}), Value::Null).unwrap().access, Access::Open);
         assert_eq!(settings(json!({"access": "Callers"}), Value::Null).unwrap().access, Access::Callers);
         assert!(settings(json!({"gateway": false}), Value::Null).is_none());
+    }
+
+    #[test]
+    fn status_says_how_requests_are_split_and_which_adapters_are_not_worth_a_wait() {
+        for (status, expected) in [
+            (json!({"revisions": [{"name": "ab", "state": "Serving"}]}), None),
+            (json!({"trial": {"revision": "ab-1234"}}), Some(Split::BySlots)),
+            (json!({"trial": {"revision": "ab", "canaryPercent": 20}}), Some(Split::Percent(20))),
+            (json!({"revisions": [{"name": "ab", "state": "RolledBack"}]}), Some(Split::RolledBack)),
+        ] {
+            let expected = expected.map(|split| Rollout { revision: RevisionId::parse("ab").unwrap(), split });
+            assert_eq!(settings(json!({}), status).unwrap().rollout, expected);
+        }
+        for (generation, ready, expected) in [(2, 1, true), (2, 2, false), (1, 1, false)] {
+            let adapters = json!([{"name": "a", "state": "Failed", "failedReplicas": 1}]);
+            let status = json!({"observedGeneration": generation, "readyReplicas": ready, "adapters": adapters});
+            let settings = settings(json!({"adapters": [{"name": "a"}]}), status).unwrap();
+            assert_eq!(settings.adapters.unwrap()[0].has_failed, expected);
+        }
     }
 
     #[test]

@@ -42,6 +42,8 @@ pub struct Admitted {
     /// As high as its caller may have. A service may lower it.
     pub priority: Priority,
     pub summary: route::Request,
+    /// Whether its `model` is an adapter. An error is told only once its key has been accepted.
+    pub is_for_adapter: Result<bool, Box<ApiError>>,
     pub tab: Tab,
     /// The engines that have died with it.
     pub deaths: u8,
@@ -89,14 +91,32 @@ pub async fn admit(
         }
     };
     let priority = capped_priority(&client, headers)?;
-    let summary = read::summary(format, &asked);
+    let mut summary = read::summary(format, &asked);
+    if [&service].into_iter().chain(alias.iter().flat_map(|alias| &alias.others)).any(|it| it.has_canary()) {
+        summary.lot.conversation = conversation::opening(&asked).map(|opening| read::lot_of(&opening));
+    }
+    let is_for_adapter = if alias.is_some() { Ok(false) } else { service.is_adapter(asked.model.as_deref()) };
+    let is_for_adapter = is_for_adapter.map_err(Box::new);
     trail.note(|facts| {
         facts.model = Some(alias.as_ref().map_or(&*service.name, |alias| &alias.name).into());
         facts.is_streamed = asked.streamed;
         facts.most_output_tokens = asked.most_output_tokens;
     });
     let tab = Tab::new(trail.clone());
-    Ok(Admitted { client, service, alias, format, body, memory, arrived, priority, summary, tab, deaths: 0 })
+    Ok(Admitted {
+        client,
+        service,
+        alias,
+        format,
+        body,
+        memory,
+        arrived,
+        priority,
+        summary,
+        is_for_adapter,
+        tab,
+        deaths: 0,
+    })
 }
 
 /// A client that names models sends one key to them all, and no team's engine may learn the key to another's.

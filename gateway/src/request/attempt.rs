@@ -42,6 +42,8 @@ pub enum Attempt {
     Died,
     /// No engine has begun on it.
     Refused(Refusal),
+    /// The gateway has taken it back before the first token.
+    Withdrawn,
 }
 
 /// A stream up to its first output, its first error or its end.

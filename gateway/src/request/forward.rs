@@ -7,7 +7,7 @@ use http::header::AUTHORIZATION;
 use http::request::Parts;
 use tokio::time::Instant;
 use weir_protocol::error::ApiError;
-use weir_protocol::offer::{PACE_HEADER, Refusal, Used};
+use weir_protocol::offer::{PACE_HEADER, Refusal, Terms, Used};
 use weir_relay::api::keep_alive;
 use weir_relay::http::message::{forbid_retries, take_header};
 use weir_scaler::route::{self, AfterFailure, Fault, Share};
@@ -45,6 +45,10 @@ pub async fn forward(
     if let Err(error) = request.authorize(shared, &head.headers).await {
         return Outcome::Unserved(Err(error));
     }
+    let is_for_adapter = match &request.is_for_adapter {
+        Ok(is_for_adapter) => *is_for_adapter,
+        Err(error) => return Outcome::Final(Err(ApiError::clone(error))),
+    };
     // The body is kept for another attempt, and counts against the memory budget, until the answer begins.
     let Admitted { client, service, format, body, memory, arrived, priority, summary, tab, deaths, .. } = request;
     let settings = service.queue_settings();
@@ -71,10 +75,16 @@ pub async fn forward(
         tab.set_used(&mut ticket, untold(summary));
         // Since it was assigned, the pod may have gone or the service may have come to need a key.
         let attempt = match service.use_pod(assignment.pod) {
-            Some(pod) => {
-                let offer = service.offer(assignment.terms, client.sponsor());
+            Some((_, traits)) if is_for_adapter && !traits.takes_adapters => Attempt::Refused(Refusal::LacksAdapter),
+            Some((pod, traits)) => {
+                let offer = service.offer(Terms { is_for_adapter, ..assignment.terms }, client.sponsor());
                 // Boxed, so that a request that waits is small.
-                Box::pin(attempt(&pod, *format, head, body, offer, memory)).await
+                let attempt = Box::pin(attempt(&pod, *format, head, body, offer, memory));
+                if service.is_new(traits.revision) {
+                    Box::pin(unless(service.until_replaced(traits.revision), attempt)).await
+                } else {
+                    attempt.await
+                }
             }
             None => Attempt::Refused(Refusal::Unavailable),
         };
@@ -114,6 +124,11 @@ pub async fn forward(
                 ticket.requeue(refusal);
                 continue;
             }
+            Attempt::Withdrawn => {
+                max_wait += offered.elapsed();
+                ticket.requeue(Refusal::Unavailable);
+                continue;
+            }
             Attempt::Failed(answer) => (Fault::Error, Some(answer)),
             Attempt::Died => (Fault::Death, None),
         };
@@ -125,6 +140,14 @@ pub async fn forward(
         // Its time on that pod was no wait.
         max_wait += offered.elapsed();
         shared.metrics.retries.inc();
+    }
+}
+
+/// A revision that hangs would hold its requests long after it has been rolled back.
+async fn unless(rolled_back: impl Future<Output = ()>, attempt: impl Future<Output = Attempt>) -> Attempt {
+    tokio::select! {
+        attempt = attempt => attempt,
+        () = rolled_back => Attempt::Withdrawn,
     }
 }
 

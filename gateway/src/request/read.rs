@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http::HeaderMap;
 use hyper::body::Incoming;
+use sha2::{Digest, Sha256};
 use weir_protocol::error::ApiError;
 use weir_protocol::pod::MAX_BODY_BYTES;
 use weir_relay::api::format::Format;
@@ -10,7 +11,7 @@ use weir_relay::api::request::Asked;
 use weir_relay::http::memory::Reservation;
 use weir_relay::http::socket::CONNECTION_BYTES;
 use weir_relay::http::upload;
-use weir_scaler::route::{self, Prefix};
+use weir_scaler::route::{self, Lot, Prefix};
 
 /// Grows the reservation as the body comes, and fails with a 429 if it cannot.
 pub async fn body(headers: &mut HeaderMap, body: Incoming, memory: &mut Reservation) -> Result<Bytes, ApiError> {
@@ -30,6 +31,13 @@ pub fn summary(format: &dyn Format, asked: &Asked<'_>) -> route::Request {
         streamed: asked.streamed,
         prefix: Prefix::of(asked.prefix.into_iter().flatten().map(str::as_bytes)),
         extra_sequences: asked.sequences.count().saturating_sub(1),
+        lot: Lot { conversation: None, own: fastrand::u16(..) },
         ..route::Request::default()
     }
+}
+
+/// The same at every gateway, for a conversation with this `opening`.
+pub fn lot_of(opening: &str) -> u16 {
+    let digest = Sha256::digest(opening);
+    u16::from_be_bytes([digest[0], digest[1]])
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use weir_crds::ModelAliasSpec;
+use weir_protocol::adapters;
 use weir_protocol::error::ApiError;
 
 use super::identify::Client;
@@ -48,7 +49,13 @@ pub fn by_model(
             }
         }
     }
-    Ok(Destination { service: by_name(shared, client, untagged)?, alias: None })
+    // An adapter is NAMESPACE/NAME/ADAPTER.
+    let adapter_at = untagged.match_indices('/').nth(1).map(|(at, _)| at);
+    let service = by_name(shared, client, &untagged[..adapter_at.unwrap_or(untagged.len())])?;
+    if adapter_at.is_some_and(|at| !service.adapter_names().iter().any(|name| *name == untagged[at + 1..])) {
+        return Err(adapters::unknown());
+    }
+    Ok(Destination { service, alias: None })
 }
 
 fn through_alias(
@@ -71,9 +78,12 @@ fn through_alias(
     }
 }
 
-/// The names of the services and aliases that the client is known to be entitled to.
+/// The names of the services, adapters and aliases that the client is known to be entitled to.
 pub fn names(shared: &Shared, client: &Client) -> Vec<String> {
-    let services = shared.catalog.all().into_iter().map(|service| service.name.to_string());
+    let services = shared.catalog.all().into_iter().flat_map(|service| {
+        let name = service.name.to_string();
+        service.adapter_names().into_iter().map(move |adapter| format!("{}/{adapter}", service.name)).chain([name])
+    });
     let mut names: Vec<_> = shared.catalog.aliases.names().into_iter().chain(services).collect();
     names.sort_unstable();
     names.dedup();

@@ -64,14 +64,15 @@ pub async fn count_tokens(
 }
 
 impl Question<'_> {
-    /// The engine's list, or else the service's name.
+    /// The engine's list, or else the names of the service and its adapters.
     pub async fn models(self) -> Result<Response<AnswerBody>, ApiError> {
-        let name = self.service.name.clone();
+        let mut names = self.service.adapter_names();
+        names.insert(0, self.service.name.to_string());
         let answer = match self.pod().await? {
             Some(pod) => self.relay(&pod, Bytes::new()).await,
             None => None,
         };
-        Ok(answer.unwrap_or_else(|| models::list([&*name])))
+        Ok(answer.unwrap_or_else(|| models::list(names.iter().map(String::as_str))))
     }
 
     /// One of those. A service's own name is always one, whether it sleeps or not.

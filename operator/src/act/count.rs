@@ -5,9 +5,10 @@ use kube::api::Patch;
 use serde_json::json;
 
 use super::call::{Setback, patch_options};
-use crate::model::children::{Deployment, Size};
-use crate::model::names::SUCCESSORS_ANNOTATION;
+use crate::model::children::Deployment;
+use crate::model::names::{SIDES_ANNOTATION, SUCCESSORS_ANNOTATION};
 use crate::model::resource::{RawResource, Resource};
+use crate::model::size::{Sides, Size};
 use crate::observe::api_server::ApiServer;
 
 pub const SCALING: &str = "scale the Deployment";
@@ -26,13 +27,18 @@ pub async fn scale(
     let replicas = size.total();
     let mut patch =
         json!({"metadata": {"resourceVersion": deployment.resource_version}, "spec": {"replicas": replicas}});
-    let limit = |size: Size| size.max_unavailable(deployment.record.as_ref());
-    if limit(size) != limit(deployment.size) || size.successors != deployment.size.successors {
+    let before = deployment.size;
+    let limits = |size: Size| size.rolling_update(deployment.record.as_ref());
+    if limits(size) != limits(before) || (size.successors, size.sides) != (before.successors, before.sides) {
         // In the same write: a lower count beside the old limit would let every old pod go, and a successor would be
         // taken for part of the count.
-        patch["spec"]["strategy"] = json!({"rollingUpdate": {"maxUnavailable": limit(size)}});
+        let mut limits = limits(size);
+        // Outside a canary the surge does not follow the size, and is left to the apply.
+        limits.max_surge.take_if(|_| size.sides.or(before.sides).is_none());
+        patch["spec"]["strategy"] = json!({"rollingUpdate": limits});
         let successors = (size.successors > 0).then(|| size.successors.to_string());
-        patch["metadata"]["annotations"] = json!({SUCCESSORS_ANNOTATION: successors});
+        let sides = size.sides.map(Sides::annotation);
+        patch["metadata"]["annotations"] = json!({SUCCESSORS_ANNOTATION: successors, SIDES_ANNOTATION: sides});
         let scaled = api.patch(&resource.name, &options, &Patch::Merge(patch)).await.map_err(refusal)?;
         return Ok(Deployment::of(&scaled));
     }

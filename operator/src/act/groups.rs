@@ -72,6 +72,12 @@ impl Writer<'_> {
                 Ok(())
             }
             GroupStep::RemoveOrphan => self.delete().await,
+            GroupStep::Discard => {
+                self.delete().await?;
+                let message = format!("Replacing {}. Its source moved before it was downloaded.", self.write.pod);
+                events::record(self.server, self.resource, "Warning", "SourceMoved", message).await;
+                Ok(())
+            }
         }
     }
 

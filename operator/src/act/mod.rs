@@ -8,5 +8,6 @@ mod groups;
 pub mod platform;
 mod pods;
 pub mod records;
+mod sides;
 pub mod status;
 pub mod writes;

@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::call::{Setback, no_answer, patch_options};
-use crate::model::names::{DELETION_COST_ANNOTATION, KEYS_ENFORCED, LOWEST_DELETION_COST, SETTINGS_ANNOTATION};
+use crate::model::names::{
+    DELETION_COST_ANNOTATION, KEYS_ENFORCED, LOWEST_DELETION_COST, PIN_ANNOTATION, SETTINGS_ANNOTATION,
+};
 use crate::model::plan::{DeletionCost, PodPatch};
 use crate::observe::api_server::ApiServer;
 
@@ -32,7 +34,10 @@ fn metadata_of(patch: &PodPatch) -> Value {
         metadata["labels"][label] = KEYS_ENFORCED.into();
     }
     if let Some(settings) = &patch.settings {
-        metadata["annotations"] = json!({SETTINGS_ANNOTATION: **settings});
+        metadata["annotations"][SETTINGS_ANNOTATION] = json!(**settings);
+    }
+    if let Some(pin) = &patch.pin {
+        metadata["annotations"][PIN_ANNOTATION] = json!(pin);
     }
     metadata
 }

@@ -15,7 +15,7 @@ use crate::observe::api_server::{ApiServer, Lane};
 const WRITING: &str = "write the status";
 
 pub async fn report(server: &ApiServer, resource: &Resource, write: StatusWrite) -> Outcome<WrittenStatus> {
-    let StatusWrite { status, is_urgent, new_level } = write;
+    let StatusWrite { status, is_urgent, new_level, rolled_out } = write;
     let calls = || async move {
         // The uid keeps this status off a new resource of the same name. The whole is replaced, whoever wrote its fields.
         let operations = json!([
@@ -32,6 +32,9 @@ pub async fn report(server: &ApiServer, resource: &Resource, write: StatusWrite)
         if let (Some(level), Some(reason), Some(message)) = (new_level, &status.reason, &status.message) {
             let kind = if level == Level::Ok { "Normal" } else { "Warning" };
             events::record(server, resource, kind, reason, format!("Health is {level}. {message}")).await;
+        }
+        if let Some(message) = rolled_out {
+            events::record(server, resource, "Normal", "RolledOut", message).await;
         }
         Ok(WrittenStatus {
             status: status.clone(),

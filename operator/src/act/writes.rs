@@ -6,7 +6,7 @@ use weir_crds::Decision;
 
 use super::call::{self, Setback};
 use super::children::Applier;
-use super::{count, events, groups, pods};
+use super::{count, events, groups, pods, sides};
 use crate::model::children::Deployment;
 use crate::model::installation::PodOptions;
 use crate::model::observed::Objects;
@@ -46,6 +46,10 @@ pub async fn act(
     if let Some(change) = writes.count {
         let calls = || change_count(server, resource, change, &mut deployment);
         outcomes.count = Some(call::write(server, Lane::Urgent, count::SCALING, calls).await);
+    }
+    if let Some(wanted) = writes.sides {
+        let calls = || sides::put_right(server, resource, deployment.as_deref(), wanted);
+        outcomes.sides = Some(call::write(server, Lane::Pods, sides::DOING, calls).await);
     }
     outcomes.deployment = deployment.filter(|latest| writes.deployment.as_ref() != Some(latest));
     outcomes

@@ -1,7 +1,10 @@
 //! The settings of a pod's sidecar.
 
 use weir_crds::{InferenceServiceSpec, ONLY_CALLERS};
+use weir_protocol::adapters::Adapter;
+use weir_protocol::pod::MODEL_DIR;
 use weir_protocol::settings::{Keys, Settings};
+use weir_protocol::source::ModelSource;
 use weir_protocol::token::token_digest;
 
 use crate::model::digests::digest;
@@ -33,6 +36,42 @@ pub fn settings_text(resource: &Resource, spec: &InferenceServiceSpec, options: 
         keys,
         service_uid: gateway_key.map(|_| resource.uid.clone()),
         gateway_token_digest: gateway_key.map(|key| token_digest(&key.token(&resource.uid))),
+        adapters: spec.adapters().iter().map(|adapter| as_the_pod_sees(adapter, spec)).collect(),
     };
     serde_json::json!(settings).to_string()
+}
+
+/// An adapter on a claim becomes a path in the engine's container. If that lacks the claim, the pod reports so.
+fn as_the_pod_sees(adapter: &weir_crds::Adapter, spec: &InferenceServiceSpec) -> Adapter {
+    let path = match adapter.source.parse() {
+        Ok(ModelSource::Claim { claim, path }) => mount_of(&claim, spec).map(|mount| format!("file://{mount}/{path}")),
+        _ => None,
+    };
+    Adapter { name: adapter.name.clone(), source: path.unwrap_or_else(|| adapter.source.clone()) }
+}
+
+fn mount_of<'a>(claim: &str, spec: &'a InferenceServiceSpec) -> Option<&'a str> {
+    if matches!(spec.model.source.parse(), Ok(ModelSource::Claim { claim: own, .. }) if own == claim) {
+        return Some(MODEL_DIR);
+    }
+    let pod = spec.pod.as_ref()?;
+    let volume = pod.volumes.iter().find(|it| it.persistent_volume_claim.iter().any(|it| it.claim_name == claim))?;
+    let mount = pod.volume_mounts.iter().find(|mount| mount.name == volume.name && mount.sub_path.is_none())?;
+    Some(mount.mount_path.trim_end_matches('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_adapter_on_a_claim_is_found_where_the_engine_mounts_that() {
+        let spec = crate::testing::spec(
+            "{model: {source: 'pvc://base/m'},
+              pod: {volumes: [{name: v, persistentVolumeClaim: {claimName: tuned}}], volumeMounts: [{name: v, mountPath: /t/}]},
+              adapters: [{name: a, source: 'pvc://base/a'}, {name: b, source: 'pvc://tuned/b'}, {name: c, source: 'pvc://other/c'}]}",
+        );
+        let sources: Vec<_> = spec.adapters().iter().map(|adapter| as_the_pod_sees(adapter, &spec).source).collect();
+        assert_eq!(sources, ["file:///weir/model/a", "file:///t/b", "pvc://other/c"]);
+    }
 }

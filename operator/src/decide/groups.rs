@@ -227,8 +227,7 @@ impl<'a> Group<'a> {
     }
 
     fn restarts(self) -> u32 {
-        let members = self.replica.members().filter_map(|member| member.pod.member.as_ref());
-        members.map(|member| member.engine_restarts).fold(0, u32::saturating_add)
+        self.replica.members().map(|member| member.pod.engine_restarts).fold(0, u32::saturating_add)
     }
 
     fn runs_every_engine(self) -> bool {
@@ -237,9 +236,9 @@ impl<'a> Group<'a> {
 
     /// A worker that crashes at every start runs for a moment each time.
     fn has_settled(self, time: Timestamp) -> bool {
-        let mut workers = self.replica.workers.iter().filter_map(|worker| worker.pod.member.as_ref());
-        workers
-            .all(|worker| worker.engine_restarts == 0 || time.duration_since(worker.engine_started_at) >= SETTLED_AFTER)
+        let crashed = self.replica.workers.iter().filter(|worker| worker.pod.engine_restarts > 0);
+        let mut crashed = crashed.filter_map(|worker| worker.pod.member.as_ref());
+        crashed.all(|worker| time.duration_since(worker.engine_started_at) >= SETTLED_AFTER)
     }
 
     fn lost_member(self) -> Option<&'a Pod> {

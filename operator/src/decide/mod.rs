@@ -2,12 +2,14 @@
 
 pub mod aliases;
 pub mod callers;
+mod canary;
 mod children;
 mod count;
 mod groups;
 mod health;
 mod learned;
 mod moves;
+mod pins;
 mod queues;
 mod rates;
 mod reports;
@@ -22,5 +24,6 @@ mod startup;
 mod status;
 #[cfg(test)]
 mod tests;
+mod trial;
 pub mod usage;
 mod write_log;

@@ -1,6 +1,6 @@
 //! One service's queues at all the gateways, added up.
 
-use weir_protocol::queues::QueueReport;
+use weir_protocol::queues::{Blame, QueueReport};
 use weir_protocol::report::Totals;
 
 use crate::model::observed::GatewayReports;
@@ -30,14 +30,16 @@ impl Queues {
 }
 
 /// What the gateways have counted since `before`.
-pub fn counted_since(gateways: &GatewayReports, before: &GatewayReports) -> Totals {
-    let mut flow = Totals::default();
+pub fn counted_since(gateways: &GatewayReports, before: &GatewayReports) -> (Totals, Blame) {
+    let (mut flow, mut blame) = (Totals::default(), Blame::default());
     for (boot_id, report) in &gateways.by_boot_id {
         // A first report's counts cover an unknown time, and would look like a burst.
         let earlier = before.by_boot_id.get(boot_id).unwrap_or(report);
         flow = flow.plus(totals(report).since(totals(earlier)));
+        blame.new += report.blame.new.saturating_sub(earlier.blame.new);
+        blame.old += report.blame.old.saturating_sub(earlier.blame.old);
     }
-    flow
+    (flow, blame)
 }
 
 fn totals(report: &QueueReport) -> Totals {
@@ -67,6 +69,6 @@ mod tests {
         };
         let latest = gateways(&[("a", 15), ("c", 900)]);
         assert_eq!(Queues::of(&latest).queued, 4);
-        assert_eq!(counted_since(&latest, &gateways(&[("a", 10), ("b", 50)])).arrived, 4);
+        assert_eq!(counted_since(&latest, &gateways(&[("a", 10), ("b", 50)])).0.arrived, 4);
     }
 }

@@ -39,8 +39,8 @@ impl Rates {
     }
 
     /// Plans with the `current` revision once it has a ready pod, since every replica is to be of it. Until then, plans
-    /// with one that does. `fallback` is what a rollout may go back to.
-    pub fn follow(&mut self, replicas: &[Replica<'_>], current: Option<&Revision>, fallback: Option<&Revision>) {
+    /// with one that does. `other` is one that may yet be current.
+    pub fn follow(&mut self, replicas: &[Replica<'_>], current: Option<&Revision>, other: Option<&Revision>) {
         let ready = || replicas.iter().filter(|replica| replica.is_ready()).map(|replica| &replica.pod.revision);
         let current_is_ready = current.filter(|current| ready().any(|ready| ready.fingerprint == current.fingerprint));
         let planned_is_ready = ready().find(|ready| ready.fingerprint == self.planned);
@@ -53,7 +53,7 @@ impl Rates {
             let fingerprint = std::mem::replace(&mut self.planned, chosen.fingerprint.clone());
             self.others.push(OtherRevision { fingerprint, learner });
         }
-        let present = || replicas.iter().map(|replica| &replica.pod.revision).chain(current).chain(fallback);
+        let present = || replicas.iter().map(|replica| &replica.pod.revision).chain(current).chain(other);
         self.others.retain(|other| {
             other.fingerprint != self.planned && present().any(|revision| revision.fingerprint == other.fingerprint)
         });

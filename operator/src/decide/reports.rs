@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use weir_protocol::queues::Blame;
 use weir_protocol::report::{LoadReport, Totals};
 use weir_protocol::tally::Tally;
 
@@ -23,8 +24,10 @@ struct Heard {
 
 /// What the pods and the gateways have counted since their previous reports.
 pub struct Counted<'a> {
+    /// In the order of the pods' names.
     pub by_pod: Vec<PodCount<'a>>,
     pub at_gateways: Totals,
+    pub blame: Blame,
     /// No pod's counts were lost to a long silence.
     pub is_complete: bool,
 }
@@ -35,6 +38,11 @@ pub struct PodCount<'a> {
 }
 
 impl Counted<'_> {
+    pub fn of(&self, pod: &str) -> Totals {
+        let index = self.by_pod.binary_search_by(|count| count.pod.cmp(pod));
+        index.map(|index| self.by_pod[index].totals).unwrap_or_default()
+    }
+
     /// What callers got. A request that failed on one pod and was served by another counts as served.
     pub fn outcomes(&self) -> Tally {
         let all = self.by_pod.iter().map(|count| &count.totals).chain([&self.at_gateways]);
@@ -45,7 +53,8 @@ impl Counted<'_> {
 impl Reports {
     pub fn record<'a>(&mut self, now: Duration, polled: &'a BTreeMap<String, Option<Arc<LoadReport>>>) -> Counted<'a> {
         self.0.retain(|pod, _| polled.contains_key(pod));
-        let mut counted = Counted { by_pod: Vec::new(), at_gateways: Totals::default(), is_complete: true };
+        let mut counted =
+            Counted { by_pod: Vec::new(), at_gateways: Totals::default(), blame: Blame::default(), is_complete: true };
         for (pod, report) in polled {
             let heard = self.0.entry(pod.clone()).or_insert(Heard { at: now, report: None });
             let is_recent = now < heard.at + REPORT_FRESH_FOR;

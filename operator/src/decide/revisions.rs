@@ -1,8 +1,9 @@
 //! Which revision a service should run, given its spec and the record of what it runs.
 
-use weir_crds::InferenceServiceSpec;
+use weir_crds::{EngineKind, InferenceServiceSpec};
 use weir_protocol::failure::Failure;
 
+use super::pins;
 use super::rollout::{Fleet, Pacer};
 use super::running::Running;
 use crate::build::pod::template::pod_template;
@@ -47,11 +48,15 @@ impl Rollout {
         }
         let restarted_at = running.deployment.and_then(|deployment| deployment.restarted_at.as_ref());
         let lacked_disk = observed.objects.ending.as_ref().is_some_and(|ending| ending.was_for_disk(observed.time));
-        match wish.next_record(record.as_ref(), restarted_at, lacked_disk) {
+        let mut rollout = match wish.next_record(record.as_ref(), restarted_at, lacked_disk) {
             Ok(next) => Self { record: Some(next), refusal: None },
             // The pods that run are still looked after.
             Err(refusal) => Self { record, refusal: Some(refusal) },
+        };
+        if let Some(record) = &mut rollout.record {
+            pins::learn(record, observed.objects);
         }
+        rollout
     }
 }
 
@@ -66,14 +71,28 @@ pub struct Wish {
     pub disk: Option<u64>,
     /// Of the pods that were built before the model's size was known. They are as good, until a disk fills.
     hash_without_disk: Option<String>,
+    /// Of the pods that were built while the spec had adapters. They are as good too.
+    hash_with_lora: Option<String>,
 }
 
 impl Wish {
     pub fn of(resource: &Resource, spec: &InferenceServiceSpec, options: &PodOptions, disk: Option<u64>) -> Self {
         let build = |disk| pod_template(resource, spec, options, disk).map(|template| Template::of(&template));
         let hash_without_disk = disk.and_then(|_| Some(build(None).ok()?.revision.hash));
+        let may_have_lora =
+            spec.adapters.is_none() && matches!(spec.engine.kind, EngineKind::Vllm | EngineKind::Sglang);
+        let with_lora = may_have_lora.then(|| InferenceServiceSpec { adapters: Some(Vec::new()), ..spec.clone() });
+        let with_lora = with_lora.and_then(|spec| pod_template(resource, &spec, options, disk).ok());
+        let hash_with_lora = with_lora.map(|template| Template::of(&template).revision.hash);
         let digests = SpecDigests::of(spec);
-        Self { generation: resource.generation, digests, template: build(disk), disk, hash_without_disk }
+        Self {
+            generation: resource.generation,
+            digests,
+            template: build(disk),
+            disk,
+            hash_without_disk,
+            hash_with_lora,
+        }
     }
 
     /// This operator would build other pods than those of `record`.
@@ -81,6 +100,7 @@ impl Wish {
         let current = &record.current;
         self.template.as_ref().is_ok_and(|template| template.revision.hash != current.revision.hash)
             && !self.lacks_only_disk(current)
+            && self.hash_with_lora.as_ref() != Some(&current.revision.hash)
     }
 
     fn lacks_only_disk(&self, template: &Template) -> bool {
@@ -137,6 +157,7 @@ impl Wish {
                 phase,
                 served_before: None,
                 model_sizes: Vec::new(),
+                pins: Vec::new(),
                 first_format_spec: None,
             });
         };
@@ -145,7 +166,10 @@ impl Wish {
         let lacks_settings = !stored.current.revision.takes_settings && asked.settings != stored.asked.settings;
         let is_rolled_back = matches!(stored.phase, Phase::RolledBack { .. });
         let needs_disk = lacked_disk && self.lacks_only_disk(&stored.current) && !is_rolled_back;
-        let needs_new_pods = is_restarted || lacks_settings || needs_disk || asked.pods != stored.asked.pods;
+        let has_lora = stored.phase == Phase::Proven && stored.current.revision.takes_adapters;
+        let changes_lora = asked.takes_adapters != stored.asked.takes_adapters && !has_lora;
+        let needs_new_pods =
+            is_restarted || lacks_settings || changes_lora || needs_disk || asked.pods != stored.asked.pods;
         let kept = Record { asked, restarted_at, ..stored.clone() };
         if !needs_new_pods {
             return Ok(kept);
@@ -159,6 +183,14 @@ impl Wish {
             // An edit that is undone leaves the pods that serve as they are.
             Some(proven) if is_wished_for(proven) => Record { current: proven.clone(), phase: Phase::Proven, ..kept },
             _ if is_wished_for(&stored.current) => kept,
+            Some(proven) if proven.revision.hash != template.revision.hash => {
+                let generation = self.generation.unwrap_or(0);
+                Record {
+                    current: template,
+                    phase: Phase::OnTrial { fallback: proven.clone(), generation, since: None },
+                    ..kept
+                }
+            }
             proven => Record { current: template, phase: Phase::Starting { fallback: proven.cloned() }, ..kept },
         })
     }

@@ -3,9 +3,12 @@
 use std::mem::{Discriminant, discriminant};
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
+use weir_crds::{Canary, Promotion};
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
+use super::trial::Ruling;
 use crate::model::record::{Phase, Record};
 use crate::model::replica::{Replica, ReplicaState, Stage, how_many};
 use crate::model::scheduling::may_yield_to_room;
@@ -31,6 +34,9 @@ pub enum Step {
     RollBack {
         cause: String,
     },
+    StartCanaryClock(Timestamp),
+    /// End the trial, and let the new pods replace the old.
+    Promote,
     Finish,
 }
 
@@ -43,9 +49,19 @@ impl Step {
             Self::RollBack { cause } => {
                 if let Some(fallback) = record.fallback() {
                     record.current = fallback.clone();
+                    // After a restart, Kubernetes makes the old pods anew. They get the bytes that they had.
+                    for pin in &mut record.pins {
+                        pin.restarted_at.clone_from(&record.restarted_at);
+                    }
                     record.phase = Phase::RolledBack { failed: Some(revision), cause };
                 }
             }
+            Self::StartCanaryClock(time) => {
+                if let Phase::OnTrial { since, .. } = &mut record.phase {
+                    *since = Some(time);
+                }
+            }
+            Self::Promote => record.phase = Phase::Starting { fallback: record.fallback().cloned() },
             Self::Finish => {
                 record.served_before = None;
                 if matches!(record.phase, Phase::Starting { .. }) {
@@ -67,11 +83,21 @@ pub struct Fleet<'a> {
     pub is_room_coming: bool,
     /// The spec says how long a pod waits for a node, so a pod that is faulty has done its waiting.
     pub has_wait_for_capacity: bool,
+    pub ruling: Ruling,
+    /// The spec's, while its pods are on trial.
+    pub canary: Option<&'a Canary>,
+    /// The latest generation that a person has promoted.
+    pub promoted: Option<i64>,
+    pub time: Timestamp,
 }
 
 impl Fleet<'_> {
     pub fn has_old_pods(&self) -> bool {
         self.replicas.iter().any(|replica| replica.is_outdated && !replica.is_draining())
+    }
+
+    fn ready_old(&self) -> u32 {
+        how_many(self.replicas, |replica| replica.is_outdated && replica.is_ready())
     }
 }
 
@@ -114,9 +140,13 @@ fn called_for(record: &Record, fleet: &Fleet<'_>) -> Option<Call> {
     let new = || fleet.replicas.iter().filter(|replica| !replica.is_outdated);
     let ready = how_many(fleet.replicas, Replica::is_ready);
     let has_ready_new = new().any(Replica::is_ready);
+    if let Some(step) = by_trial(record, fleet, has_ready_new) {
+        return Some(Call { step, patience: Duration::ZERO });
+    }
     if has_ready_new && !fleet.has_old_pods() {
         let is_unfinished = matches!(record.phase, Phase::Starting { .. }) || record.served_before.is_some();
-        return is_unfinished.then_some(Call { step: Step::Finish, patience: Duration::ZERO });
+        let may_finish = !record.is_on_trial() && fleet.ruling == Ruling::Passed;
+        return (is_unfinished && may_finish).then_some(Call { step: Step::Finish, patience: Duration::ZERO });
     }
 
     // While the old pods do all the work, and can stay where they are, the new ones can go on trying.
@@ -153,9 +183,31 @@ fn called_for(record: &Record, fleet: &Fleet<'_>) -> Option<Call> {
     }
     // No new pod can use what an old one frees on a node that is going.
     let is_moving = fleet.replicas.iter().any(Replica::needs_successor);
-    let helps = fleet.has_old_pods() && !is_moving && would_room_help(record, shortage);
+    // One new pod is enough for a plain trial, and a canary never takes the last old pod's place.
+    let is_needed =
+        if fleet.canary.is_some() { fleet.ready_old() > 1 } else { !(record.is_on_trial() && has_ready_new) };
+    let helps = fleet.has_old_pods() && is_needed && !is_moving && would_room_help(record, shortage);
     let patience = if fleet.has_wait_for_capacity { ROOM_PATIENCE } else { AUTOSCALER_PATIENCE };
     helps.then_some(Call { step: Step::MakeRoom { serving: ready }, patience })
+}
+
+fn by_trial(record: &Record, fleet: &Fleet<'_>, has_ready_new: bool) -> Option<Step> {
+    if let Ruling::Worse(fault) = &fleet.ruling {
+        return Some(Step::RollBack { cause: fault.to_string() });
+    }
+    let Phase::OnTrial { generation, since, .. } = record.phase else { return None };
+    let has_passed = fleet.ruling == Ruling::Passed;
+    let is_over = match (fleet.canary, since) {
+        _ if fleet.promoted >= Some(generation) => true,
+        // With no old pod to keep, holding the new ones back would only leave the service short.
+        (None, _) => has_ready_new && (has_passed || fleet.ready_old() == 0),
+        (Some(_), None) => return has_ready_new.then_some(Step::StartCanaryClock(fleet.time)),
+        (Some(canary), Some(since)) => {
+            let has_had_its_time = fleet.time.duration_since(since).unsigned_abs() >= canary.duration.get();
+            canary.promote == Promotion::Auto && has_had_its_time && has_passed && (has_ready_new || fleet.desired == 0)
+        }
+    };
+    is_over.then_some(Step::Promote)
 }
 
 /// Whether an old pod holds what the new ones lack.
@@ -186,8 +238,17 @@ mod tests {
         let replicas: Vec<_> =
             old.chars().map(|it| pod(it, true)).chain(new.chars().map(|it| pod(it, false))).collect();
         let is_room_coming = replicas.iter().any(Replica::is_draining);
-        let fleet =
-            Fleet { replicas: &replicas, rejection: None, desired: 2, is_room_coming, has_wait_for_capacity: false };
+        let fleet = Fleet {
+            replicas: &replicas,
+            rejection: None,
+            desired: 2,
+            is_room_coming,
+            has_wait_for_capacity: false,
+            ruling: Ruling::Passed,
+            canary: None,
+            promoted: None,
+            time: Timestamp::UNIX_EPOCH,
+        };
         let mut pacer = Pacer::default();
         pacer.step(record, &fleet, Duration::ZERO);
         match pacer.step(record, &fleet, Duration::from_secs(seconds)) {
@@ -195,18 +256,20 @@ mod tests {
             Some(Step::MakeRoom { .. }) => "room",
             Some(Step::RollBack { .. }) => "back",
             Some(Step::Finish) => "finish",
+            Some(step @ (Step::Promote | Step::StartCanaryClock(_))) => panic!("{step:?} with no trial"),
         }
     }
 
     fn record(old_has_gpus: Option<bool>, new_has_gpus: bool) -> Record {
         let template = |has_gpus| Template { has_gpus, ..Template::default() };
         Record {
-            asked: SpecDigests { pods: String::new(), settings: String::new() },
+            asked: SpecDigests { pods: String::new(), settings: String::new(), takes_adapters: false },
             restarted_at: None,
             current: template(new_has_gpus),
             phase: Phase::Starting { fallback: old_has_gpus.map(template) },
             served_before: None,
             model_sizes: Vec::new(),
+            pins: Vec::new(),
             first_format_spec: None,
         }
     }

@@ -6,13 +6,14 @@ use weir_protocol::failure::Failure;
 use super::queues::Queues;
 use super::reports::Reports;
 use super::settings;
-use crate::model::children::{Deployment, Size};
+use crate::model::children::Deployment;
 use crate::model::node::Departure;
 use crate::model::observed::Observed;
 use crate::model::pod::Pod;
 use crate::model::record::Record;
 use crate::model::replica::{PodReadings, Replica};
 use crate::model::revision::Revision;
+use crate::model::size::Size;
 
 pub struct Running<'a> {
     pub deployment: Option<&'a Deployment>,
@@ -63,7 +64,7 @@ impl<'a> Running<'a> {
             }
         }
         // A Deployment is created with one replica.
-        let size = deployment.map_or(Size { count: 1, successors: 0 }, |deployment| deployment.size);
+        let size = deployment.map_or(Size { count: 1, ..Size::default() }, |deployment| deployment.size);
         Self { deployment, revision, size, replicas, orphans, queues: Queues::of(&readings.gateways) }
     }
 

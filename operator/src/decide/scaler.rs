@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use weir_crds::{InferenceServiceSpec, InferenceServiceStatus, Mode};
-use weir_scaler::{Limit, Observation, Target};
+use weir_scaler::{Costs, Limit, Observation, Target};
 
 use super::rates::Rates;
 use super::reports::Counted;
@@ -10,15 +10,20 @@ use super::retry::Retry;
 use super::running::Running;
 use super::startup::Startups;
 use super::write_log::WriteLog;
-use super::{count, moves};
-use crate::model::children::Size;
+use super::{canary, count, moves};
 use crate::model::observed::Observed;
 use crate::model::plan::{Activity, CountChange};
 use crate::model::record::Record;
+use crate::model::size::Size;
+
+/// A canary that seems slower by less than the first is not, and one is given no more pods than the second calls for.
+const BELIEVED_SLOWDOWN: std::ops::Range<f64> = 1.25..4.0;
 
 #[derive(Debug)]
 pub struct Scaler {
     pub rates: Rates,
+    /// The most that the canary has seemed slower than the old pods, so that its size does not flap.
+    slowdown: f64,
     startups: Startups,
 }
 
@@ -28,7 +33,7 @@ pub struct Count {
     pub hand_over: Option<u32>,
     /// What the count should be, and why if that is a change.
     wanted: weir_scaler::Decision,
-    successors: u32,
+    size: Size,
     /// What it is going to be: as it is, while it cannot be written.
     pub desired: u32,
     /// The policy's own answer, whatever the mode.
@@ -39,7 +44,7 @@ pub struct Count {
 
 impl Scaler {
     pub fn restore(status: &InferenceServiceStatus) -> Self {
-        Self { rates: Rates::restore(status), startups: Startups::default() }
+        Self { rates: Rates::restore(status), slowdown: 1.0, startups: Startups::default() }
     }
 
     pub fn decide(
@@ -63,12 +68,22 @@ impl Scaler {
             wanted.replicas = most;
             wanted.why = Some("A quota has refused a worker, so the replicas start one at a time.".into());
         }
-        let successors = moves::successors(&running.replicas, wanted.replicas);
+        let canary = canary::of(spec, running);
+        if canary.is_some() && wanted.replicas > 0 {
+            // Kubernetes shrinks both sides in proportion, and a larger step would round the smaller one away.
+            wanted.replicas = wanted.replicas.max(running.size.count.div_ceil(2));
+        }
+        self.note_slowdown(running, canary.is_some() && mode != Mode::Manual);
+        let count = wanted.replicas;
+        let size = match canary {
+            Some(canary) => canary::size(canary, count, self.slowdown, running),
+            None => Size { count, successors: moves::successors(&running.replicas, count), sides: None },
+        };
         // A write that is no longer wanted no longer fails.
         if hand_over.is_none() {
             log.hand_over = Retry::Clear;
         }
-        if running.size == (Size { count: wanted.replicas, successors }) {
+        if running.size == size {
             log.count = Retry::Clear;
         }
         let desired = if log.count.failure().is_some() { running.size.count } else { wanted.replicas };
@@ -77,13 +92,38 @@ impl Scaler {
             _ if observation.queued > 0 => Activity::Queueing,
             _ => Activity::Steady,
         };
-        Count { mode, hand_over, wanted, successors, desired, recommended, target: policy.target, activity }
+        Count { mode, hand_over, wanted, size, desired, recommended, target: policy.target, activity }
+    }
+
+    fn note_slowdown(&mut self, running: &Running<'_>, is_wanted: bool) {
+        let is_serving = running.replicas.iter().any(|replica| !replica.is_outdated && replica.is_ready());
+        let Some(new) = running.revision.as_ref().filter(|_| is_wanted && is_serving) else {
+            return self.slowdown = 1.0;
+        };
+        let Some((new, old)) = self.rates.costs(&new.fingerprint).zip(self.rates.autoscaler.learned().costs) else {
+            return;
+        };
+        // For the same requests, which the canary's few may not be.
+        let new = Costs {
+            seconds_per_prompt_byte: new.seconds_per_prompt_byte,
+            seconds_per_output_token: new.seconds_per_output_token,
+            ..old
+        };
+        let slowdown = new.seconds_per_request() / old.seconds_per_request();
+        if slowdown >= BELIEVED_SLOWDOWN.start {
+            self.slowdown = self.slowdown.max(slowdown.min(BELIEVED_SLOWDOWN.end));
+        }
     }
 
     fn observe(&mut self, observed: &Observed<'_>, running: &Running<'_>, counted: &Counted<'_>) -> Observation {
         let Running { replicas, revision, .. } = running;
         let fallback = running.record().and_then(Record::fallback).map(|template| &template.revision);
-        self.rates.follow(replicas, revision.as_ref(), fallback);
+        // The old pods do most of the work until the trial is over.
+        if running.record().is_some_and(Record::is_on_trial) {
+            self.rates.follow(replicas, fallback, revision.as_ref());
+        } else {
+            self.rates.follow(replicas, revision.as_ref(), fallback);
+        }
 
         let slots = count::slots_of(replicas, self.rates.planned_fingerprint());
         let new_pods = replicas.iter().filter(|replica| !replica.is_outdated).map(|replica| replica.pod);
@@ -106,7 +146,7 @@ impl Count {
 
     /// The change to write, if there is one.
     pub fn change(&self, observed: &Observed<'_>, running: &Running<'_>) -> Option<CountChange> {
-        let (from, to) = (running.size, Size { count: self.wanted.replicas, successors: self.successors });
+        let (from, to) = (running.size, self.size);
         if to == from {
             return None;
         }
@@ -116,9 +156,9 @@ impl Count {
             to: to.count.cast_signed(),
             why: self.wanted.why.clone().unwrap_or_default(),
         });
-        let removes_some = (1..from.total()).contains(&to.total());
+        let removes_some = (1..from.pods()).contains(&to.pods());
         let deletion_costs =
-            if removes_some { count::deletion_costs(&running.replicas, to.total()) } else { Vec::new() };
+            if removes_some { count::deletion_costs(&running.replicas, to.pods()) } else { Vec::new() };
         Some(CountChange { from, to, decision, deletion_costs })
     }
 }

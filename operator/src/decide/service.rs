@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use weir_crds::{InferenceServiceSpec, InferenceServiceStatus, Mode};
+use weir_crds::{InferenceServiceSpec, InferenceServiceStatus, Mode, TrialStatus};
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 use weir_protocol::peak::RecentPeak;
@@ -20,9 +20,10 @@ use super::running::Running;
 use super::scaler::{Count, Scaler};
 use super::settings::{self, Delivery};
 use super::status::findings::{Findings, Progress};
-use super::status::{compose, revisions, snapshot, throttle};
+use super::status::{adapters, compose, revisions, rollouts, snapshot, throttle};
+use super::trial::Judge;
 use super::write_log::WriteLog;
-use super::{health, queues};
+use super::{canary, health, pins, queues};
 use crate::model::ending::Ending;
 use crate::model::observed::{GatewayReports, Observed, SecretKeys};
 use crate::model::plan::{Budget, Children, ChildrenWrite, GroupWrite, Plan, StatusWrite, Writes};
@@ -33,6 +34,7 @@ use crate::model::snapshot::Snapshot;
 
 /// Status waits for the outcome of a write that it would describe, but no longer than this.
 const LONGEST_WAIT_FOR_OUTCOME: Duration = Duration::from_secs(2);
+const SIDES_PERIOD: Duration = Duration::from_secs(2);
 
 /// What one decision leaves for the next. A new operator starts it from status.
 #[derive(Debug)]
@@ -42,6 +44,7 @@ pub struct Memory {
     gateways: GatewayReports,
     scaler: Scaler,
     pacer: Pacer,
+    judge: Judge,
     groups: Groups,
     user_budgets: UserBudgets,
     /// How many replicas have served.
@@ -61,6 +64,7 @@ impl Memory {
             gateways: GatewayReports::default(),
             scaler: Scaler::restore(&resource.status),
             pacer: Pacer::default(),
+            judge: Judge::default(),
             groups: Groups::default(),
             user_budgets: UserBudgets::default(),
             served: RecentPeak::default(),
@@ -81,6 +85,7 @@ struct Decided<'a> {
     fleet: Fleet<'a>,
     count: Count,
     rollout: Rollout,
+    trial: Option<Box<TrialStatus>>,
     delivery: Delivery,
     group_writes: Vec<GroupWrite>,
     /// `None` if the user has one of their own.
@@ -96,6 +101,7 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
         gateways,
         scaler,
         pacer,
+        judge,
         groups,
         user_budgets,
         served,
@@ -120,19 +126,26 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
     let disk = deployment.as_ref().and_then(|it| it.record.as_ref()?.disk_to_request(spec));
     wish.take_if(|wish| wish.generation != resource.generation || wish.disk != disk);
     let wish = wish.get_or_insert_with(|| Wish::of(resource, spec, &observed.installation.pods, disk));
-    let at_gateways = queues::counted_since(&observed.readings.gateways, gateways);
+    let (at_gateways, blame) = queues::counted_since(&observed.readings.gateways, gateways);
     gateways.clone_from(&observed.readings.gateways);
-    let counted = Counted { at_gateways, ..reports.record(now, &observed.readings.reports) };
+    let counted = Counted { at_gateways, blame, ..reports.record(now, &observed.readings.reports) };
     traffic.outcomes.add(now, counted.outcomes());
     let mut running = Running::new(observed, spec, deployment.as_deref(), reports, log.pods.failure().is_some());
-    let group_writes = groups.decide(&mut running, log.groups.failure(), now, observed.time);
+    let mut group_writes = groups.decide(&mut running, log.groups.failure(), now, observed.time);
+    group_writes.extend(running.record().into_iter().flat_map(|record| pins::discards(record, observed.objects)));
     if group_writes.is_empty() {
         log.groups = Retry::Clear;
     }
 
     let most_replicas = groups.most_replicas(&running.replicas, now);
     let count = scaler.decide(log, observed, spec, &running, &counted, most_replicas);
+    let canary = canary::of(spec, &running);
+    let target = (canary.is_some() && spec.scaling.is_some()).then_some(count.target);
     let fleet = Fleet {
+        ruling: judge.rule(now, &running, &counted, target),
+        canary,
+        promoted: resource.promoted,
+        time: observed.time,
         replicas: &running.replicas,
         rejection: running.rejection(),
         desired: count.desired,
@@ -140,14 +153,28 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
         has_wait_for_capacity: spec.wait_for_capacity().is_some(),
     };
     let rollout = Rollout::decide(pacer, wish, observed, spec, &running, &fleet);
-    let delivery = settings::deliver(observed, spec, &running.replicas, [running.record(), rollout.record.as_ref()]);
+    let trial = rollouts::trial(&running, canary, judge.figures());
+    let mut delivery =
+        settings::deliver(observed, spec, &running.replicas, [running.record(), rollout.record.as_ref()]);
+    delivery.patches.extend(rollout.record.iter().flat_map(|record| pins::patches(record, observed.objects)));
     if delivery.patches.is_empty() {
         log.pods = Retry::Clear;
     }
     let budget = drain(observed, spec, &running, &count).budget(served);
     let budget = (!user_budgets.cover_pods(observed, spec)).then_some(budget);
-    let decided =
-        Decided { observed, spec, wish, running: &running, fleet, count, rollout, delivery, group_writes, budget };
+    let decided = Decided {
+        observed,
+        spec,
+        wish,
+        running: &running,
+        fleet,
+        count,
+        rollout,
+        trial,
+        delivery,
+        group_writes,
+        budget,
+    };
 
     let writes = Writes { deployment: deployment.clone(), ..decided.writes(log) };
     let snapshot = decided.report(log, &scaler.rates, reports, traffic, groups.ending.as_deref());
@@ -207,6 +234,17 @@ impl Decided<'_> {
         let has_deployment = running.deployment.is_some() || writes.children.is_some();
         if has_deployment && log.count.is_due(observed.now) {
             writes.count = self.count.change(observed, running);
+        }
+        let sides = running.size.sides.filter(|_| self.fleet.canary.is_some());
+        match sides.filter(|&sides| canary::is_lopsided(sides, &running.replicas)) {
+            None => log.sides = Retry::Clear,
+            Some(sides)
+                if writes.count.is_none() && log.sides.is_due(observed.now) && observed.now >= log.sides_due_at =>
+            {
+                log.sides_due_at = observed.now + SIDES_PERIOD;
+                writes.sides = Some(sides);
+            }
+            Some(_) => {}
         }
         writes
     }
@@ -283,7 +321,11 @@ impl Decided<'_> {
             rates,
             progress: if spec_failure.is_some() { Progress::Failed } else { self.progress(log) },
         };
-        let status = compose::status(&findings, revisions, previous, &log.unwritten_decisions);
+        let status = InferenceServiceStatus {
+            trial: self.trial.clone(),
+            history: rollouts::history(running, previous, observed.time),
+            ..compose::status(&findings, revisions, previous, &log.unwritten_decisions)
+        };
         let serving = running.replicas.iter().filter(|replica| replica.is_serving());
         let report_age = serving.filter_map(|replica| reports.age(&replica.pod.name, observed.now)).max();
         let status = if status == **previous { previous.clone() } else { Arc::new(status) };
@@ -317,9 +359,11 @@ impl Decided<'_> {
         let (Some(stored), Some(next)) = (self.running.record(), &self.rollout.record) else {
             return Progress::Unapplied;
         };
+        let is_judged = self.trial.is_some() && self.fleet.desired > 0;
+        let loads_adapters = adapters::is_any_loading(self.spec, &self.running.replicas);
         if !self.is_applied(log) || stored.current != next.current {
             Progress::Unapplied
-        } else if self.fleet.has_old_pods() || !self.delivery.is_complete {
+        } else if self.fleet.has_old_pods() || is_judged || !self.delivery.is_complete || loads_adapters {
             Progress::UnderWay
         } else if self.wish.differs_from(stored) {
             Progress::AwaitsRestart
@@ -339,5 +383,6 @@ fn status_write(log: &WriteLog, status: &Arc<InferenceServiceStatus>, now: Durat
         status: status.clone(),
         is_urgent: throttle::is_urgent(written, status),
         new_level: status.health.filter(|_| is_news),
+        rolled_out: rollouts::news(written, status),
     })
 }

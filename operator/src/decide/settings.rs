@@ -98,6 +98,7 @@ pub fn deliver(
         let patch = PodPatch {
             pod: pod.name.clone(),
             settings: if let Progress::Unwritten(settings) = progress { Some(settings.text.clone()) } else { None },
+            pin: None,
             add_label: wanted_label.filter(|label| deserves_label && !pod.labels.contains_key(*label)).map(Into::into),
             remove_labels: pod.keys_labels().filter(is_stale).map(Into::into).collect(),
         };

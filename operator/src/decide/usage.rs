@@ -156,12 +156,19 @@ fn cursor<'a>(record: &'a mut UsageRecordSpec, uid: &str, pod: &HeldPod) -> &'a 
     &mut record.pods[place]
 }
 
-fn line<'a>(record: &'a mut UsageRecordSpec, caller: &str) -> &'a mut UsageLine {
-    let place = match record.lines.binary_search_by_key(&caller, |line| &line.caller) {
+/// `key` is as a batch has it.
+fn line<'a>(record: &'a mut UsageRecordSpec, key: &str) -> &'a mut UsageLine {
+    let (caller, adapter) = key.split_once('/').map_or((key, None), |(caller, adapter)| (caller, Some(adapter)));
+    let place = match record.lines.binary_search_by_key(&(caller, adapter), |it| (&it.caller, it.adapter.as_deref())) {
         Ok(place) => place,
+        // A line with an adapter takes the room of two.
+        Err(_) if adapter.is_some() && record.lines.len() >= MAX_LINES / 2 => return line(record, caller),
         Err(_) if record.lines.len() >= MAX_LINES && !caller.starts_with('(') => return line(record, OTHERS),
         Err(place) => {
-            record.lines.insert(place, UsageLine { caller: caller.into(), ..UsageLine::default() });
+            record.lines.insert(
+                place,
+                UsageLine { caller: caller.into(), adapter: adapter.map(Into::into), ..UsageLine::default() },
+            );
             place
         }
     };
@@ -232,6 +239,18 @@ mod tests {
         let line = &record.lines[0];
         assert_eq!((line.requests, line.pod_seconds, line.gpu_seconds), (3, 30.0, 60.0));
         assert_eq!(record.idle().gpu_seconds, 140.0);
+    }
+
+    #[test]
+    fn each_adapter_has_a_line_beside_its_callers_own() {
+        let mut pods = HeldPods::default();
+        pods.observe(&[&pod("a", 0, 1, true)], at(0));
+        let mut record = UsageRecordSpec::new(february(), "team/chat".into());
+        for number in [1, 2] {
+            pods.add_batch(&mut record, "a", &batch("boot", number, ["a-b", "a/legal", "a"].map(Into::into)));
+        }
+        let lines: Vec<_> = record.lines.iter().map(|it| (&*it.caller, it.adapter.as_deref(), it.requests)).collect();
+        assert_eq!(lines, [("a", None, 2), ("a", Some("legal"), 2), ("a-b", None, 2)]);
     }
 
     #[test]

@@ -40,6 +40,9 @@ pub struct WriteLog {
     pub pods: Retry,
     pub groups: Retry,
     pub count: Retry,
+    pub sides: Retry,
+    /// A write to the sides shows in the pods only a moment later.
+    pub sides_due_at: Duration,
 }
 
 #[derive(Debug)]
@@ -65,6 +68,7 @@ impl WriteLog {
         self.hand_over.note(outcomes.hand_over.as_ref(), now, LONGEST_PAUSE);
         self.pods.note(outcomes.pods.as_ref(), now, LONGEST_PAUSE);
         self.groups.note(outcomes.groups.as_ref(), now, LONGEST_PAUSE);
+        self.sides.note(outcomes.sides.as_ref(), now, LONGEST_APPLY_PAUSE);
         if let Some(applied) = self.children.note(outcomes.children.as_ref(), now, LONGEST_APPLY_PAUSE) {
             self.applied_generation = applied.children.generation;
             self.applied = Some(Box::new(applied.clone()));
@@ -131,7 +135,7 @@ impl WriteLog {
 
     /// A write that is failing, and that keeps the spec from the pods.
     pub fn spec_failure(&self) -> Option<&Failure> {
-        self.hand_over.failure().or(self.children.failure()).or(self.pods.failure())
+        self.hand_over.failure().or(self.children.failure()).or(self.pods.failure()).or(self.sides.failure())
     }
 }
 

@@ -9,9 +9,10 @@ use kube::api::ObjectMeta;
 use weir_protocol::failure::Failure;
 
 use super::faults;
-use super::names::{KEYS_LABEL_PREFIX, RESTART_ANNOTATION, SUCCESSORS_ANNOTATION};
+use super::names::{KEYS_LABEL_PREFIX, RESTART_ANNOTATION};
 use super::record::Record;
 use super::revision::{Revision, annotation};
+use super::size::Size;
 use super::stored_record::StoredRecord;
 
 /// Which object it is, and whose.
@@ -41,36 +42,6 @@ impl Child {
 
     pub fn is_owned_by(&self, uid: &str) -> bool {
         self.owner_uids.iter().any(|owner| owner == uid)
-    }
-}
-
-/// What a Deployment's `replicas` is made of.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Size {
-    /// The replicas that the service is to have.
-    pub count: u32,
-    /// Extra pods, to take over from those on nodes that are going.
-    pub successors: u32,
-}
-
-impl Size {
-    pub fn of(deployment: &apps::Deployment) -> Self {
-        let total = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(0).unsigned_abs();
-        let successors = annotation(&deployment.metadata, SUCCESSORS_ANNOTATION).and_then(|text| text.parse().ok());
-        let successors = total.min(successors.unwrap_or(0));
-        Self { count: total - successors, successors }
-    }
-
-    pub fn total(self) -> u32 {
-        self.count + self.successors
-    }
-
-    /// The Deployment's `maxUnavailable`. Were successors owed too, Kubernetes would keep broken pods on their GPUs.
-    ///
-    /// While room is being made, one pod fewer serves than before, however many never had a GPU.
-    pub fn max_unavailable(self, record: Option<&Record>) -> u32 {
-        let served_before = record.and_then(|record| record.served_before);
-        served_before.map_or(self.successors, |served| self.total().saturating_sub(served) + 1)
     }
 }
 

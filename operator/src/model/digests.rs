@@ -13,6 +13,9 @@ pub struct SpecDigests {
     pub pods: String,
     /// All that a running sidecar can take up.
     pub settings: String,
+    /// Only a new pod can turn LoRA on, but one that has it on serves as well without adapters.
+    #[serde(default, rename = "takesAdapters", skip_serializing_if = "std::ops::Not::not")]
+    pub takes_adapters: bool,
 }
 
 impl SpecDigests {
@@ -25,6 +28,7 @@ impl SpecDigests {
         Self {
             pods: digest(json!([spec.model, spec.engine, pod, drain_seconds])),
             settings: digest(json!([limits, thresholds, health.probe_callers, spec.key_source()])),
+            takes_adapters: spec.adapters.is_some(),
         }
     }
 }

@@ -17,7 +17,6 @@ const MOST_NODES: u32 = 32;
 #[derive(Clone, Debug)]
 pub struct Member {
     pub role: Role,
-    pub engine_restarts: u32,
     /// While it runs.
     pub engine_started_at: Timestamp,
     /// Why its engine last ended, even if it runs again.
@@ -72,10 +71,9 @@ impl Member {
                 is_engine_ready: engine.is_some_and(|engine| engine.ready),
             })
         };
-        let engine_restarts = engine.map_or(0, |engine| engine.restart_count.unsigned_abs());
         let started = engine.and_then(|engine| engine.state.as_ref()?.running.as_ref()?.started_at.as_ref());
         let engine_started_at = started.map(|time| time.0).unwrap_or_default();
-        Some(Self { role, engine_restarts, engine_started_at, last_crash: engine.and_then(of_container) })
+        Some(Self { role, engine_started_at, last_crash: engine.and_then(of_container) })
     }
 }
 

@@ -4,6 +4,7 @@
 pub const OPERATOR: &str = "weir-operator";
 
 pub const FETCH: &str = "fetch";
+pub const ADAPTERS: &str = "adapters";
 pub const SIDECAR: &str = "sidecar";
 pub const ENGINE: &str = "engine";
 pub const KEYS_VOLUME: &str = "weir-keys";
@@ -14,8 +15,11 @@ pub const SLOTS_VARIABLE: &str = "WEIR_SLOTS";
 pub const RECORD_ANNOTATION: &str = "serving.weir.dev/record";
 /// On the Deployment: how many of its replicas are beyond the count, to take over from pods on nodes that are going.
 pub const SUCCESSORS_ANNOTATION: &str = "serving.weir.dev/successors";
-/// On a pod: a hash of its template, leaving out what can change while it runs.
-pub const REVISION_ANNOTATION: &str = "serving.weir.dev/revision";
+/// On the Deployment: the pods that each side of a canary is to have, as `OLD/NEW`.
+pub const SIDES_ANNOTATION: &str = "serving.weir.dev/sides";
+/// On a pod: the [pin](weir_protocol::download::PIN_PREFIX) that its fetch is to keep to.
+pub const PIN_ANNOTATION: &str = "serving.weir.dev/pin";
+pub const PIN_FILE_VARIABLE: &str = "WEIR_PIN_FILE";
 /// On a pod: a hash of all that decides its speed.
 pub const FINGERPRINT_ANNOTATION: &str = "serving.weir.dev/fingerprint";
 /// On a pod: the settings that its sidecar follows.

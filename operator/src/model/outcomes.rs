@@ -33,6 +33,7 @@ pub struct Outcomes {
     pub groups: Option<Outcome<()>>,
     pub children: Option<Outcome<Applied>>,
     pub count: Option<Outcome<Option<Decision>>>,
+    pub sides: Option<Outcome<()>>,
     /// As the API server last returned it. The cache may be behind that.
     pub deployment: Option<Arc<Deployment>>,
     pub status: Option<Outcome<WrittenStatus>>,
@@ -44,12 +45,13 @@ impl Outcomes {
         fn is_news<T>(outcome: &Option<Outcome<T>>) -> bool {
             matches!(outcome, Some(Outcome::Done(_) | Outcome::Failed(_)))
         }
-        let Self { hand_over, pods, groups, children, count, deployment, status: _ } = self;
+        let Self { hand_over, pods, groups, children, count, sides, deployment, status: _ } = self;
         is_news(hand_over)
             || is_news(pods)
             || is_news(groups)
             || is_news(children)
             || is_news(count)
+            || is_news(sides)
             || deployment.is_some()
     }
 }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use weir_crds::{Decision, InferenceServiceStatus};
 use weir_protocol::health::Level;
 
-use super::children::{Deployment, Size};
+use super::children::Deployment;
 use super::record::Record;
+use super::size::{Sides, Size};
 use super::snapshot::Snapshot;
 
 #[derive(Default)]
@@ -40,6 +41,8 @@ pub struct Writes {
     pub groups: Vec<GroupWrite>,
     pub children: Option<ChildrenWrite>,
     pub count: Option<CountChange>,
+    /// Kubernetes divides a new count in proportion to the pods that there are, and a canary's sides are then put right.
+    pub sides: Option<Sides>,
     /// The Deployment that these were decided on.
     pub deployment: Option<Arc<Deployment>>,
 }
@@ -51,21 +54,23 @@ impl Writes {
             && self.groups.is_empty()
             && self.children.is_none()
             && self.count.is_none()
+            && self.sides.is_none()
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct PodPatch {
     pub pod: String,
     /// The text of its new settings.
     pub settings: Option<Arc<str>>,
+    pub pin: Option<String>,
     pub add_label: Option<String>,
     pub remove_labels: Vec<String>,
 }
 
 impl PodPatch {
     pub fn is_empty(&self) -> bool {
-        self.settings.is_none() && self.add_label.is_none() && self.remove_labels.is_empty()
+        self.settings.is_none() && self.pin.is_none() && self.add_label.is_none() && self.remove_labels.is_empty()
     }
 }
 
@@ -94,6 +99,8 @@ pub enum GroupStep {
         why: String,
     },
     RemoveOrphan,
+    /// Deletes a pod, of a group or not, that has other bytes than its revision's.
+    Discard,
 }
 
 #[derive(Debug)]
@@ -133,7 +140,7 @@ pub enum Budget {
 pub struct CountChange {
     pub from: Size,
     pub to: Size,
-    /// `None` if only the successors change.
+    /// `None` if the count stays.
     pub decision: Option<Decision>,
     /// The pods whose deletion cost is to change first.
     pub deletion_costs: Vec<DeletionCost>,
@@ -151,4 +158,6 @@ pub struct StatusWrite {
     pub is_urgent: bool,
     /// The new level, if it or its reason has changed. That is also told in an Event.
     pub new_level: Option<Level>,
+    /// The words of an Event, if a rollout has just replaced older pods.
+    pub rolled_out: Option<String>,
 }

@@ -16,6 +16,7 @@ use super::group::{GroupPhase, Leader, Member, Role};
 use super::names::{
     DELETION_COST_ANNOTATION, ENGINE, FETCH, KEYS_LABEL_PREFIX, LOWEST_DELETION_COST, SETTINGS_ANNOTATION, SIDECAR,
 };
+use super::pin::Pinning;
 use super::revision::{Revision, annotation};
 use super::{node, scheduling};
 
@@ -46,6 +47,8 @@ pub struct Pod {
     /// When it last turned ready or unready, or else was created.
     pub readiness_since: Timestamp,
     pub has_restarted: bool,
+    pub engine_restarts: u32,
+    pub pinning: Option<Pinning>,
     /// These three hold its address while that container runs.
     pub fetch: Option<IpAddr>,
     pub sidecar: Option<IpAddr>,
@@ -94,6 +97,10 @@ impl Pod {
             is_ready: holds(pod, "Ready"),
             readiness_since: turned_at.or(metadata.creation_timestamp.as_ref()).map(|time| time.0).unwrap_or_default(),
             has_restarted: containers(pod).any(|container| container.restart_count > 0),
+            engine_restarts: containers(pod)
+                .find(|it| it.name == ENGINE)
+                .map_or(0, |it| it.restart_count.unsigned_abs()),
+            pinning: Pinning::of(pod),
             fetch: address(pod, FETCH),
             sidecar: address(pod, SIDECAR),
             engine: address(pod, ENGINE),

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
 use weir_crds::InferenceServiceSpec;
 
 use super::digests::SpecDigests;
 use super::model_size::ModelSize;
+use super::pin::Pin;
 use super::revision::Template;
 
 /// A template is built afresh only when the user changes the pods or asks for a restart. So a new operator, with other
@@ -23,27 +25,52 @@ pub struct Record {
     pub served_before: Option<u32>,
     /// Of the latest few models. Templates that are built once a size is known request that much disk.
     pub model_sizes: Vec<ModelSize>,
+    /// At most one for `current`, and one for the fallback.
+    pub pins: Vec<Pin>,
     /// What `asked` was computed from, until a record of the first format has been rewritten.
     pub first_format_spec: Option<Arc<InferenceServiceSpec>>,
 }
 
-/// An edit of the pods leads to `Starting`. From there a template is `Proven` or, if it has a fallback, `RolledBack`.
+/// An edit of the pods leads to `OnTrial`, and then to `Starting` and `Proven`. From either of the first two a template
+/// that has a fallback can be `RolledBack`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// `fallback` is the last template that was proven.
+    /// A few new pods run beside the old ones, which stay. `fallback` is the last template that was proven.
+    OnTrial {
+        fallback: Template,
+        /// Of the resource, when the trial began.
+        generation: i64,
+        /// When a canary's first pod was ready.
+        since: Option<Timestamp>,
+    },
+    /// New pods take the place of any old ones.
     Starting { fallback: Option<Template> },
     /// Its pods have served, and no older ones are left.
     Proven,
-    /// The spec's own revision, named `failed`, did not start. The current template is the one that served before it.
+    /// The spec's own revision, named `failed`, did not start or did worse. The current template is the one that served before it.
     RolledBack { failed: Option<String>, cause: String },
 }
 
 impl Record {
     pub fn fallback(&self) -> Option<&Template> {
         match &self.phase {
+            Phase::OnTrial { fallback, .. } => Some(fallback),
             Phase::Starting { fallback } => fallback.as_ref(),
             Phase::Proven | Phase::RolledBack { .. } => None,
         }
+    }
+
+    /// What the current template is judged against. A restart's pods are of the same template, and are not judged.
+    pub fn baseline(&self) -> Option<&Template> {
+        self.fallback().filter(|fallback| fallback.revision.hash != self.current.revision.hash)
+    }
+
+    pub fn is_on_trial(&self) -> bool {
+        matches!(self.phase, Phase::OnTrial { .. })
+    }
+
+    pub fn is_proven(&self) -> bool {
+        matches!(self.phase, Phase::Proven | Phase::RolledBack { .. })
     }
 
     pub fn disk_to_request(&self, spec: &InferenceServiceSpec) -> Option<u64> {
@@ -51,9 +78,6 @@ impl Record {
     }
 
     pub fn last_proven(&self) -> Option<&Template> {
-        match &self.phase {
-            Phase::Starting { fallback } => fallback.as_ref(),
-            Phase::Proven | Phase::RolledBack { .. } => Some(&self.current),
-        }
+        if self.is_proven() { Some(&self.current) } else { self.fallback() }
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 use serde::Deserialize;
-use weir_crds::{InferenceService, InferenceServiceSpec, InferenceServiceStatus};
+use weir_crds::{InferenceService, InferenceServiceSpec, InferenceServiceStatus, PROMOTE_ANNOTATION};
+
+use super::revision::annotation;
 
 /// As the API server sends it. The spec is read apart, so that one which cannot be read ends no watch and loses no status.
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
@@ -25,6 +27,8 @@ pub struct Resource {
     /// Its `resourceVersion`.
     pub version: String,
     pub generation: Option<i64>,
+    /// The latest generation that a person has promoted.
+    pub promoted: Option<i64>,
     pub is_deleted: bool,
     pub labels: Arc<BTreeMap<String, String>>,
     /// Or why it cannot be read.
@@ -35,7 +39,10 @@ pub struct Resource {
 impl Resource {
     pub fn of(raw: RawResource) -> Self {
         let metadata = raw.metadata;
+        let promoted = annotation(&metadata, PROMOTE_ANNOTATION).and_then(|text| text.parse().ok());
         Self {
+            // One that was restored from a backup has an annotation of its earlier life.
+            promoted: promoted.filter(|&promoted| Some(promoted) <= metadata.generation),
             namespace: metadata.namespace.unwrap_or_default(),
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),

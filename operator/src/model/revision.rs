@@ -3,13 +3,13 @@
 use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec};
 use kube::api::ObjectMeta;
 use serde_json::json;
-use weir_crds::{ONLY_CALLERS, has_gpus};
+use weir_crds::{ONLY_CALLERS, REVISION_ANNOTATION, has_gpus};
 
 use super::digests::digest;
 use super::model_size::DISK;
 use super::names::{
-    ARCHITECTURE_LABEL, FINGERPRINT_ANNOTATION, KEYS_VOLUME, ONLY_CALLERS_ANNOTATION, RESTART_ANNOTATION,
-    REVISION_ANNOTATION, SETTINGS_VOLUME, SIDECAR, SLOTS_VARIABLE,
+    ADAPTERS, ARCHITECTURE_LABEL, FINGERPRINT_ANNOTATION, KEYS_VOLUME, ONLY_CALLERS_ANNOTATION, RESTART_ANNOTATION,
+    SETTINGS_VOLUME, SIDECAR, SLOTS_VARIABLE,
 };
 
 /// What a pod or a template really runs. It is read from the pod, never from the resource's spec.
@@ -25,6 +25,7 @@ pub struct Revision {
     pub mounted_secret: Option<String>,
     /// Whether settings reach its pods while they run.
     pub takes_settings: bool,
+    pub takes_adapters: bool,
 }
 
 impl Revision {
@@ -41,6 +42,7 @@ impl Revision {
             slots: slots.and_then(|slots| slots.value.as_ref()?.parse().ok()),
             mounted_secret: secret.or(annotation(metadata, ONLY_CALLERS_ANNOTATION).map(|_| ONLY_CALLERS.into())),
             takes_settings: volume(SETTINGS_VOLUME).is_some(),
+            takes_adapters: spec.init_containers.iter().flatten().any(|container| container.name == ADAPTERS),
         }
     }
 

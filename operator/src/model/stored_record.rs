@@ -2,17 +2,21 @@
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 use weir_crds::InferenceServiceSpec;
 
 use super::digests::SpecDigests;
 use super::model_size::ModelSize;
 use super::names::RECORD_ANNOTATION;
+use super::pin::Pin;
 use super::record::{Phase, Record};
 use super::revision::{Template, annotation};
 
 /// An object's annotations may take 256 KiB together, and the record holds two templates.
 pub const MAX_TEMPLATE_BYTES: usize = 120 << 10;
+/// What that leaves for the spec, which a ReplicaSet keeps beside any later record.
+pub const MAX_SPEC_BYTES: usize = 12 << 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,6 +32,16 @@ pub struct StoredRecord {
     failed_revision: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     model_sizes: Vec<ModelSize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    trial: Option<Trial>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pins: Vec<Pin>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Trial {
+    generation: i64,
+    since: Option<Time>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,8 +70,15 @@ impl StoredRecord {
             failure: None,
             failed_revision: None,
             model_sizes: record.model_sizes.clone(),
+            trial: None,
+            pins: record.pins.clone(),
         };
         match &record.phase {
+            Phase::OnTrial { fallback, generation, since } => {
+                stored.is_proven = false;
+                stored.fallback = Some(find(fallback)?);
+                stored.trial = Some(Trial { generation: *generation, since: since.map(Time) });
+            }
             Phase::Starting { fallback } => {
                 stored.is_proven = false;
                 if let Some(fallback) = fallback {
@@ -77,7 +98,12 @@ impl StoredRecord {
         let phase = match &self.failure {
             Some(cause) => Phase::RolledBack { failed: self.failed_revision.clone(), cause: without_log(cause).into() },
             None if self.is_proven => Phase::Proven,
-            None => Phase::Starting { fallback: self.fallback.as_ref().map(Template::of) },
+            None => match (self.fallback.as_ref().map(Template::of), self.trial.clone()) {
+                (Some(fallback), Some(Trial { generation, since })) => {
+                    Phase::OnTrial { fallback, generation, since: since.map(|time| time.0) }
+                }
+                (fallback, _) => Phase::Starting { fallback },
+            },
         };
         let (asked, first_format_spec) = match &self.asked {
             Asked::Digests(digests) => (digests.clone(), None),
@@ -90,6 +116,7 @@ impl StoredRecord {
             phase,
             served_before: self.served_before,
             model_sizes: self.model_sizes.clone(),
+            pins: self.pins.clone(),
             first_format_spec,
         }
     }

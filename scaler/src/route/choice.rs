@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::accrual::Trust;
 use super::entry::Entry;
 use super::pod::{Pod, Vacancy};
+use super::split::Side;
 
 /// A pod gets its next request once the prefill ahead is down to this share of the target.
 const MOST_AHEAD: f64 = 0.05;
@@ -16,8 +17,11 @@ const SECONDS_PER_RUNNING: f64 = 0.002;
 /// sidecar will have noticed a dead engine.
 const AVOID_AMONG_OTHERS: Duration = Duration::from_secs(30);
 const AVOID_ONLY_POD: Duration = Duration::from_secs(1);
+/// A pod that lacks a request's adapter may be loading it, and is asked again after this.
+pub const ADAPTER_RECHECK: Duration = Duration::from_millis(500);
 
 /// What a choice rests on.
+#[derive(Clone, Copy)]
 pub struct Choice<'a, Address> {
     pub now: Duration,
     pub pods: &'a BTreeMap<Address, Pod>,
@@ -29,6 +33,8 @@ pub struct Choice<'a, Address> {
     pub may_take_risks: bool,
     /// It is its caller's only request, and other callers have some.
     pub is_quiet: bool,
+    /// If only one side of a rollout may have it.
+    pub side: Option<Side>,
 }
 
 /// A pod that could take a request, and what the request could expect there.
@@ -45,8 +51,7 @@ pub struct Candidate<Address> {
 impl<Address: Copy + Ord> Choice<'_, Address> {
     /// The pod with the soonest first token, of the most trusted that are worth going to now.
     pub fn best(&self) -> Option<Candidate<Address>> {
-        let avoided = self.avoided_pod();
-        let least_trust = LazyCell::new(|| self.least_trust(avoided));
+        let least_trust = LazyCell::new(|| self.least_trust());
         let most_uncached = LazyCell::new(|| self.pods.values().map(|pod| self.uncached_bytes(pod)).max().unwrap_or(0));
         let target = self.target.as_secs_f64();
         let is_worth_going = |candidate: &Candidate<Address>| {
@@ -58,14 +63,34 @@ impl<Address: Copy + Ord> Choice<'_, Address> {
             let saved_seconds = f64::from(*most_uncached - candidate.uncached_bytes) * self.seconds_per_byte;
             candidate.seconds_ahead <= saved_seconds.min(target / 2.0)
         };
-        let pods = self.pods.iter().filter(|(address, _)| Some(**address) != avoided);
-        pods.filter_map(|(&address, pod)| self.candidate(address, pod))
+        self.allowed_pods()
+            .filter_map(|(&address, pod)| self.candidate(address, pod))
             .filter(|candidate| candidate.trust == Trust::Sound || candidate.trust <= *least_trust)
             .filter(is_worth_going)
             .min_by(|one, other| {
                 let by_kind = (one.trust, one.vacancy).cmp(&(other.trust, other.vacancy));
                 by_kind.then(one.first_token_seconds.total_cmp(&other.first_token_seconds))
             })
+    }
+
+    /// The same, if that pod seems to have room, and is sound or due another try.
+    pub fn best_at_once(&self) -> Option<Candidate<Address>> {
+        self.best().filter(|candidate| candidate.trust == Trust::Sound && candidate.vacancy != Vacancy::Contested)
+    }
+
+    /// Whether some pod could take the request once it has room, and has not been failing.
+    pub fn has_sound_pod(&self) -> bool {
+        self.allowed_pods().any(|(_, pod)| pod.is_available() && pod.accrual.trust() == Trust::Sound)
+    }
+
+    fn allowed_pods(&self) -> impl Iterator<Item = (&Address, &Pod)> {
+        let avoided = self.avoided_pod();
+        let lacks_adapter = |address: Address| {
+            self.entry.lacking.iter().any(|visit| visit.pod == address && self.now < visit.at + ADAPTER_RECHECK)
+        };
+        self.pods.iter().filter(move |&(&address, pod)| {
+            Some(address) != avoided && self.side.is_none_or(|side| side == pod.side) && !lacks_adapter(address)
+        })
     }
 
     fn candidate(&self, address: Address, pod: &Pod) -> Option<Candidate<Address>> {
@@ -92,8 +117,8 @@ impl<Address: Copy + Ord> Choice<'_, Address> {
     }
 
     /// The worst that the request may be given. The best that there is will always do, so never all pods rest.
-    fn least_trust(&self, avoided: Option<Address>) -> Trust {
-        let listed = self.pods.iter().filter(|(address, pod)| pod.is_listed() && Some(**address) != avoided);
+    fn least_trust(&self) -> Trust {
+        let listed = self.allowed_pods().filter(|(_, pod)| pod.is_listed());
         let best = listed.map(|(_, pod)| pod.accrual.trust()).min().unwrap_or(Trust::Resting);
         if self.may_take_risks { best.max(Trust::Suspect) } else { best }
     }

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use weir_protocol::offer::{Refusal, Terms, Used, millis};
+use weir_protocol::queues::Blame;
 use weir_protocol::report::REJECTION_TIME;
 
 use super::accrual::Accrual;
-use super::choice::{Candidate, Choice, has_other_pod};
+use super::choice::{ADAPTER_RECHECK, Candidate, Choice, has_other_pod};
 use super::entry::{Entry, LATE_HANDICAP, Visit};
 use super::fairness::Fairness;
 use super::pod::{Pod, Vacancy};
 use super::request::{AfterFailure, Arrivals, Assignment, Ending, Fault, Request, RequestId};
 use super::retries::RetryBudget;
+use super::split::{Side, Split};
 use super::waiting::Waiting;
 use crate::speed::backlog::{ASSUMED_SECONDS_PER_BYTE, Prompt};
 use crate::speed::fading::Fading;
@@ -27,6 +29,9 @@ const AHEAD_TOLERANCE: f64 = 0.15;
 const MOST_BUSY_REFUSALS: u8 = 3;
 /// The mean time in a slot follows about this many answers.
 const SLOT_TIME_MEMORY: f64 = 20.0;
+/// A stream whose client has waited this many targets in vain, and at least so long, has hung.
+const TARGETS_TO_HANG: u32 = 5;
+const SHORTEST_HANG: Duration = Duration::from_secs(20);
 
 /// A service's settings for its queue.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +52,9 @@ struct Placement<Address> {
 pub struct Dispatcher<Address> {
     pub rules: Rules,
     pods: BTreeMap<Address, Pod>,
+    /// While a rollout is judged, or undone.
+    split: Option<Split>,
+    blame: Blame,
     requests: BTreeMap<RequestId, Entry<Address>>,
     waiting: Waiting,
     fairness: Fairness,
@@ -62,6 +70,8 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         Self {
             rules,
             pods: BTreeMap::new(),
+            split: None,
+            blame: Blame::default(),
             requests: BTreeMap::new(),
             waiting: Waiting::default(),
             fairness: Fairness::default(),
@@ -81,6 +91,18 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
             self.pods.entry(address).or_default().slots = Some(slots);
         }
         self.pods.retain(|_, pod| pod.is_listed() || pod.in_flight > 0);
+    }
+
+    /// Call it after [`Self::set_pods`].
+    pub fn set_split(&mut self, split: Option<Split>, is_new: impl Fn(Address) -> bool) {
+        self.split = split;
+        for (&address, pod) in self.pods.iter_mut().filter(|(_, pod)| pod.is_listed()) {
+            pod.side = if is_new(address) { Side::New } else { Side::Old };
+        }
+    }
+
+    pub fn blame(&self) -> Blame {
+        self.blame
     }
 
     pub fn set_pace(&mut self, seconds_per_byte: f64) {
@@ -151,7 +173,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         let entry = self.requests.get_mut(&id)?;
         let pod = self.pods.get_mut(&chosen.address)?;
         self.waiting.remove(id, entry);
-        entry.running = Some(Visit { pod: chosen.address, at: now });
+        entry.running = Some(Visit { pod: chosen.address, side: pod.side, at: now });
         entry.slots = pod.slots_for(&entry.request);
         let request = &entry.request;
         entry.charge =
@@ -167,7 +189,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         Some(Assignment {
             request: id,
             pod: chosen.address,
-            terms: Terms { waited_millis, patient, most_ahead_millis },
+            terms: Terms { waited_millis, patient, most_ahead_millis, ..Terms::default() },
         })
     }
 
@@ -185,6 +207,9 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         if let Some(pod) = failed_elsewhere.and_then(|failed| self.pods.get_mut(&failed.pod)) {
             pod.accrual.confirm();
         }
+        if let Some(failed) = entry.failed {
+            self.lay_blame(failed.side);
+        }
     }
 
     /// Records that a request's pod has failed it before its first token. Unless it is retried, it must then leave.
@@ -195,15 +220,27 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         }
         let slots = self.slots();
         let Some(entry) = self.requests.get_mut(&id) else { return AfterFailure::GiveUp };
-        if entry.failed.replace(Visit { pod: running.pod, at: now }).is_some() {
-            return AfterFailure::TriedTwice;
-        }
+        let earlier = entry.failed.replace(Visit { at: now, ..running });
         let has_hope = fault == Fault::Death || has_other_pod(&self.pods, running.pod);
-        if !has_hope || !self.retries.take(now, slots) {
-            return AfterFailure::GiveUp;
+        // The old side served all of the load a moment ago, so what the new one fails needs no budget.
+        let can_go_back =
+            running.side == Side::New && self.pods.values().any(|it| it.is_listed() && it.side == Side::Old);
+        if earlier.is_none() && has_hope && (can_go_back || self.retries.take(now, slots)) {
+            self.waiting.insert(id, entry);
+            return AfterFailure::Retry;
         }
-        self.waiting.insert(id, entry);
-        AfterFailure::Retry
+        if earlier.is_none_or(|earlier| earlier.side == running.side) {
+            self.lay_blame(running.side);
+        }
+        if earlier.is_some() { AfterFailure::TriedTwice } else { AfterFailure::GiveUp }
+    }
+
+    fn lay_blame(&mut self, side: Side) {
+        match side {
+            _ if self.split.is_none() => {}
+            Side::New => self.blame.new += 1,
+            Side::Old => self.blame.old += 1,
+        }
     }
 
     /// Records what a request's end says of its pod, before the request leaves.
@@ -224,7 +261,12 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
                 pod.accrual.confirm();
             }
             // This is all that a pod which hangs ever shows.
-            Ending::Abandoned if !entry.has_first_token && on_pod > self.rules.target => pod.accrual.failed(now),
+            Ending::Abandoned if !entry.has_first_token && on_pod > self.rules.target => {
+                pod.accrual.failed(now);
+                if entry.request.streamed && on_pod > SHORTEST_HANG.max(self.rules.target * TARGETS_TO_HANG) {
+                    self.lay_blame(running.side);
+                }
+            }
             Ending::Abandoned => {}
         }
     }
@@ -239,12 +281,17 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
     /// Puts a request that its pod has refused back in the queue, at the position that it had.
     pub fn refused(&mut self, now: Duration, id: RequestId, refusal: Refusal) {
         let most_believed = self.rules.target / 2;
+        let visit = self.requests.get(&id).and_then(|entry| entry.running);
         if let Some(pod) = self.take_from_pod(now, id) {
             pod.refused(now, id, refusal, most_believed);
         }
         let Some(entry) = self.requests.get_mut(&id) else { return };
         if matches!(refusal, Refusal::Busy(_)) {
             entry.busy_refusals = entry.busy_refusals.saturating_add(1);
+        }
+        if refusal == Refusal::LacksAdapter {
+            entry.lacking.retain(|earlier| now < earlier.at + ADAPTER_RECHECK);
+            entry.lacking.extend(visit.map(|visit| Visit { at: now, ..visit }));
         }
         self.waiting.insert(id, entry);
     }
@@ -286,12 +333,20 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         }
     }
 
-    /// Only the first in line is placed, unless it is a retry: the pods that a retry avoids must not stand idle.
+    /// Only the first in line is placed. But the pods that it may not have must not stand idle: those that it avoids, and
+    /// those of a canary's other side.
     fn first_placement(&self, now: Duration) -> Option<Placement<Address>> {
+        let mut full_side = None;
         for (position, id) in self.waiting.in_order(&self.fairness).enumerate() {
-            match self.placement(now, id, position == 0) {
+            let entry = self.requests.get(&id)?;
+            let bound_to = self.side_for(entry).filter(|_| matches!(self.split, Some(Split::Percent(_))));
+            if bound_to.is_some() && bound_to == full_side {
+                continue;
+            }
+            match self.placement(now, id, position == 0 || full_side.is_some()) {
                 Some(placement) => return Some(placement),
-                None if self.requests.get(&id)?.failed.is_some() => {}
+                None if entry.avoids_some_pod() => {}
+                None if full_side.is_none() && bound_to.is_some() => full_side = bound_to,
                 None => break,
             }
         }
@@ -316,7 +371,34 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
             avoids_busy_pods,
             may_take_risks: is_first && entry.failed.is_none(),
             is_quiet: self.fairness.is_quiet(entry.request.share.caller),
+            side: None,
         };
-        choice.best().map(|pod| Placement { id, pod, avoids_busy_pods })
+        let pod = match self.side_for(entry) {
+            None => choice.best(),
+            Some(side) => self.best_for_side(choice, side),
+        };
+        pod.map(|pod| Placement { id, pod, avoids_busy_pods })
+    }
+
+    /// A request that the old side has failed may go to either.
+    fn side_for(&self, entry: &Entry<Address>) -> Option<Side> {
+        let split = self.split?;
+        if let Some(failed) = entry.failed.filter(|_| split != Split::RolledBack) {
+            return (failed.side == Side::New).then_some(Side::Old);
+        }
+        let new_slots =
+            || self.pods.values().filter(|pod| pod.side == Side::New).filter_map(|pod| pod.slots).sum::<u32>();
+        Some(split.side_for(entry.request.lot, || f64::from(new_slots()) / f64::from(self.slots())))
+    }
+
+    /// A request waits for its own side only while that has a sound pod.
+    fn best_for_side(&self, anywhere: Choice<'_, Address>, side: Side) -> Option<Candidate<Address>> {
+        let on_side = Choice { side: Some(side), ..anywhere };
+        let is_bound = self.split != Some(Split::BySlots) || anywhere.entry.failed.is_some();
+        if is_bound && on_side.has_sound_pod() {
+            on_side.best()
+        } else {
+            on_side.best_at_once().or_else(|| anywhere.best())
+        }
     }
 }

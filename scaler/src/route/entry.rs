@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::fairness::Charge;
 use super::request::{Request, RequestId};
+use super::split::Side;
 
 /// A request that is already late gives way to those that come within this time after it, and to no others.
 pub const LATE_HANDICAP: Duration = Duration::from_secs(30);
@@ -23,12 +24,15 @@ pub struct Entry<Address> {
     pub has_first_token: bool,
     /// Present if it is a retry.
     pub failed: Option<Visit<Address>>,
+    /// The pods that have lately lacked its adapter.
+    pub lacking: Vec<Visit<Address>>,
 }
 
 /// A pod, and when a request went there or failed there.
 #[derive(Clone, Copy)]
 pub struct Visit<Address> {
     pub pod: Address,
+    pub side: Side,
     pub at: Duration,
 }
 
@@ -52,7 +56,13 @@ impl<Address> Entry<Address> {
             charge: None,
             has_first_token: false,
             failed: None,
+            lacking: Vec::new(),
         }
+    }
+
+    /// Whether it may leave free pods to the requests behind it.
+    pub fn avoids_some_pod(&self) -> bool {
+        self.failed.is_some() || !self.lacking.is_empty()
     }
 
     pub fn queue_key(&self, id: RequestId) -> QueueKey {

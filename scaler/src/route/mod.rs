@@ -9,9 +9,11 @@ mod pod;
 mod prefix;
 mod request;
 mod retries;
+mod split;
 mod waiting;
 
 pub use dispatcher::{Dispatcher, RECHECK_PERIOD, Rules};
 pub use fairness::{Charge, Fairness, Share};
 pub use prefix::Prefix;
 pub use request::{AfterFailure, Arrivals, Assignment, Ending, Fault, Request, RequestId};
+pub use split::{Lot, Side, Split};

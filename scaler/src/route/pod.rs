@@ -7,6 +7,7 @@ use weir_protocol::offer::{PATIENCE, Refusal};
 use super::accrual::Accrual;
 use super::prefix::PrefixCache;
 use super::request::{Request, RequestId};
+use super::split::Side;
 use crate::speed::backlog::Backlog;
 
 /// A pod that is unavailable gets no offer for this long, and twice as long each further time.
@@ -47,6 +48,7 @@ struct Waiter {
 pub struct Pod {
     /// `None` once the pod is no longer listed, and only finishes what it has.
     pub slots: Option<u32>,
+    pub side: Side,
     /// The slots that this gateway's requests take.
     pub in_flight: u32,
     pub backlog: Backlog,
@@ -64,6 +66,11 @@ pub struct Pod {
 impl Pod {
     pub fn is_listed(&self) -> bool {
         self.slots.is_some()
+    }
+
+    /// It has not refused its last offer for being unavailable.
+    pub fn is_available(&self) -> bool {
+        self.is_listed() && self.backoff.is_zero()
     }
 
     /// A request with more sequences than the pod has slots takes them all.
@@ -145,7 +152,7 @@ impl Pod {
                 let others = f64::from(millis) / 1e3 - self.backlog.seconds_ahead(now);
                 self.others_prefill_until = now + Duration::from_secs_f64(others.max(0.0)).min(most_believed);
             }
-            Refusal::Unavailable => {}
+            Refusal::Unavailable | Refusal::LacksAdapter => {}
         }
     }
 }

@@ -6,6 +6,7 @@ use weir_protocol::offer::Terms;
 
 use super::fairness::Share;
 use super::prefix::Prefix;
+use super::split::Lot;
 
 const BYTES_PER_TOKEN: u32 = 4;
 
@@ -24,6 +25,7 @@ pub struct Request {
     pub share: Share,
     /// Over all its sequences, if it says.
     pub most_output_tokens: Option<u32>,
+    pub lot: Lot,
 }
 
 impl Request {

@@ -1,6 +1,6 @@
 //! The folder that a model is downloaded to, which other pods may share. `docs/models.md` has its layout.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -20,11 +20,17 @@ struct Receipt {
     /// A hash, since a URL may hold credentials.
     source: String,
     sizes: BTreeMap<PathBuf, u64>,
+    /// The source's, when these were downloaded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    version: Option<String>,
+    /// Weights that the source holds twice were left out.
+    #[serde(default, rename = "isTrimmed", skip_serializing_if = "std::ops::Not::not")]
+    is_trimmed: bool,
 }
 
 /// One model's folder.
 pub struct Cache<'a> {
-    root: &'a Path,
+    pub root: &'a Path,
     identity: String,
 }
 
@@ -33,7 +39,8 @@ impl<'a> Cache<'a> {
         Self { root, identity }
     }
 
-    fn own(&self, name: &str) -> PathBuf {
+    /// A file that is no part of the model.
+    pub fn own(&self, name: &str) -> PathBuf {
         self.root.join(".weir").join(name)
     }
 
@@ -42,10 +49,25 @@ impl<'a> Cache<'a> {
     }
 
     /// Whether the whole model is here. It needs no network, no lock and no right to write.
-    pub fn is_complete(&self) -> bool {
+    pub fn is_complete(&self, may_be_trimmed: bool) -> bool {
         let is_whole =
             |(file, &size): (&PathBuf, &u64)| fs::metadata(self.root.join(file)).is_ok_and(|it| it.len() == size);
-        self.receipt().is_some_and(|receipt| receipt.source == self.identity && receipt.sizes.iter().all(is_whole))
+        self.own_receipt()
+            .is_some_and(|receipt| (may_be_trimmed || !receipt.is_trimmed) && receipt.sizes.iter().all(is_whole))
+    }
+
+    fn own_receipt(&self) -> Option<Receipt> {
+        self.receipt().filter(|receipt| receipt.source == self.identity)
+    }
+
+    /// Of the last download that finished here.
+    pub fn version(&self) -> Option<String> {
+        self.own_receipt()?.version
+    }
+
+    /// Those of that download, relative to the root.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.own_receipt().map(|receipt| receipt.sizes.into_keys().collect()).unwrap_or_default()
     }
 
     /// Whether a download has ever finished here. If so, and it is not complete now, its files have been damaged or
@@ -74,9 +96,16 @@ impl<'a> Cache<'a> {
         self.own(&format!("{}.partial", hex::encode(&Sha256::digest(format!("{}{file}", self.identity))[..16])))
     }
 
-    pub fn mark_complete<'p>(&self, paths: impl Iterator<Item = &'p Path>) -> io::Result<()> {
-        let size = |path: &Path| Ok((path.strip_prefix(self.root).unwrap_or(path).into(), fs::metadata(path)?.len()));
-        let receipt = Receipt { source: self.identity.clone(), sizes: paths.map(size).collect::<io::Result<_>>()? };
+    pub fn mark_complete(
+        &self,
+        paths: &BTreeSet<PathBuf>,
+        version: Option<String>,
+        is_trimmed: bool,
+    ) -> io::Result<()> {
+        let size =
+            |path: &PathBuf| Ok((path.strip_prefix(self.root).unwrap_or(path).into(), fs::metadata(path)?.len()));
+        let sizes = paths.iter().map(size).collect::<io::Result<_>>()?;
+        let receipt = Receipt { source: self.identity.clone(), sizes, version, is_trimmed };
         fs::write(self.own("complete.new"), serde_json::to_vec(&receipt)?)?;
         fs::rename(self.own("complete.new"), self.own("complete.json"))
     }

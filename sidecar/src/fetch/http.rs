@@ -1,80 +1,48 @@
-//! Requests to the model's server, and when to try one again.
+//! Requests to the hub or to a URL's host.
 
-use std::path::Path;
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
-use reqwest::header::{AUTHORIZATION, LOCATION, RETRY_AFTER};
+use futures::future::LocalBoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use reqwest::header::{
+    AUTHORIZATION, CONTENT_RANGE, ETAG, HeaderMap, IF_RANGE, LAST_MODIFIED, LOCATION, RANGE, RETRY_AFTER,
+};
 use reqwest::{Certificate, Client, Method, NoProxy, Proxy, RequestBuilder, Response, StatusCode, redirect};
-use tokio::sync::watch;
 use url::Url;
-use weir_protocol::download::{Download, Pause};
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
-use super::failures::failed;
-
-/// Tries that bring no new byte, before giving up so that status shows why. The kubelet then starts the fetch again.
-const FRUITLESS_TRIES: u32 = 2;
-/// Once the server has sent something, or has asked for patience.
-const HOPEFUL_TRIES: u32 = 8;
-/// It doubles with each fruitless try.
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
-const SILENCE_LIMIT: Duration = Duration::from_secs(60);
-
-/// Why one try failed, and whether to make another.
-pub struct TryError {
-    failure: Failure,
-    is_retryable: bool,
-    /// How long the server wants to be left alone.
-    retry_after: Option<Duration>,
-}
-
-impl TryError {
-    pub fn permanent(failure: Failure) -> Self {
-        Self { is_retryable: false, ..failure.into() }
-    }
-}
-
-impl From<Failure> for TryError {
-    fn from(failure: Failure) -> Self {
-        Self { is_retryable: failure.reason == Reason::DownloadFailed, failure, retry_after: None }
-    }
-}
+use super::access::{Access, CONNECT_LIMIT, SILENCE_LIMIT, USER_AGENT};
+use super::failures::{broken, failed};
+use super::remote::{Opened, Origin};
+use super::retry::TryError;
 
 pub struct Http<'a> {
     following: Client,
     same_host: Client,
-    token: Option<&'a str>,
-    pub progress: &'a watch::Sender<Download>,
+    access: &'a Access,
 }
 
 impl<'a> Http<'a> {
-    pub fn new(
-        token: Option<&'a str>,
-        proxy: Option<&str>,
-        ca_file: Option<&Path>,
-        progress: &'a watch::Sender<Download>,
-    ) -> Result<Self, Failure> {
-        // reqwest's own error would quote the password.
-        let malformed = |_| Failure::new(Reason::DownloadFailed, "Write the proxy as http://USER:PASSWORD@HOST:PORT.");
-        let proxy = proxy.map(Proxy::all).transpose().map_err(malformed)?;
-        let authorities = ca_file.map(read_authorities).transpose()?.unwrap_or_default();
+    pub fn new(access: &'a Access) -> Result<Self, Failure> {
         let client = |redirects| {
-            let mut builder =
-                Client::builder().user_agent(concat!("weir/", env!("CARGO_PKG_VERSION"))).redirect(redirects);
-            builder = builder.tls_certs_merge(authorities.clone());
-            if let Some(proxy) = &proxy {
-                builder = builder.proxy(proxy.clone().no_proxy(NoProxy::from_env()));
+            // HTTP/2 would put all the ranges on one connection.
+            let mut builder = Client::builder().user_agent(USER_AGENT).redirect(redirects).http1_only();
+            for authority in &access.authorities {
+                builder = builder.tls_certs_merge(Certificate::from_pem_bundle(authority.as_bytes())?);
             }
-            let built = builder.connect_timeout(Duration::from_secs(10)).read_timeout(SILENCE_LIMIT).build();
-            built.map_err(|error| failed("Cannot set up HTTP", error))
+            if let Some(proxy) = &access.proxy {
+                builder = builder.proxy(Proxy::all(proxy)?.no_proxy(NoProxy::from_string(&access.no_proxy)));
+            }
+            builder.connect_timeout(CONNECT_LIMIT).read_timeout(SILENCE_LIMIT).build()
         };
+        let client = |redirects| client(redirects).map_err(|error| failed("Cannot set up HTTP", error));
         let same_host = redirect::Policy::custom(|attempt| match attempt.previous() {
             [first, rest @ ..] if rest.len() < 10 && first.origin() == attempt.url().origin() => attempt.follow(),
             _ => attempt.stop(),
         });
-        Ok(Self { following: client(redirect::Policy::default())?, same_host: client(same_host)?, token, progress })
+        Ok(Self { following: client(redirect::Policy::default())?, same_host: client(same_host)?, access })
     }
 
     pub fn get(&self, url: &Url) -> RequestBuilder {
@@ -87,8 +55,8 @@ impl<'a> Http<'a> {
     }
 
     /// reqwest would give the token back to a host that redirects to itself, so other hosts get a request of their own.
-    async fn exchange(&self, mut request: RequestBuilder) -> reqwest::Result<Response> {
-        if let Some(token) = self.token {
+    async fn exchange(&self, mut request: RequestBuilder, url: &Url) -> reqwest::Result<Response> {
+        if let Some(token) = self.access.token_for(url) {
             request = request.bearer_auth(token);
         }
         let request = request.build()?;
@@ -103,77 +71,96 @@ impl<'a> Http<'a> {
     }
 
     pub async fn send(&self, request: RequestBuilder, url: &Url) -> Result<Response, TryError> {
-        let response = self.exchange(request).await.map_err(|error| broken(url, error))?;
-        let (reason, advice) = match response.status().as_u16() {
-            ..=399 => return Ok(response),
-            404 | 410 => (Reason::ModelNotFound, "Check model.source."),
-            401 | 403 => (Reason::ModelAccessDenied, "Check model.source; a private model needs model.secretName."),
-            429 => (Reason::DownloadFailed, "It will be tried again. A token or model.cacheClaim may help."),
+        let response = self.exchange(request, url).await.map_err(|error| broken(&shown(url), error.without_url()))?;
+        let is_gated = header(response.headers(), "x-error-code") == Some("GatedRepo");
+        let (reason, advice) = match (response.status().as_u16(), self.access.token_for(url)) {
+            // An empty file has no range.
+            (..=399 | 416, _) => return Ok(response),
+            (404 | 410, _) => (Reason::ModelNotFound, "Check model.source."),
+            (401 | 403, None) if is_gated => (
+                Reason::ModelAccessDenied,
+                "It is gated: accept its licence on the hub, and put that account's `token` in model.secretName.",
+            ),
+            (403, Some(_)) if is_gated => (
+                Reason::ModelAccessDenied,
+                "It is gated: accept its licence on the hub as the token's account, and let the token read gated repositories.",
+            ),
+            (401 | 403, None) => {
+                (Reason::ModelAccessDenied, "Check model.source; a private model needs a `token` in model.secretName.")
+            }
+            (401 | 403, Some(_)) => {
+                (Reason::ModelAccessDenied, "Check model.source, and that the token is valid and may read it.")
+            }
+            (429, _) => (Reason::DownloadFailed, "It will be tried again. A token or model.cacheClaim may help."),
             _ => (Reason::DownloadFailed, "It will be tried again."),
         };
         let failure = Failure::new(reason, format!("{} answered {}. {advice}", shown(url), response.status()));
-        let retry_after =
-            response.headers().get(RETRY_AFTER).and_then(|value| pause(value.to_str().ok()?, SystemTime::now()));
         let is_limited = response.status() == StatusCode::TOO_MANY_REQUESTS;
-        Err(TryError { retry_after: retry_after.or(is_limited.then_some(Duration::ZERO)), ..failure.into() })
+        Err(TryError::after(failure, pause(response.headers(), is_limited, SystemTime::now())))
+    }
+}
+
+/// One file at a URL.
+pub struct AtUrl<'a> {
+    pub http: &'a Http<'a>,
+    pub url: Url,
+}
+
+impl Origin for AtUrl<'_> {
+    fn shown(&self) -> String {
+        shown(&self.url)
     }
 
-    /// Tries for as long as that may help.
-    pub async fn retry<T>(&self, mut attempt: impl AsyncFnMut() -> Result<T, TryError>) -> Result<T, Failure> {
-        let mut furthest = self.progress.borrow().received_bytes;
-        let mut fruitless = 0;
-        loop {
-            let TryError { failure, is_retryable, retry_after } = match attempt().await {
-                Ok(value) => return Ok(value),
-                Err(error) => error,
-            };
-            let received = self.progress.borrow().received_bytes;
-            fruitless = if received > furthest { 0 } else { fruitless + 1 };
-            furthest = furthest.max(received);
-            let tries = if furthest > 0 || retry_after.is_some() { HOPEFUL_TRIES } else { FRUITLESS_TRIES };
-            if !is_retryable || fruitless >= tries {
-                return Err(failure);
-            }
-            let pause = retry_after.unwrap_or_default().clamp(RETRY_PAUSE * (1 << fruitless), LONGEST_PAUSE);
-            tracing::warn!(bytes = received, seconds = pause.as_secs(), "trying again: {}", failure.message);
-            self.progress.send_modify(|it| it.pause = Some(retry_after.map_or(Pause::Retry, |_| Pause::RateLimit)));
-            tokio::time::sleep(pause).await;
-            self.progress.send_modify(|it| it.pause = None);
+    fn open<'a>(
+        &'a self,
+        range: Option<Range<u64>>,
+        validator: Option<&'a str>,
+    ) -> LocalBoxFuture<'a, Result<Opened<'a>, TryError>> {
+        let mut request = self.http.get(&self.url);
+        if let Some(Range { start, end }) = &range {
+            request = request.header(RANGE, format!("bytes={start}-{}", end - 1));
         }
+        if let Some(validator) = validator {
+            request = request.header(IF_RANGE, validator);
+        }
+        let opening = async move {
+            let response = self.http.send(request, &self.url).await?;
+            let headers = response.headers();
+            // A weak tag never matches in If-Range.
+            let tag = header(headers, ETAG.as_str()).filter(|tag| !tag.starts_with("W/"));
+            let validator = tag.or(header(headers, LAST_MODIFIED.as_str())).map(Into::into);
+            let sent =
+                header(headers, CONTENT_RANGE.as_str()).filter(|_| response.status() == StatusCode::PARTIAL_CONTENT);
+            let is_range =
+                range.zip(sent).is_some_and(|(range, sent)| sent.starts_with(&format!("bytes {}-", range.start)));
+            let size = match sent {
+                Some(sent) => sent.rsplit('/').next().and_then(|size| size.parse().ok()),
+                None => response.content_length().filter(|_| response.status() == StatusCode::OK),
+            };
+            let bytes = response.bytes_stream().map_err(|error| broken(&self.shown(), error.without_url()));
+            Ok(Opened { is_range, size, validator, bytes: bytes.boxed_local() })
+        };
+        opening.boxed_local()
     }
 }
 
-fn read_authorities(file: &Path) -> Result<Vec<Certificate>, Failure> {
-    let text = std::fs::read_to_string(file).map_err(|error| failed("Cannot read the private CA", error))?;
-    match Certificate::from_pem_bundle(as_meant(&text).as_bytes()) {
-        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-        _ => Err(Failure::new(Reason::DownloadFailed, "Put certificates in PEM in the ca.crt of hub.caConfigMap.")),
-    }
+pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
 }
 
-fn pause(retry_after: &str, now: SystemTime) -> Option<Duration> {
-    let until_date = || Some(httpdate::parse_http_date(retry_after).ok()?.duration_since(now).unwrap_or_default());
-    retry_after.parse().ok().map(Duration::from_secs).or_else(until_date)
+/// How long the server wants to be left alone. The hub tells that in `RateLimit`, which it sends with every answer.
+fn pause(headers: &HeaderMap, is_limited: bool, now: SystemTime) -> Option<Duration> {
+    let seconds = |text: &str| text.parse().ok().map(Duration::from_secs);
+    let until_date = |text| Some(httpdate::parse_http_date(text).ok()?.duration_since(now).unwrap_or_default());
+    let retry_after = header(headers, RETRY_AFTER.as_str()).and_then(|text| seconds(text).or_else(|| until_date(text)));
+    let parameters = header(headers, "ratelimit").into_iter().flat_map(|text| text.split([';', ',']));
+    let reset = parameters.filter_map(|parameter| seconds(parameter.trim().strip_prefix("t=")?)).max();
+    retry_after.or(is_limited.then(|| reset.unwrap_or_default()))
 }
 
 /// A URL for a message: without the user and the query, which may hold credentials.
-pub fn shown(url: &Url) -> String {
+fn shown(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
-}
-
-pub fn broken(url: &Url, error: reqwest::Error) -> Failure {
-    let mut failure = failed(&format!("Cannot download {}", shown(url)), error.without_url());
-    failure.message += if failure.message.contains("UnknownIssuer") {
-        ". If it has a private CA, set hub.caConfigMap in Weir's chart."
-    } else {
-        ". Check that pods can reach it, or set hub.proxy in Weir's chart."
-    };
-    failure
-}
-
-/// A Secret or a ConfigMap made from a file usually ends in a newline, and may begin with a byte-order mark.
-pub fn as_meant(secret: &str) -> &str {
-    secret.trim_start_matches('\u{feff}').trim()
 }
 
 #[cfg(test)]
@@ -181,9 +168,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn retry_after_is_seconds_or_a_date() {
+    fn a_pause_is_seconds_or_a_date_or_the_reset_of_a_limit_that_was_reached() {
         let now = SystemTime::UNIX_EPOCH + Duration::from_secs(10);
-        let headers = ["7", "Thu, 01 Jan 1970 00:01:00 GMT", "Thu, 01 Jan 1970 00:00:01 GMT", "soon"];
-        assert_eq!(headers.map(|it| pause(it, now).map(|it| it.as_secs())), [Some(7), Some(50), Some(0), None]);
+        for (name, value, is_limited, expected) in [
+            ("retry-after", "7", false, Some(7)),
+            ("retry-after", "Thu, 01 Jan 1970 00:01:00 GMT", true, Some(50)),
+            ("retry-after", "Thu, 01 Jan 1970 00:00:01 GMT", false, Some(0)),
+            ("retry-after", "soon", false, None),
+            ("ratelimit", r#""resolvers";r=0;t=55"#, true, Some(55)),
+            ("ratelimit", r#""resolvers";r=9;t=55"#, false, None),
+        ] {
+            let headers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
+            assert_eq!(pause(&headers, is_limited, now).map(|pause| pause.as_secs()), expected, "{value}");
+        }
     }
 }

@@ -1,33 +1,46 @@
 //! `fetch`: puts the model where the engine will look, or fails with a reason that status can show.
 
+mod access;
+pub mod adapters;
 mod cache;
+mod download;
+mod draft;
 mod failures;
 mod http;
+mod layers;
+mod remote;
+mod retry;
 mod sources;
 mod transfer;
 mod verify;
+mod weights;
 
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use axum::routing::get;
 use axum::{Json, Router};
 use tokio::sync::watch;
-use url::Url;
-use weir_protocol::download::{Download, Pause, ROUTE};
+use weir_protocol::download::{Download, PIN_PREFIX, ROUTE, UNPINNED};
 use weir_protocol::failure::Failure;
 use weir_protocol::source::{ModelSource, identity, parts};
 
+use access::{Access, AccessArgs};
 use cache::Cache;
+use download::Job;
 use failures::{invalid_spec, unwritable};
-use http::{Http, as_meant};
-use sources::hub::Hub;
-use sources::web;
-use transfer::RemoteFile;
+
+/// Servers limit each connection's rate far below a node's.
+const CONNECTIONS: usize = 16;
+/// With no operator to tell it, a pod takes the version that it finds.
+const PIN_PATIENCE: Duration = Duration::from_secs(15);
+const PIN_PERIOD: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct FetchArgs {
-    /// hf://ORG/REPO[@REVISION][/FILE], http(s)://…, pvc://CLAIM/PATH or file:///PATH
+    /// As in a resource's model.source
     #[arg(long, env = "WEIR_SOURCE")]
     source: String,
     /// Where downloads go, or where a pvc:// source's claim is mounted
@@ -39,24 +52,23 @@ pub struct FetchArgs {
     /// Refuse a model that is not a GGUF file
     #[arg(long, env = "WEIR_REQUIRE_GGUF")]
     require_gguf: bool,
-    /// The hub behind hf:// sources
-    #[arg(long, env = "WEIR_HUB_URL", value_name = "URL", default_value = "https://huggingface.co")]
-    hub_url: Url,
-    /// A bearer token for the source's own host. It does not follow a redirect to another
-    #[arg(long, env = "WEIR_TOKEN", hide_env_values = true)]
-    token: Option<String>,
-    /// An HTTP proxy for all but the hosts in NO_PROXY. It may hold a user and a password
-    #[arg(long, env = "WEIR_PROXY", value_name = "URL", hide_env_values = true)]
-    proxy: Option<String>,
-    /// Certificates in PEM to trust beside the public authorities
-    #[arg(long, env = "WEIR_CA_FILE", value_name = "FILE")]
-    ca_file: Option<PathBuf>,
+    /// Of a folder that has its weights as safetensors, leave out the same weights in other forms
+    #[arg(long, env = "WEIR_PREFER_SAFETENSORS")]
+    prefer_safetensors: bool,
+    /// A file that names the version to get, as an earlier fetch has told it in its termination log, or else says `none`
+    #[arg(long, env = "WEIR_PIN_FILE", value_name = "FILE")]
+    pin_file: Option<PathBuf>,
+    /// A folder to create for the engine's compiled kernels
+    #[arg(long, env = "WEIR_KERNELS_DIR", value_name = "DIR")]
+    kernels_dir: Option<PathBuf>,
     /// Where to tell how far the download has come
     #[arg(long, env = "WEIR_ADMIN_LISTEN", value_name = "ADDR")]
     admin_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    access: AccessArgs,
 }
 
-pub async fn run(args: FetchArgs) -> anyhow::Result<()> {
+pub async fn run(args: FetchArgs, common: &weir_runtime::CommonArgs) -> anyhow::Result<()> {
     // As PID 1 it would ignore SIGTERM, and a deleted pod would go on downloading.
     let termination = weir_runtime::termination()?;
     let (progress, latest) = watch::channel(Download::default());
@@ -64,95 +76,83 @@ pub async fn run(args: FetchArgs) -> anyhow::Result<()> {
         let router = Router::new().route(ROUTE, get(async move || Json(*latest.borrow())));
         tokio::spawn(axum::serve(weir_runtime::listen("admin", address).await?, router).into_future());
     }
-    tokio::select! {
-        result = fetch(&args, &progress) => Ok(result?),
+    let version = tokio::select! {
+        version = fetch(&args, &progress) => version?,
         () = termination => anyhow::bail!("stopped before the model was complete"),
+    };
+    if let Some(version) = version.filter(|_| args.pin_file.is_some()) {
+        common.leave_message(&format!("{PIN_PREFIX}{version}"));
     }
+    Ok(())
 }
 
-async fn fetch(args: &FetchArgs, progress: &watch::Sender<Download>) -> Result<(), Failure> {
+/// Returns the version that was downloaded, if the source has versions.
+async fn fetch(args: &FetchArgs, progress: &watch::Sender<Download>) -> Result<Option<String>, Failure> {
     let source: ModelSource =
         args.source.parse().map_err(|error| invalid_spec(format!("Correct model.source: {error}.")))?;
-    let path = source.local_path(&args.model_dir);
+    let path = if args.require_gguf { source.gguf_path(&args.model_dir) } else { source.local_path(&args.model_dir) };
     let parts: Vec<_> = parts(&path.to_string_lossy()).into_iter().map(PathBuf::from).collect();
     if parts[0] != path {
         return Err(invalid_spec("Name the first part of a split GGUF in model.source: the one with -00001-of-."));
     }
+    let mut version = None;
     if source.is_download() {
-        download(args, &source, &parts, progress).await?;
-    } else {
-        verify::existing(&path, args.sha256.as_deref()).await?;
+        let cache = Cache::new(&args.model_dir, identity(&args.source, args.sha256.as_deref()));
+        let job = Job {
+            source: &source,
+            cache: &cache,
+            sha256: args.sha256.as_deref(),
+            requires_gguf: args.require_gguf,
+            prefers_safetensors: args.prefer_safetensors,
+            pin: await_pin(args.pin_file.as_deref()).await,
+            connections: CONNECTIONS,
+            progress,
+        };
+        version = job.run(&Access::read(&args.access, &source)?).await?;
+        if args.require_gguf && matches!(source, ModelSource::Image { file: None, .. }) {
+            link_only_gguf(&cache.files(), &path)?;
+        }
     }
-    check_format(args, &parts)?;
+    // An image's files have digests of their own, and other downloads have been checked on their way.
+    let is_checked = source.is_download() && !matches!(source, ModelSource::Image { .. });
+    verify::existing(&path, args.sha256.as_deref().filter(|_| !is_checked)).await?;
+    if args.require_gguf {
+        parts.iter().try_for_each(|part| verify::gguf(part))?;
+    }
+    // The kubelet would create it for root.
+    args.kernels_dir.iter().try_for_each(std::fs::create_dir_all).map_err(unwritable)?;
     tracing::info!(path = %path.display(), "the model is ready");
-    Ok(())
+    Ok(version)
 }
 
-async fn download(
-    args: &FetchArgs,
-    source: &ModelSource,
-    parts: &[PathBuf],
-    progress: &watch::Sender<Download>,
-) -> Result<(), Failure> {
-    let cache = Cache::new(&args.model_dir, identity(&args.source, args.sha256.as_deref()));
-    if cache.is_complete() {
-        return Ok(());
-    }
-    let _lock = cache.lock(|| progress.send_modify(|it| it.pause = Some(Pause::OtherPod))).await?;
-    if cache.is_complete() {
-        return Ok(());
-    }
-    progress.send_replace(Download::default());
-    let token = args.token.as_deref().map(as_meant);
-    let proxy = args.proxy.as_deref().map(as_meant);
-    let http = Http::new(token, proxy, args.ca_file.as_deref(), progress)?;
-    let mut files = list_files(args, source, &parts[0], &http, !cache.was_complete()).await?;
-    if let Some((first, sha256)) = files.first_mut().zip(args.sha256.clone()) {
-        first.sha256 = Some(sha256);
-    }
-    let total_bytes = files.iter().try_fold(0_u64, |sum, file| sum.checked_add(file.size?));
-    progress.send_modify(|progress| progress.total_bytes = total_bytes);
-    for file in &files {
-        transfer::save(&http, &cache, file, files.len() == 1).await?;
-    }
-    // It may be a passing error page, which the next try must not find and keep.
-    if let Err(failure) = check_format(args, parts) {
-        for part in parts {
-            let _ = std::fs::remove_file(part);
-        }
-        return Err(failure);
-    }
-    cache.mark_complete(files.iter().map(|file| file.path.as_path())).map_err(unwritable)
-}
-
-async fn list_files(
-    args: &FetchArgs,
-    source: &ModelSource,
-    path: &Path,
-    http: &Http<'_>,
-    trusts_existing: bool,
-) -> Result<Vec<RemoteFile>, Failure> {
-    match source {
-        ModelSource::Hub { file: None, .. } if args.sha256.is_some() || args.require_gguf => {
-            Err(invalid_spec("model.source is a whole repository. Name one file, as in hf://ORG/REPO/FILE.gguf."))
-        }
-        ModelSource::Hub { repository, revision, file } => {
-            let mut hub = Hub { http, url: &args.hub_url, repository, revision: revision.clone() };
-            match file {
-                Some(file) => hub.files(&parts(file), &args.model_dir).await,
-                None => hub.repository_files(path).await,
+async fn await_pin(file: Option<&Path>) -> Option<String> {
+    let file = file?;
+    let told = async {
+        loop {
+            match std::fs::read_to_string(file) {
+                Ok(pin) if !pin.trim().is_empty() => return pin.trim().to_owned(),
+                _ => tokio::time::sleep(PIN_PERIOD).await,
             }
         }
-        ModelSource::Web(url) => Ok(web::files(url, path, trusts_existing)),
-        ModelSource::Claim { .. } | ModelSource::File(_) => Ok(Vec::new()),
-    }
+    };
+    tokio::time::timeout(PIN_PATIENCE, told).await.ok().filter(|pin| pin != UNPINNED)
 }
 
-fn check_format(args: &FetchArgs, parts: &[PathBuf]) -> Result<(), Failure> {
-    if args.require_gguf {
-        for part in parts {
-            verify::gguf(part)?;
-        }
+/// `files` are relative to the link's folder.
+fn link_only_gguf(files: &[PathBuf], link: &Path) -> Result<(), Failure> {
+    let ggufs: Vec<_> = files.iter().filter(|file| file.extension().is_some_and(|it| it == "gguf")).collect();
+    let [file] = ggufs[..] else {
+        let advice = match ggufs.first().and_then(|file| file.file_name()) {
+            Some(name) => format!("Name one, as in oci://REGISTRY/REPO:TAG/{}.", name.display()),
+            None => "Use another engine kind.".into(),
+        };
+        return Err(invalid_spec(format!(
+            "This engine serves one GGUF file, and the image has {}. {advice}",
+            ggufs.len()
+        )));
+    };
+    match std::os::unix::fs::symlink(file, link) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists && !link.exists() => Err(unwritable(error)),
+        _ => Ok(()),
     }
-    Ok(())
 }

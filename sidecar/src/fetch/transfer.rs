@@ -1,127 +1,192 @@
-//! Downloads one file. It resumes after a break or a restart, and gets its name only when it is whole and checked.
+//! Downloads files, and chunks of each, side by side. A file gets its name only when it is whole and checked.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::cell::Cell;
+use std::path::Path;
+use std::time::Duration;
 
-use reqwest::StatusCode;
-use reqwest::header::{CONTENT_RANGE, ETAG, IF_RANGE, LAST_MODIFIED, RANGE};
-use sha2::{Digest, Sha256};
-use tokio::fs::File;
-use tokio::io::AsyncWriteExt;
-use url::Url;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::{Semaphore, oneshot, watch};
+use weir_protocol::download::Download;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
 use super::cache::Cache;
+use super::draft::{self, Draft};
 use super::failures::unwritable;
-use super::http::{Http, TryError, broken, shown};
+use super::remote::{Opened, RemoteFile};
+use super::retry::{TryError, retry};
 use super::verify;
 
-/// One file to download, and where it goes.
-pub struct RemoteFile {
-    pub url: Url,
-    pub path: PathBuf,
-    pub sha256: Option<String>,
-    pub size: Option<u64>,
-    /// Whether a file that is there already may be kept with no checksum to go by.
-    pub trusts_existing: bool,
+/// A download is cut into about so many chunks, since each is a request that counts against the hub's limits.
+const CHUNKS: u64 = 256;
+/// The hub refuses a request for tens of gigabytes.
+const CHUNK_BYTES: std::ops::RangeInclusive<u64> = (4 << 20)..=(1 << 30);
+/// A larger figure is no file's.
+const MOST_FILE_BYTES: u64 = 16 << 40;
+/// A download that is killed loses no more than this.
+const CHECKPOINT_PERIOD: Duration = Duration::from_millis(500);
+
+pub struct Transfer<'a> {
+    cache: &'a Cache<'a>,
+    progress: &'a watch::Sender<Download>,
+    files: &'a [RemoteFile<'a>],
+    connections: Semaphore,
+    at_once: usize,
 }
 
-/// The bytes received so far.
-struct Draft {
-    file: File,
-    length: u64,
-    hasher: Sha256,
-    /// Names the version of the file that these bytes came from. It is kept in a file beside them.
-    validator: String,
-    validator_path: PathBuf,
-}
-
-impl Draft {
-    async fn open(path: &Path) -> io::Result<Self> {
-        let file = File::options().create(true).append(true).open(path).await?;
-        // A server refuses a range that starts at the end.
-        let length = file.metadata().await?.len().saturating_sub(1);
-        file.set_len(length).await?;
-        let hasher = verify::hash(File::open(path).await?).await?;
-        let validator_path = path.with_extension("version");
-        let validator = std::fs::read_to_string(&validator_path).unwrap_or_default();
-        Ok(Self { file, length, hasher, validator, validator_path })
+impl<'a> Transfer<'a> {
+    pub fn new(
+        cache: &'a Cache<'a>,
+        progress: &'a watch::Sender<Download>,
+        files: &'a [RemoteFile<'a>],
+        connections: usize,
+    ) -> Self {
+        Self { cache, progress, files, connections: Semaphore::new(connections), at_once: connections }
     }
 
-    async fn start_over(&mut self, validator: &str) -> io::Result<()> {
-        self.file.set_len(0).await?;
-        self.length = 0;
-        self.hasher = Sha256::new();
-        self.validator = validator.into();
-        std::fs::write(&self.validator_path, validator)
+    /// Returns the first file's SHA-256, if `hashes_first` or it has one to match.
+    pub async fn run(&self, hashes_first: bool) -> Result<Option<String>, Failure> {
+        let total_bytes = self.files.iter().try_fold(0_u64, |sum, file| sum.checked_add(file.size?));
+        self.progress.send_modify(|progress| progress.total_bytes = total_bytes);
+        let save = async |(index, file)| Ok((index, self.save(file, index == 0 && hashes_first).await?));
+        let saved = stream::iter(self.files.iter().enumerate()).map(save).buffer_unordered(self.at_once);
+        saved.try_fold(None, async |first, (index, sha256)| Ok(if index == 0 { sha256 } else { first })).await
     }
-}
 
-/// Puts one file in the cache. `is_only_file` lets its own size stand for the whole download's.
-pub async fn save(http: &Http<'_>, cache: &Cache<'_>, file: &RemoteFile, is_only_file: bool) -> Result<(), Failure> {
-    let RemoteFile { url, path, sha256, .. } = file;
-    let may_keep = sha256.is_some() || file.trusts_existing;
-    if may_keep && path.is_file() && verify::existing(path, sha256.as_deref()).await.is_ok() {
-        let size = std::fs::metadata(path).map_err(unwritable)?.len();
-        http.progress.send_modify(|progress| progress.received_bytes += size);
-        return Ok(());
-    }
-    let draft_path = cache.draft_of(path);
-    let earlier_files = http.progress.borrow().received_bytes;
-    let mut draft = Draft::open(&draft_path).await.map_err(unwritable)?;
-    tracing::info!(url = shown(url), from_byte = draft.length, "downloading");
-    let report = |received: u64, size: Option<u64>| {
-        http.progress.send_modify(|progress| {
-            progress.received_bytes = earlier_files + received;
-            progress.total_bytes = size.filter(|_| is_only_file).or(progress.total_bytes);
-        });
-    };
-    let received = http.retry(async || receive(http, url, &mut draft, &report).await).await;
-    draft.file.flush().await.map_err(unwritable)?;
-    let checked = received.and_then(|()| sha256.as_ref().map_or(Ok(()), |it| verify::checksum(draft.hasher, it)));
-    if checked.is_ok() {
-        draft.file.sync_all().await.map_err(unwritable)?;
-        std::fs::create_dir_all(path.parent().unwrap_or(path)).map_err(unwritable)?;
-        std::fs::rename(&draft_path, path).map_err(unwritable)?;
-    }
-    // A refusal may pass, as when a token is renewed. Wrong bytes never do.
-    if checked.as_ref().err().is_none_or(|failure| failure.reason == Reason::ChecksumMismatch || draft.length == 0) {
-        let _ = std::fs::remove_file(draft_path);
-        let _ = std::fs::remove_file(draft.validator_path);
-    }
-    checked
-}
-
-async fn receive(
-    http: &Http<'_>,
-    url: &Url,
-    draft: &mut Draft,
-    report: impl Fn(u64, Option<u64>),
-) -> Result<(), TryError> {
-    let mut request = http.get(url);
-    if draft.length > 0 && !draft.validator.is_empty() {
-        request = request.header(RANGE, format!("bytes={}-", draft.length)).header(IF_RANGE, &draft.validator);
-    }
-    let mut response = http.send(request, url).await?;
-    let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
-    if response.status() != StatusCode::PARTIAL_CONTENT {
-        // A weak tag never matches in If-Range.
-        let validator = header(ETAG).filter(|tag| !tag.starts_with("W/")).or(header(LAST_MODIFIED));
-        draft.start_over(validator.unwrap_or_default()).await.map_err(unwritable)?;
-    } else if !header(CONTENT_RANGE).is_some_and(|range| range.starts_with(&format!("bytes {}-", draft.length))) {
-        draft.start_over("").await.map_err(unwritable)?;
-        return Err(Failure::new(Reason::DownloadFailed, format!("{} sent the wrong range.", shown(url))).into());
-    }
-    let size = response.content_length().map(|rest| draft.length.saturating_add(rest));
-    loop {
-        report(draft.length, size);
-        let Some(chunk) = response.chunk().await.map_err(|error| broken(url, error))? else { return Ok(()) };
-        if let Err(error) = draft.file.write_all(&chunk).await {
-            // How much was written is not known, so only a fresh look at the file may go on.
-            return Err(TryError::permanent(unwritable(error)));
+    async fn save(&self, file: &RemoteFile<'_>, needs_hash: bool) -> Result<Option<String>, Failure> {
+        let RemoteFile { path, sha256, .. } = file;
+        let is_hashed = needs_hash || sha256.is_some();
+        if (sha256.is_some() || file.trusts_existing) && path.is_file() {
+            let found = if is_hashed { Some(verify::sha256_of(path).await?) } else { None };
+            if verify::checksum(found.as_deref(), sha256.as_deref()).is_ok() {
+                self.count(std::fs::metadata(path).map_err(unwritable)?.len());
+                return Ok(found);
+            }
         }
-        draft.hasher.update(&chunk);
-        draft.length += chunk.len() as u64;
+        tracing::info!(url = file.origin.shown(), "downloading");
+        let draft_path = self.cache.draft_of(path);
+        let draft = match self.in_chunks(file, &draft_path, is_hashed).await? {
+            Some(draft) => draft,
+            None => {
+                self.in_one_piece(file, &draft_path, is_hashed).await.inspect_err(|_| draft::discard(&draft_path))?
+            }
+        };
+        let found = draft.sha256();
+        let checked = verify::checksum(found.as_deref(), sha256.as_deref()).and_then(|()| {
+            std::fs::create_dir_all(path.parent().unwrap_or(path)).map_err(unwritable)?;
+            std::fs::rename(&draft_path, path).map_err(unwritable)
+        });
+        draft::discard(&draft_path);
+        checked.map(|()| found)
     }
+
+    /// `None` if the server gives no ranges that are sure to be of one version.
+    async fn in_chunks(
+        &self,
+        file: &RemoteFile<'_>,
+        draft_path: &Path,
+        is_hashed: bool,
+    ) -> Result<Option<Draft>, Failure> {
+        if file.size == Some(0) {
+            return Ok(None);
+        }
+        let Opened { is_range, size, validator, .. } = {
+            let _connection = self.connections.acquire().await;
+            retry(self.progress, async || file.origin.open(Some(0..1), None).await).await?
+        };
+        let size = size.filter(|&size| size < MOST_FILE_BYTES);
+        if self.files.len() == 1 {
+            self.progress.send_modify(|progress| progress.total_bytes = size.or(progress.total_bytes));
+        }
+        // A checksum shows a mixture anyway, and a CDN's servers may each have tags of their own.
+        let validator = validator.filter(|_| file.sha256.is_none());
+        let (true, Some(size), Some(version)) = (is_range, size, file.sha256.as_ref().or(validator.as_ref())) else {
+            return Ok(None);
+        };
+        let whole_download = self.progress.borrow().total_bytes.unwrap_or(0).max(size);
+        let chunk_bytes = (whole_download / CHUNKS).clamp(*CHUNK_BYTES.start(), *CHUNK_BYTES.end());
+        let draft = Draft::resume(draft_path, version, size, chunk_bytes, is_hashed).map_err(unwritable)?;
+        self.count(draft.received());
+
+        let has_changed = Cell::new(false);
+        let receive = async |chunk| {
+            let _connection = self.connections.acquire().await;
+            let attempt = async || {
+                while !draft.missing(chunk).is_empty() && !has_changed.get() {
+                    let opened = file.origin.open(Some(draft.missing(chunk)), validator.as_deref()).await?;
+                    if !opened.is_range {
+                        has_changed.set(true);
+                    } else if self.receive(opened, &draft, chunk).await? == 0 {
+                        return Err(Failure::new(
+                            Reason::DownloadFailed,
+                            format!("{} sent nothing.", file.origin.shown()),
+                        )
+                        .into());
+                    }
+                }
+                Ok(())
+            };
+            retry(self.progress, attempt).await
+        };
+        let chunks = stream::iter(0..draft.chunks()).map(Ok).try_for_each_concurrent(self.at_once, receive);
+        with_checkpoints(&draft, chunks).await?;
+        if has_changed.get() {
+            self.take_back(&draft);
+            return Ok(None);
+        }
+        Ok(Some(draft))
+    }
+
+    async fn in_one_piece(&self, file: &RemoteFile<'_>, draft_path: &Path, is_hashed: bool) -> Result<Draft, Failure> {
+        let _connection = self.connections.acquire().await;
+        let attempt = async || {
+            let opened = file.origin.open(None, None).await?;
+            let draft = Draft::whole(draft_path, is_hashed).map_err(unwritable)?;
+            let receiving = async { Ok(self.receive(opened, &draft, 0).await) };
+            with_checkpoints(&draft, receiving).await?.inspect_err(|_| self.take_back(&draft))?;
+            Ok(draft)
+        };
+        retry(self.progress, attempt).await
+    }
+
+    /// Returns how many bytes came.
+    async fn receive(&self, mut opened: Opened<'_>, draft: &Draft, chunk: usize) -> Result<u64, TryError> {
+        let mut received = 0;
+        while let Some(bytes) = opened.bytes.try_next().await? {
+            let taken = draft.append(chunk, &bytes).map_err(|error| TryError::permanent(unwritable(error)))?;
+            self.count(taken);
+            received += taken;
+            if taken < bytes.len() as u64 {
+                break;
+            }
+        }
+        Ok(received)
+    }
+
+    fn count(&self, bytes: u64) {
+        self.progress.send_modify(|progress| progress.received_bytes += bytes);
+    }
+
+    fn take_back(&self, draft: &Draft) {
+        self.progress.send_modify(|progress| progress.received_bytes -= draft.received());
+    }
+}
+
+/// The last checkpoint comes after the work, even if that fails: a refusal may pass, as when a token is renewed.
+async fn with_checkpoints<T>(draft: &Draft, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let (working, mut ended) = oneshot::channel::<()>();
+    let work = async {
+        let _working = working;
+        Ok(work.await)
+    };
+    let checkpoints = async {
+        loop {
+            let has_ended = tokio::time::timeout(CHECKPOINT_PERIOD, &mut ended).await.is_ok();
+            draft.checkpoint().await.map_err(unwritable)?;
+            if has_ended {
+                return Ok::<_, Failure>(());
+            }
+        }
+    };
+    tokio::try_join!(work, checkpoints)?.0
 }

@@ -10,28 +10,31 @@ use weir_protocol::health::Reason;
 
 /// Checks that the file or folder can be read, and the file's checksum when one is given.
 pub async fn existing(path: &Path, sha256: Option<&str>) -> Result<(), Failure> {
-    let file = tokio::fs::File::open(path).await.map_err(|error| unreadable(path, &error))?;
-    let Some(expected) = sha256 else { return Ok(()) };
-    let actual = hash(file).await.map_err(|error| unreadable(path, &error))?;
-    checksum(actual, expected)
-}
-
-pub async fn hash(file: tokio::fs::File) -> io::Result<Sha256> {
-    let mut reader = tokio::io::BufReader::with_capacity(1 << 20, file);
-    let mut hasher = Sha256::new();
-    while let block @ [_, ..] = reader.fill_buf().await? {
-        hasher.update(block);
-        let length = block.len();
-        reader.consume(length);
+    match sha256 {
+        Some(_) => checksum(Some(&sha256_of(path).await?), sha256),
+        None => std::fs::File::open(path).map(drop).map_err(|error| unreadable(path, &error)),
     }
-    Ok(hasher)
 }
 
-pub fn checksum(hasher: Sha256, expected: &str) -> Result<(), Failure> {
-    let actual = hex::encode(hasher.finalize());
-    if actual.eq_ignore_ascii_case(expected) {
+pub async fn sha256_of(path: &Path) -> Result<String, Failure> {
+    let hashing = async {
+        let mut reader = tokio::io::BufReader::with_capacity(1 << 20, tokio::fs::File::open(path).await?);
+        let mut hasher = Sha256::new();
+        while let block @ [_, ..] = reader.fill_buf().await? {
+            hasher.update(block);
+            let length = block.len();
+            reader.consume(length);
+        }
+        Ok(hex::encode(hasher.finalize()))
+    };
+    hashing.await.map_err(|error| unreadable(path, &error))
+}
+
+/// Passes unless both are known and differ.
+pub fn checksum(actual: Option<&str>, expected: Option<&str>) -> Result<(), Failure> {
+    let Some((actual, expected)) = actual.zip(expected).filter(|(one, other)| !one.eq_ignore_ascii_case(other)) else {
         return Ok(());
-    }
+    };
     let message = format!("The model's SHA-256 is {actual}, not {expected}. Correct model.sha256 or the source.");
     Err(Failure::new(Reason::ChecksumMismatch, message))
 }

@@ -21,7 +21,7 @@ use self::config::live::LiveSettings;
 use self::config::settings_file::SettingsFile;
 use self::http::admin;
 use self::http::state::Proxy;
-use self::watch::{drain, health, orders, scrape, stall};
+use self::watch::{adapters, drain, health, orders, scrape, stall};
 
 pub async fn run(args: ProxyArgs) -> anyhow::Result<()> {
     let termination = weir_runtime::termination()?;
@@ -43,6 +43,7 @@ pub async fn run(args: ProxyArgs) -> anyhow::Result<()> {
         let line = Line { prompt_tokens: tokens.prompt, generated_tokens: tokens.generated, ..Line::default() };
         counting.pod.add_usage(account.payer.as_ref(), line);
     }));
+    tokio::spawn(adapters::watch(pod.clone()));
     tokio::spawn(stall::watch(pod.clone()));
     tokio::spawn(weir_relay::http::admin::serve(admin, admin::router(proxy.clone())?));
     tokio::spawn(listener::serve(inference, proxy.clone(), proxy.connections.clone(), args.reader_timeout));

@@ -3,6 +3,7 @@
 mod bare_proxy;
 mod cluster;
 mod contenders;
+mod download;
 mod figures;
 mod gateway;
 mod hardship;
@@ -14,6 +15,7 @@ mod scaling;
 mod server;
 mod sidecar;
 mod traces;
+mod trials;
 mod waiting;
 
 use std::net::SocketAddr;
@@ -42,6 +44,10 @@ enum Command {
         #[arg(long, default_value_t = 1_000_000)]
         requests: u64,
     },
+    /// A model's download beside curl's
+    Download,
+    /// Simulated rollouts: how often a good revision is rolled back, and how soon a bad one
+    Trials,
     /// The gateway's routing beside HAProxy's, on slices of two traces in this folder
     Routing { traces: PathBuf },
     /// Weir's policy beside its peers', simulated on the five traces in this folder
@@ -73,6 +79,11 @@ async fn main() -> anyhow::Result<()> {
         Command::MetricsApi => metrics_api::run().await,
         Command::Waiting => waiting::run().await,
         Command::Hardship { requests } => hardship::run(requests).await,
+        Command::Download => download::run().await,
+        Command::Trials => {
+            trials::run();
+            Ok(())
+        }
         Command::Routing { traces } => routing::run(&traces).await,
         Command::Scaling { traces } => scaling::run(&traces),
         Command::Reaction => cluster::reaction::run().await,

@@ -33,6 +33,9 @@ pub struct LoadArgs {
     /// Reuse connections, which ties each client to one pod
     #[arg(long)]
     keep_alive: bool,
+    /// Begin each request differently, as a conversation of its own
+    #[arg(long)]
+    varied: bool,
     /// The API key to send
     #[arg(long)]
     key: Option<String>,
@@ -118,22 +121,29 @@ pub async fn load(args: LoadArgs) -> anyhow::Result<()> {
     let (http, url) = (http(args.keep_alive)?, format!("{}/chat/completions", args.url));
     await_route(&http, &url).await;
     let deadline = Instant::now() + args.duration;
-    let client = async || {
+    let client = async |client: u16| {
         let mut answered = 0_u64;
         while answered == 0 || Instant::now() < deadline {
-            stream_one(&http, &url, args.tokens, args.key.as_deref()).await?;
+            let topic = if args.varied { format!("river {answered} of land {client}") } else { "rivers".into() };
+            stream_one(&http, &url, &topic, args.tokens, args.key.as_deref()).await?;
             answered += 1;
         }
         anyhow::Ok(answered)
     };
-    let answered = futures::future::try_join_all((0..args.clients).map(|_| client())).await?;
+    let answered = futures::future::try_join_all((0..args.clients).map(client)).await?;
     println!("{} requests answered, none failed", answered.iter().sum::<u64>());
     Ok(())
 }
 
-async fn stream_one(http: &reqwest::Client, url: &str, tokens: u32, key: Option<&str>) -> anyhow::Result<()> {
+async fn stream_one(
+    http: &reqwest::Client,
+    url: &str,
+    topic: &str,
+    tokens: u32,
+    key: Option<&str>,
+) -> anyhow::Result<()> {
     let body = json!({
-        "messages": [{"role": "user", "content": "Tell me about rivers."}],
+        "messages": [{"role": "user", "content": format!("Tell me about {topic}.")}],
         "max_tokens": tokens,
         "ignore_eos": true,
         "stream": true,

@@ -3,6 +3,7 @@
 //! A request's `fault` field breaks that request or the process; `PUT /faults` breaks the other routes;
 //! `GET /seen` tells what has reached the engine. Each word of the request's body is one prompt token.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,6 +51,12 @@ pub struct Args {
     /// A file to write 1 GiB to before it starts
     #[arg(long)]
     fill: Option<std::path::PathBuf>,
+    /// Answer every Nth request with a 500
+    #[arg(long, value_name = "N")]
+    fail_every: Option<u32>,
+    /// Take requests, and never give a token
+    #[arg(long)]
+    frozen: bool,
     #[command(flatten)]
     batch: batch::Args,
     /// Another engine's flags, which are ignored
@@ -84,6 +91,7 @@ pub struct ErrorFault {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Seen {
+    pub arrived: u32,
     pub started: u32,
     pub in_flight: u32,
     pub most_in_flight: u32,
@@ -98,6 +106,8 @@ pub struct Seen {
     /// Over the answers that have ended or been dropped.
     pub prompt_tokens: u64,
     pub generated_tokens: u64,
+    /// Those that are loaded, by name.
+    pub adapters: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -150,7 +160,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         weir_runtime::listen("inference", args.listen).await?.tap_io(|socket| drop(socket.set_nodelay(true)));
     let (ready_at, slots) = (Instant::now() + args.startup, Arc::new(Semaphore::new(args.slots)));
     let batch = Batch::start(args.batch, args.prefill_tokens_per_second);
-    let engine = Arc::new(Engine { args, batch, ready_at, slots, faults: Mutex::default(), seen: Mutex::default() });
+    let faults = Mutex::new(Faults { frozen: args.frozen, ..Faults::default() });
+    let engine = Arc::new(Engine { args, batch, ready_at, slots, faults, seen: Mutex::default() });
     let router = Router::new()
         .route("/health", get(health))
         .route("/metrics", get(metrics))
@@ -158,6 +169,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         .route("/v1/chat/completions", post(complete))
         .route("/v1/completions", post(complete))
         .route("/v1/embeddings", post(embed))
+        .route("/v1/load_lora_adapter", post(load_adapter))
+        .route("/v1/unload_lora_adapter", post(unload_adapter))
         .route("/seen", get(async |State(engine): State<Arc<Engine>>| Json(engine.seen.lock().clone())))
         .route(
             "/faults",
@@ -180,6 +193,25 @@ async fn metrics(State(engine): State<Arc<Engine>>) -> Result<String, StatusCode
     faults.metrics.ok_or(StatusCode::NOT_FOUND)
 }
 
+#[derive(Deserialize)]
+struct AdapterCall {
+    lora_name: String,
+    #[serde(default)]
+    lora_path: std::path::PathBuf,
+}
+
+async fn load_adapter(State(engine): State<Arc<Engine>>, Json(call): Json<AdapterCall>) -> Response {
+    let config = std::fs::read(call.lora_path.join("adapter_config.json")).unwrap_or_default();
+    if serde_json::from_slice::<Value>(&config).is_ok() && engine.seen.lock().adapters.insert(call.lora_name) {
+        return StatusCode::OK.into_response();
+    }
+    error_answer(ErrorFault { status: 400, ..ErrorFault::default() }, false).await
+}
+
+async fn unload_adapter(State(engine): State<Arc<Engine>>, Json(call): Json<AdapterCall>) -> StatusCode {
+    if engine.seen.lock().adapters.remove(&call.lora_name) { StatusCode::OK } else { StatusCode::NOT_FOUND }
+}
+
 async fn embed(body: String) -> Response {
     let tokens = body.split_whitespace().count();
     let request: Value = serde_json::from_str(&body).unwrap_or_default();
@@ -194,13 +226,15 @@ async fn complete(State(engine): State<Arc<Engine>>, headers: HeaderMap, body: S
         engine.seen.lock().authorization = value.to_str().ok().map(Into::into);
     }
     let request: Request = serde_json::from_str(&body).map_err(|_| StatusCode::BAD_REQUEST)?;
-    {
+    let number = {
         let mut seen = engine.seen.lock();
+        seen.arrived += 1;
         seen.model.clone_from(&request.model);
         seen.cache_salt.clone_from(&request.cache_salt);
         seen.traceparent = headers.get("traceparent").and_then(|value| value.to_str().ok()).map(Into::into);
-    }
-    if request.fault == Some(Fault::Fail) {
+        seen.arrived
+    };
+    if request.fault == Some(Fault::Fail) || engine.args.fail_every.is_some_and(|every| number.is_multiple_of(every)) {
         return Err(StatusCode::INTERNAL_SERVER_ERROR);
     }
     let error = engine.faults.lock().error;

@@ -7,7 +7,11 @@
 //! | `moved/…` | redirects to `corrupt/…`, as a renamed repository does |
 //! | `flaky/…` | cuts each download after a third of the file |
 //! | `hostile/…` | lists a file outside the repository |
-//! | `slow/N` | sends a twentieth of the file every N ms |
+//! | `slow/N` | sends a twentieth of the file every N ms, over all connections |
+//! | `narrow/N` | sends N MB a second on each connection |
+//! | `huge/…` | refuses a download with no range, as the hub does for its largest files |
+//! | `gated/…` | refuses every token, as the hub does until a licence is accepted |
+//! | `moving/…` | has a new commit each time `main` is asked for, and each file holds its commit's name |
 //! | `limited/…` | answers 429 until the `Retry-After` of its last refusal has passed, once for each method |
 //! | `delegating/…` | needs the token, and redirects to `cdn/…` on another host name |
 //! | `cdn/…` | redirects once more, and refuses any token |
@@ -18,6 +22,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use axum::body::{Body, Bytes};
@@ -31,6 +36,7 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tokio::time::{sleep, sleep_until};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,6 +47,7 @@ pub struct Args {
 }
 
 const RETRY_AFTER_SECONDS: u64 = 3;
+const PIECE_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 struct Mirror {
@@ -49,6 +56,9 @@ struct Mirror {
     sent: Mutex<HashMap<(String, String), usize>>,
     /// When `limited` takes each method again.
     reopens: Mutex<HashMap<Method, Instant>>,
+    /// When each `slow` repository may send its next piece.
+    next_turns: Mutex<HashMap<String, Instant>>,
+    commits: AtomicU32,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -88,6 +98,13 @@ impl Mirror {
             ("private" | "delegating", _) if token.is_none_or(|it| it != "Bearer secret") => {
                 StatusCode::UNAUTHORIZED.into_response()
             }
+            ("gated", _) => {
+                let status = if token.is_some() { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED };
+                (status, [("x-error-code", "GatedRepo")]).into_response()
+            }
+            ("huge", _) if method == Method::GET && !headers.contains_key(RANGE) => {
+                StatusCode::BAD_REQUEST.into_response()
+            }
             ("moved", _) => redirect("/corrupt/repo"),
             ("delegating", _) => {
                 redirect(&format!("http://{}/cdn/edge", headers[HOST].to_str().ok()?.replace("127.0.0.1", "localhost")))
@@ -105,6 +122,29 @@ impl Mirror {
             _ => return None,
         })
     }
+
+    /// The commit that a revision stands for, and the file's bytes and SHA-256 in it.
+    fn find(&self, owner: &str, revision: &str, file: &str) -> Option<(String, Bytes, String)> {
+        let (bytes, sha256) = self.files.get(file)?.clone();
+        if owner != "moving" {
+            return ["main", "commit", "refs/pr/1"].contains(&revision).then(|| ("commit".into(), bytes, sha256));
+        }
+        let commit = match revision {
+            "main" => format!("commit{}", self.commits.fetch_add(1, Ordering::Relaxed)),
+            commit => commit.into(),
+        };
+        Some((commit.clone(), commit.clone().into(), hex::encode(Sha256::digest(commit))))
+    }
+
+    /// When a piece that takes so long may be sent.
+    fn take_turn(&self, name: &str, length: Duration) -> Instant {
+        let (mut turns, now) = (self.next_turns.lock(), Instant::now());
+        let next = turns.entry(name.into()).or_insert(now);
+        // A timer wakes late, which must not add up.
+        let turn = (*next).max(now - Duration::from_millis(20));
+        *next = turn + length;
+        turn
+    }
 }
 
 async fn download(
@@ -116,32 +156,47 @@ async fn download(
     if let Some(response) = mirror.misbehave(&owner, &name, &file, method, &headers) {
         return Ok(response);
     }
-    let known_revision = ["main", "commit", "refs/pr/1"].contains(&revision.as_str());
-    let (bytes, sha256) = mirror.files.get(&file).filter(|_| known_revision).cloned().ok_or(StatusCode::NOT_FOUND)?;
+    let (commit, bytes, sha256) = mirror.find(&owner, &revision, &file).ok_or(StatusCode::NOT_FOUND)?;
     let tag = format!("\"{}\"", if owner == "corrupt" { "0".repeat(64) } else { sha256 });
+    let size = bytes.len();
     let range = headers.get(RANGE).filter(|_| headers.get(IF_RANGE).is_none_or(|version| *version == tag));
-    let start = range.and_then(|range| range.to_str().ok()?.strip_prefix("bytes=")?.strip_suffix('-')?.parse().ok());
-    let (size, rest) = (bytes.len(), bytes.slice(start.unwrap_or(0)..));
-    let head = [(ETAG, tag), (CONTENT_LENGTH, rest.len().to_string())];
-    let range = start.map(|start| [(CONTENT_RANGE, format!("bytes {start}-{}/{size}", size - 1))]);
-    let status = if start.is_some() { StatusCode::PARTIAL_CONTENT } else { StatusCode::OK };
-    let (piece_size, pause) = match owner.as_str() {
-        // The pause lets the first part leave before the connection is dropped.
-        "flaky" => (size.div_ceil(3), 100),
-        "slow" => (size.div_ceil(20), name.parse().map_err(|_| StatusCode::NOT_FOUND)?),
-        _ => (size.max(1), 0),
-    };
-    let pieces: Vec<_> = rest.chunks(piece_size).map(|piece| rest.slice_ref(piece)).enumerate().collect();
-    let body = stream::iter(pieces).then(move |(index, piece)| {
-        let (mirror, repository) = (mirror.clone(), (owner.clone(), name.clone()));
+    let range = range.and_then(|range| {
+        let (first, last) = range.to_str().ok()?.strip_prefix("bytes=")?.split_once('-')?;
+        Some(first.parse().ok()?..last.parse().map_or(size, |last: usize| size.min(last + 1)))
+    });
+    let part = bytes.slice(range.clone().unwrap_or(0..size));
+    let head = [(ETAG, tag), (CONTENT_LENGTH, part.len().to_string())];
+    let range = range.map(|range| [(CONTENT_RANGE, format!("bytes {}-{}/{size}", range.start, range.end - 1))]);
+    let status = if range.is_some() { StatusCode::PARTIAL_CONTENT } else { StatusCode::OK };
+    Ok((status, head, [("x-repo-commit", commit)], range, paced(mirror, (owner, name), &part, size)).into_response())
+}
+
+/// Sends a `part` of a file of that `size` as the repository does.
+fn paced(mirror: Arc<Mirror>, repository: (String, String), part: &Bytes, size: usize) -> Body {
+    let piece_bytes = if repository.0 == "flaky" { size.div_ceil(3) } else { size.div_ceil(20).min(PIECE_BYTES) };
+    let pieces: Vec<_> = part.chunks(piece_bytes.max(1)).map(|piece| part.slice_ref(piece)).enumerate().collect();
+    let (number, began) = (repository.1.parse().unwrap_or(1.0_f64), Instant::now());
+    Body::from_stream(stream::iter(pieces).then(move |(index, piece)| {
+        let (mirror, repository) = (mirror.clone(), repository.clone());
         async move {
-            tokio::time::sleep(Duration::from_millis(if index > 0 { pause } else { 0 })).await;
-            if index > 0 && repository.0 == "flaky" {
-                return Err(std::io::Error::other("cut"));
+            match repository.0.as_str() {
+                "flaky" if index > 0 => {
+                    // The pause lets the first part leave before the connection is dropped.
+                    sleep(Duration::from_millis(100)).await;
+                    return Err(std::io::Error::other("cut"));
+                }
+                "slow" => {
+                    let length = Duration::from_secs_f64(number / 1e3 * 20.0 * piece.len() as f64 / size as f64);
+                    sleep_until(mirror.take_turn(&repository.1, length).into()).await;
+                }
+                "narrow" => {
+                    let seconds = (index * piece_bytes + piece.len()) as f64 / (number * 1e6);
+                    sleep_until((began + Duration::from_secs_f64(seconds)).into()).await;
+                }
+                _ => {}
             }
             *mirror.sent.lock().entry(repository).or_default() += piece.len();
             Ok(piece)
         }
-    });
-    Ok((status, head, range, Body::from_stream(body)).into_response())
+    }))
 }

@@ -13,7 +13,7 @@ use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use weir_protocol::download::{Download, Pause};
+use weir_protocol::download::{Download, PIN_PREFIX, Pause, UNPINNED};
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 use weir_testkit::authority::Authority;
@@ -30,13 +30,20 @@ struct Hub {
 struct Fetched {
     folder: TempDir,
     failure: Option<Failure>,
+    pin: Option<String>,
 }
 
 impl Hub {
     async fn start() -> Self {
+        Self::with(300_000, &[]).await
+    }
+
+    /// `files` are small ones beside the model.
+    async fn with(model_bytes: u32, files: &[&str]) -> Self {
         let served = tempfile::tempdir().unwrap();
+        files.iter().for_each(|name| fs::write(served.path().join(name), name).unwrap());
         let model: Vec<u8> =
-            b"GGUF".iter().copied().chain((0..300_000_u32).map(|number| (number % 251) as u8)).collect();
+            b"GGUF".iter().copied().chain((0..model_bytes).map(|number| (number % 251) as u8)).collect();
         fs::write(served.path().join("model.gguf"), &model).unwrap();
         fs::write(served.path().join("a page#1.html"), "<html>").unwrap();
         for part in ["split-00001-of-00002.gguf", "split-00002-of-00002.gguf", "lone-00001-of-00002.gguf"] {
@@ -53,9 +60,16 @@ impl Hub {
         let mut fetch = self.command(source, volume);
         let succeeded =
             fetch.args(flags).arg("--termination-log").arg(log.path()).output().await.unwrap().status.success();
-        let failure = Failure::parse(&fs::read_to_string(log.path()).unwrap());
+        let message = fs::read_to_string(log.path()).unwrap();
+        let failure = Failure::parse(&message);
         assert_eq!(succeeded, failure.is_none());
-        Fetched { folder, failure }
+        Fetched { folder, failure, pin: message.strip_prefix(PIN_PREFIX).map(Into::into) }
+    }
+
+    async fn fetch_pinned(&self, source: &str, pin: &str) -> Fetched {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, pin).unwrap();
+        self.fetch(source, &["--pin-file", file.path().to_str().unwrap()]).await
     }
 
     fn command(&self, source: &str, volume: &Path) -> Command {
@@ -96,6 +110,59 @@ async fn a_download_arrives_whole_from_the_hub_or_a_url_even_when_it_breaks() {
         (&hub.web("org/repo/resolve/main/model.gguf?download=true"), &["--sha256", &sha256]),
     ] {
         assert!(fs::read(hub.fetch(source, flags).await.path("model.gguf")).unwrap() == hub.model, "{source}");
+    }
+}
+
+#[tokio::test]
+async fn a_large_file_is_put_together_from_ranges_which_may_break() {
+    let hub = Hub::with(9 << 20, &[]).await;
+    for source in [
+        "hf://huge/repo/model.gguf".into(),
+        "hf://flaky/repo/model.gguf".into(),
+        hub.web("huge/b/resolve/main/model.gguf"),
+    ] {
+        assert!(fs::read(hub.fetch(&source, &[]).await.path("model.gguf")).unwrap() == hub.model, "{source}");
+    }
+    assert!(hub.sent("huge/repo").await < hub.model.len() + 100);
+}
+
+#[tokio::test]
+async fn a_pin_gives_the_same_bytes_after_the_branch_has_moved_or_else_fails() {
+    let hub = Hub::start().await;
+    let source = "hf://moving/repo/model.gguf";
+    let content = |fetched: &Fetched| fs::read_to_string(fetched.path("model.gguf")).unwrap();
+    let first = hub.fetch_pinned(source, UNPINNED).await;
+    assert_ne!(content(&hub.fetch_pinned(source, UNPINNED).await), content(&first));
+    let pinned = hub.fetch_pinned(source, first.pin.as_ref().unwrap()).await;
+    assert_eq!((content(&pinned), &pinned.pin), (content(&first), &first.pin));
+
+    // A plain URL has no earlier versions.
+    let url = hub.web("moving/repo/resolve/main/model.gguf");
+    let pin = hub.fetch_pinned(&url, UNPINNED).await.pin.unwrap();
+    let moved = hub.fetch_pinned(&url, &pin).await;
+    assert!(moved.failure.unwrap().message.contains("kubectl rollout restart"));
+    assert!(!moved.folder.path().join("model.gguf").exists());
+}
+
+#[tokio::test]
+async fn weights_that_are_there_twice_come_once_unless_another_engine_needs_the_rest() {
+    let (hub, cache) = (Hub::with(10, &["model.safetensors", "pytorch_model.bin"]).await, tempfile::tempdir().unwrap());
+    for (flags, expected) in [(&["--prefer-safetensors"][..], [true, false]), (&[], [true, true])] {
+        assert!(hub.command("hf://org/repo", cache.path()).args(flags).status().await.unwrap().success());
+        let is_there = |name| cache.path().join("repository").join(name).exists();
+        assert_eq!(["model.safetensors", "pytorch_model.bin"].map(is_there), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_gated_repository_says_to_accept_its_licence() {
+    let hub = Hub::start().await;
+    for flags in [&[][..], &["--token", "secret"]] {
+        let failure = hub.fetch("hf://gated/repo/model.gguf", flags).await.failure.unwrap();
+        assert!(
+            failure.reason == Reason::ModelAccessDenied && failure.message.contains("accept its licence"),
+            "{failure}"
+        );
     }
 }
 
@@ -207,7 +274,7 @@ async fn each_failure_has_its_reason_and_leaves_no_model_behind() {
         ("pvc://claim/model.gguf", &["--sha256", &wrong], Reason::ChecksumMismatch),
         ("pvc://claim/a page#1.html", &["--require-gguf"], Reason::InvalidModel),
     ] {
-        let Fetched { folder, failure } = hub.fetch(source, flags).await;
+        let Fetched { folder, failure, .. } = hub.fetch(source, flags).await;
         let failure = failure.unwrap_or_else(|| panic!("{source} was accepted"));
         let _ = (fs::remove_file(folder.path().join(".weir/lock")), fs::remove_dir(folder.path().join(".weir")));
         assert_eq!((failure.reason, fs::read_dir(&folder).unwrap().count()), (reason, 0), "{source}");
@@ -218,7 +285,7 @@ async fn each_failure_has_its_reason_and_leaves_no_model_behind() {
 #[tokio::test]
 async fn the_hub_cannot_write_outside_the_folder_and_a_dead_hub_is_a_failed_download() {
     let mut hub = Hub::start().await;
-    let Fetched { folder, failure } = hub.fetch("hf://hostile/repo", &[]).await;
+    let Fetched { folder, failure, .. } = hub.fetch("hf://hostile/repo", &[]).await;
     assert_eq!((failure.unwrap().reason, folder.path().join("escaped").exists()), (Reason::InvalidModel, false));
     hub.mirror.terminate();
     hub.mirror.exit().await;

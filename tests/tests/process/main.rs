@@ -1,6 +1,7 @@
 //! The real programs as processes on loopback, with no cluster.
 #![allow(clippy::unwrap_used, reason = "a test's helper fails by panicking")]
 
+mod adapters;
 mod chart;
 mod clients;
 mod engine_metrics;

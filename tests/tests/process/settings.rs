@@ -16,8 +16,9 @@ use weir_testkit::engine::Faults;
 use crate::harness::{PATIENCE, Pod, command, refusal, text};
 use crate::support::{eventually, metric};
 
-fn defaults() -> Settings {
+pub fn defaults() -> Settings {
     Settings {
+        adapters: Vec::new(),
         max_queue: 256,
         max_wait_millis: 300_000,
         max_priority: Priority::High,
@@ -37,7 +38,7 @@ fn listed(keys: &[&str]) -> Keys {
 }
 
 /// A file that changes as one in a downward-API volume does: it is behind a link to a folder, and the link is swapped.
-struct Volume(TempDir);
+pub struct Volume(TempDir);
 
 impl Volume {
     fn new(text: &str) -> Self {
@@ -47,7 +48,7 @@ impl Volume {
         volume
     }
 
-    fn file(&self) -> PathBuf {
+    pub fn file(&self) -> PathBuf {
         self.0.path().join("settings")
     }
 
@@ -64,14 +65,14 @@ impl Volume {
     }
 
     /// Writes settings, and waits until the pod says that they are in force.
-    async fn change(&self, pod: &Pod, settings: Settings) {
+    pub async fn change(&self, pod: &Pod, settings: Settings) {
         let text = serde_json::to_string(&settings).unwrap() + "\n";
         self.write(&text);
         pod.until(|report| report.settings == Some(settings::id(&text))).await;
     }
 }
 
-async fn start(flags: &str) -> (Pod, Volume) {
+pub async fn start(flags: &str) -> (Pod, Volume) {
     let volume = Volume::new(&serde_json::to_string(&defaults()).unwrap());
     let pod = Pod::start("", &format!("--settings-file {} {flags}", volume.file().display())).await;
     (pod, volume)

@@ -5,18 +5,19 @@ pub mod preset;
 mod sglang;
 mod vllm;
 
-use weir_crds::{Engine, EngineKind, Gpus};
+use weir_crds::{EngineKind, Gpus, InferenceServiceSpec};
 
 use preset::Preset;
 
 /// `name` is the service's.
-pub fn preset(name: &str, engine: &Engine, gpus: Gpus) -> Preset {
+pub fn preset(name: &str, spec: &InferenceServiceSpec) -> Preset {
+    let (engine, gpus, takes_adapters) = (&spec.engine, Gpus::of(spec), spec.adapters.is_some());
     match engine.kind {
         EngineKind::Weir => Preset { program: &["weir-server"], ..Preset::default() },
         EngineKind::Custom => Preset { needs_shared_memory: true, ..Preset::default() },
         EngineKind::Llamacpp => llamacpp::preset(name, engine, gpus),
-        EngineKind::Vllm => vllm::preset(name, engine, gpus),
-        EngineKind::Sglang => sglang::preset(name, engine, gpus),
+        EngineKind::Vllm => vllm::preset(name, engine, gpus, takes_adapters),
+        EngineKind::Sglang => sglang::preset(name, engine, gpus, takes_adapters),
     }
 }
 
@@ -32,7 +33,7 @@ mod tests {
 
     fn preset_of(engine: &str) -> Preset {
         let spec = spec(&format!("{{model: {{source: 'hf://o/r/m'}}, engine: {{{engine}}}}}"));
-        preset("chat", &spec.engine, Gpus::of(&spec))
+        preset("chat", &spec)
     }
 
     #[test]
@@ -99,6 +100,19 @@ mod tests {
             let all = [preset.launch_flags.join(" "), preset.proxy_flags.join(" "), preset.args.join(" ")].join(" ");
             assert!(all.contains(present) && !all.contains(absent), "{engine}: {all}");
         }
+    }
+
+    #[test]
+    fn with_adapters_vllm_checks_the_models_name_so_that_a_lost_one_is_never_answered_from_the_base() {
+        let skips_check = |adapters: &str| {
+            let preset = preset(
+                "chat",
+                &spec(&format!("{{model: {{source: 'hf://o/r'}}, engine: {{kind: vllm}}, {adapters}}}")),
+            );
+            assert_eq!(preset.args.contains(&"--enable-lora".into()), !adapters.is_empty());
+            preset.env.iter().any(|(name, _)| *name == "VLLM_SKIP_MODEL_NAME_VALIDATION")
+        };
+        assert_eq!(["", "adapters: []"].map(skips_check), [true, false]);
     }
 
     #[test]

@@ -7,6 +7,9 @@ use weir_protocol::pod::ENGINE_PORT;
 pub const RENDEZVOUS_PORT: u16 = 29501;
 /// The value of `toolParser` and `reasoningParser` that turns one off.
 pub const NO_PARSER: &str = "none";
+/// Adapters that run in one batch, and the highest rank of any. Arguments in the spec come later, and win.
+pub const ADAPTERS_AT_ONCE: u32 = 4;
+pub const HIGHEST_RANK: u32 = 64;
 
 #[derive(Default)]
 pub struct Preset {
@@ -15,11 +18,15 @@ pub struct Preset {
     pub program: &'static [&'static str],
     pub args: Vec<String>,
     /// Defaults, which the resource's `env` overrides.
-    pub env: &'static [(&'static str, &'static str)],
+    pub env: Vec<(&'static str, &'static str)>,
+    /// The variables that say where compiled kernels are kept. Each gets a folder of its own.
+    pub kernel_variables: &'static [&'static str],
     /// The variable that tells the engine its pod's address, in a replica of several pods.
     pub address_variable: Option<&'static str>,
     /// Workers on several GPUs talk through /dev/shm, and a container's own has only 64 MiB.
     pub needs_shared_memory: bool,
+    /// It loads safetensors where it finds them, so the same weights need not be downloaded in other forms.
+    pub prefers_safetensors: bool,
     /// More flags for `weir-sidecar launch`.
     pub launch_flags: Vec<&'static str>,
     /// More flags for `weir-sidecar proxy`.
@@ -56,4 +63,10 @@ pub fn is_users(engine: &Engine, flag: &str) -> bool {
 pub fn media_flag(engine: &Engine) -> String {
     let name = "--allowed-media-domains";
     flag(name, (!has_flag(engine, &[name])).then_some("none.invalid"))
+}
+
+/// Whether the user has left it to the engine which of a repository's weights it loads.
+pub fn loads_default_weights(engine: &Engine) -> bool {
+    engine.command.is_empty()
+        && !has_flag(engine, &["--load-format", "--config-format", "--tokenizer-mode", "--config"])
 }

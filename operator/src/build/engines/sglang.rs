@@ -2,9 +2,12 @@
 
 use weir_crds::{Engine, Gpus};
 
-use super::preset::{NO_PARSER, Preset, RENDEZVOUS_PORT, arguments, devices, flag, has_flag, is_users, media_flag};
+use super::preset::{
+    HIGHEST_RANK, NO_PARSER, Preset, RENDEZVOUS_PORT, arguments, devices, flag, has_flag, is_users,
+    loads_default_weights, media_flag,
+};
 
-pub fn preset(name: &str, engine: &Engine, gpus: Gpus) -> Preset {
+pub fn preset(name: &str, engine: &Engine, gpus: Gpus, takes_adapters: bool) -> Preset {
     let slots = engine.slots();
     let nodes = engine.nodes();
     let context = flag("--context-length", engine.context_length);
@@ -19,17 +22,26 @@ pub fn preset(name: &str, engine: &Engine, gpus: Gpus) -> Preset {
     let tools = parser("--tool-call-parser", &engine.tool_parser);
     let reasoning = parser("--reasoning-parser", &engine.reasoning_parser);
     let media = media_flag(engine);
-    let may_have_adapters = is_users(engine, "--enable-lora") || has_flag(engine, &["--lora-paths"]);
+    let lora = flag("--enable-lora --lora-target-modules all --max-lora-rank", takes_adapters.then_some(HIGHEST_RANK));
+    let may_have_adapters = takes_adapters || is_users(engine, "--enable-lora") || has_flag(engine, &["--lora-paths"]);
     Preset {
         image: Some("lmsysorg/sglang:v1.0.1"),
         program: &["python3", "-m", "sglang.launch_server"],
         args: arguments(&format!(
             "--model-path $(WEIR_MODEL_PATH) --served-model-name {name} --max-running-requests {slots} \
-             --enable-metrics{context}{shards}{group}{tools}{reasoning} --enable-cache-report \
+             --enable-metrics{context}{shards}{group}{tools}{reasoning}{lora} --enable-cache-report \
              --uvicorn-access-log-exclude-prefixes /health /metrics{media}"
         )),
         // Its /health otherwise generates a token each time.
-        env: &[("USER", "weir"), ("SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION", "false")],
+        env: vec![("USER", "weir"), ("SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION", "false")],
+        kernel_variables: &[
+            "TORCHINDUCTOR_CACHE_DIR",
+            "TRITON_CACHE_DIR",
+            "FLASHINFER_WORKSPACE_BASE",
+            "SGLANG_DG_CACHE_DIR",
+            "CUDA_CACHE_PATH",
+        ],
+        prefers_safetensors: loads_default_weights(engine),
         address_variable: Some("SGLANG_HOST_IP"),
         needs_shared_memory: true,
         launch_flags: vec!["--explain-crash"],

@@ -1,10 +1,10 @@
-//! The four containers of a model pod, in the order that they start: install, fetch, sidecar, engine.
+//! The containers of a model pod, in the order that they start: install, fetch, sidecar, any adapters, engine.
 
 use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::{Container, EnvVar, Probe, ResourceRequirements, VolumeMount};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use weir_crds::{EngineKind, Gpus, InferenceServiceSpec};
+use weir_crds::{EngineKind, Gpus, InferenceServiceSpec, REVISION_ANNOTATION};
 use weir_protocol::pod::{ADMIN_PORT, ENGINE_PORT, MODEL_DIR, PROXY_PORT, REPORT_ROUTE};
 use weir_protocol::source::{ModelSource, identity};
 
@@ -12,17 +12,25 @@ use super::parts::{
     before_stop, command, memory_limit, mount, pod_field, port, probe, restricted, secret_variable, termination_log,
     variable,
 };
-use super::volumes::{CA_FILE, CA_VOLUME, MODEL_VOLUME, RUN_VOLUME, SETTINGS_FILE, TOOLS_VOLUME};
+use super::volumes::{
+    ADAPTERS_VOLUME, CA_FILE, CA_VOLUME, CREDENTIALS_VOLUME, MODEL_VOLUME, PIN_FILE, RUN_VOLUME, SETTINGS_FILE,
+    TOOLS_VOLUME,
+};
 use crate::build::engines::preset::Preset;
+use crate::model::digests::fingerprint;
 use crate::model::installation::PodOptions;
 use crate::model::model_size::DISK;
 use crate::model::names::{
-    ENGINE, FETCH, KEYS_VOLUME, KIND_VARIABLE, LEADER_VARIABLE, RANK_VARIABLE, SETTINGS_VOLUME, SIDECAR, SLOTS_VARIABLE,
+    ADAPTERS, ENGINE, FETCH, KEYS_VOLUME, KIND_VARIABLE, LEADER_VARIABLE, PIN_FILE_VARIABLE, RANK_VARIABLE,
+    SETTINGS_VOLUME, SIDECAR, SLOTS_VARIABLE,
 };
 
 /// A sidecar that hangs heeds neither its hook nor SIGTERM.
 const HUNG_GRACE_SECONDS: i64 = 1;
 const POD_ADDRESS: &str = "status.podIP";
+const ADAPTERS_DIR: &str = "/weir/adapters";
+const CREDENTIALS_DIR: &str = "/weir/credentials";
+const KERNELS_DIR: &str = "/weir/kernels";
 const CA_DIR: &str = "/weir/ca";
 const KEYS_DIR: &str = "/weir/keys";
 const SETTINGS_DIR: &str = "/weir/settings";
@@ -36,7 +44,8 @@ const OWN_PROGRAM: &[&str] = &["weir-sidecar"];
 const INSTALLED_PROGRAM: &[&str] = &["/weir/tools/lib/weir/ld.so", "/weir/tools/bin/weir-sidecar"];
 
 pub struct Containers<'a> {
-    /// Of the service.
+    /// These two are the service's.
+    pub namespace: &'a str,
     pub name: &'a str,
     pub spec: &'a InferenceServiceSpec,
     pub source: &'a ModelSource,
@@ -63,24 +72,24 @@ impl Containers<'_> {
         let mut env = vec![
             variable("WEIR_SOURCE", &spec.model.source),
             variable("WEIR_MODEL_DIR", self.model_dir().display()),
-            variable("WEIR_HUB_URL", &self.options.hub_url),
             variable("WEIR_REQUIRE_GGUF", spec.engine.kind.reads_only_gguf()),
             // With a file:// source this runs in the engine's image, whose preloads are not meant for it.
             variable("LD_PRELOAD", ""),
         ];
         env.extend(spec.model.sha256.iter().map(|sha256| variable("WEIR_SHA256", sha256)));
-        env.extend(spec.model.secret_name.iter().map(|secret| secret_variable("WEIR_TOKEN", secret, "token")));
+        let mut mounts = vec![mount(MODEL_VOLUME, MODEL_DIR, !self.source.is_download())];
         if self.source.is_download() {
             env.push(variable("WEIR_ADMIN_LISTEN", format!("[::]:{ADMIN_PORT}")));
-            if let Some(proxy) = self.download_proxy() {
-                env.push(proxy);
-                env.push(variable("NO_PROXY", &self.options.download_no_proxy));
+            env.push(variable("WEIR_PREFER_SAFETENSORS", self.preset.prefers_safetensors));
+            env.extend(
+                self.kernels_folder().map(|folder| variable("WEIR_KERNELS_DIR", format!("{MODEL_DIR}/{folder}"))),
+            );
+            // A cache or a checksum already gives every pod the same bytes.
+            if spec.model.cache_claim.is_none() && spec.model.sha256.is_none() {
+                env.push(variable(PIN_FILE_VARIABLE, format!("{SETTINGS_DIR}/{PIN_FILE}")));
+                mounts.push(mount(SETTINGS_VOLUME, SETTINGS_DIR, true));
             }
-        }
-        let mut mounts = vec![mount(MODEL_VOLUME, MODEL_DIR, !self.source.is_download())];
-        if self.has_ca {
-            env.push(variable("WEIR_CA_FILE", format!("{CA_DIR}/{CA_FILE}")));
-            mounts.push(mount(CA_VOLUME, CA_DIR, true));
+            self.add_download_access(&mut env, &mut mounts);
         }
         let helper = self.helper(FETCH, env);
         match self.source {
@@ -97,6 +106,48 @@ impl Containers<'_> {
             }
             _ => Container { command: command(OWN_PROGRAM, &["fetch"]), volume_mounts: Some(mounts), ..helper },
         }
+    }
+
+    /// What the two containers that download need, and no other gets.
+    fn add_download_access(&self, env: &mut Vec<EnvVar>, mounts: &mut Vec<VolumeMount>) {
+        env.push(variable("WEIR_HUB_URL", &self.options.hub_url));
+        if let Some(proxy) = self.download_proxy() {
+            env.push(proxy);
+            env.push(variable("NO_PROXY", &self.options.download_no_proxy));
+        }
+        if self.spec.model.secret_name.is_some() {
+            env.push(variable("WEIR_CREDENTIALS_DIR", CREDENTIALS_DIR));
+            mounts.push(mount(CREDENTIALS_VOLUME, CREDENTIALS_DIR, true));
+        }
+        if self.has_ca {
+            env.push(variable("WEIR_CA_FILE", format!("{CA_DIR}/{CA_FILE}")));
+            mounts.push(mount(CA_VOLUME, CA_DIR, true));
+        }
+    }
+
+    /// Downloads the adapters of the settings, for as long as the pod runs. It is apart from the sidecar, which reads
+    /// clients' requests and so holds no credentials.
+    pub fn adapters(&self) -> Option<Container> {
+        self.spec.adapters.as_ref()?;
+        let mut env = vec![
+            variable("WEIR_SOURCE", &self.spec.model.source),
+            variable("WEIR_ADAPTERS_DIR", ADAPTERS_DIR),
+            variable("WEIR_SETTINGS_FILE", format!("{SETTINGS_DIR}/{SETTINGS_FILE}")),
+        ];
+        let mut mounts = vec![mount(ADAPTERS_VOLUME, ADAPTERS_DIR, false), mount(SETTINGS_VOLUME, SETTINGS_DIR, true)];
+        self.add_download_access(&mut env, &mut mounts);
+        Some(Container {
+            command: command(OWN_PROGRAM, &["fetch-adapters"]),
+            restart_policy: Some("Always".into()),
+            volume_mounts: Some(mounts),
+            ..self.helper(ADAPTERS, env)
+        })
+    }
+
+    /// Within the model's volume. Kernels are programs, so an engine may write only to those of its own service.
+    fn kernels_folder(&self) -> Option<String> {
+        (self.source.is_download() && !self.preset.kernel_variables.is_empty())
+            .then(|| format!(".kernels/{}/{}/{}", self.namespace, self.name, fingerprint(self.spec)))
     }
 
     fn download_proxy(&self) -> Option<EnvVar> {
@@ -117,12 +168,18 @@ impl Containers<'_> {
             variable(KIND_VARIABLE, spec.engine.kind),
             variable("WEIR_SETTINGS_FILE", format!("{SETTINGS_DIR}/{SETTINGS_FILE}")),
             pod_field("WEIR_POD_NAME", "metadata.name"),
+            pod_field("WEIR_REVISION", &format!("metadata.annotations['{REVISION_ANNOTATION}']")),
             memory_limit(),
         ];
         let mut mounts = vec![mount(RUN_VOLUME, RUN_DIR, false), mount(SETTINGS_VOLUME, SETTINGS_DIR, true)];
         if spec.api_key_secret.is_some() {
             env.push(variable("WEIR_API_KEYS_DIR", KEYS_DIR));
             mounts.push(mount(KEYS_VOLUME, KEYS_DIR, true));
+        }
+        if spec.adapters.is_some() {
+            env.push(variable("WEIR_ADAPTERS_DIR", ADAPTERS_DIR));
+            env.push(variable("WEIR_SERVICE", format!("{}/{}", self.namespace, self.name)));
+            mounts.push(mount(ADAPTERS_VOLUME, ADAPTERS_DIR, true));
         }
         let mut helper = self.helper(SIDECAR, env);
         // Any container may request it for the pod. The engine's own resources stay as the user wrote them.
@@ -163,6 +220,10 @@ impl Containers<'_> {
             mount(RUN_VOLUME, RUN_DIR, false),
             mount(MODEL_VOLUME, MODEL_DIR, true),
         ];
+        mounts.extend(self.spec.adapters.as_ref().map(|_| mount(ADAPTERS_VOLUME, ADAPTERS_DIR, true)));
+        if let Some(folder) = self.kernels_folder() {
+            mounts.push(VolumeMount { sub_path: Some(folder), ..mount(MODEL_VOLUME, KERNELS_DIR, false) });
+        }
         mounts.extend_from_slice(self.engine_mounts);
         Container {
             name: ENGINE.into(),
@@ -203,7 +264,10 @@ impl Containers<'_> {
 
     fn engine_env(&self) -> Vec<EnvVar> {
         let engine = &self.spec.engine;
-        let path = self.source.local_path(&self.model_dir());
+        let path = match engine.kind.reads_only_gguf() {
+            true => self.source.gguf_path(&self.model_dir()),
+            false => self.source.local_path(&self.model_dir()),
+        };
         let mut fixed = vec![
             variable("WEIR_MODEL_PATH", path.display()),
             variable(SLOTS_VARIABLE, engine.slots()),
@@ -230,12 +294,13 @@ impl Containers<'_> {
         // Spinning threads collapse beside a busy neighbour. weir-server sees to that itself.
         let no_spinning = (engine.kind != EngineKind::Weir).then_some(&("OMP_WAIT_POLICY", "passive"));
         // The pod's user has no home in most images.
-        let defaults = [&("HOME", "/tmp")].into_iter().chain(no_spinning).chain(self.preset.env);
+        let defaults = [&("HOME", "/tmp")].into_iter().chain(no_spinning).chain(&self.preset.env);
+        let kernels = self.preset.kernel_variables.iter().filter(|_| self.kernels_folder().is_some());
+        let kernels = kernels.map(|name| variable(name, format!("{KERNELS_DIR}/{}", name.to_lowercase())));
+        let defaults = defaults.map(|(name, value)| variable(name, value)).chain(kernels);
         let own_address = self.preset.address_variable.filter(|_| is_group).map(|name| pod_field(name, POD_ADDRESS));
         let mut env = fixed;
-        for candidate in
-            engine.env.iter().cloned().chain(defaults.map(|(name, value)| variable(name, value))).chain(own_address)
-        {
+        for candidate in engine.env.iter().cloned().chain(defaults).chain(own_address) {
             if env.iter().all(|existing| existing.name != candidate.name) {
                 env.push(candidate);
             }

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{
 };
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
-use weir_crds::{Gpus, InferenceServiceSpec};
+use weir_crds::{Gpus, InferenceServiceSpec, REVISION_ANNOTATION};
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 use weir_protocol::settings::Keys;
@@ -20,7 +20,7 @@ use crate::model::digests::{digest, fingerprint};
 use crate::model::installation::PodOptions;
 use crate::model::names::{
     ARCHITECTURE_LABEL, ENGINE, FINGERPRINT_ANNOTATION, GROUP_GATE, KEYS_LABEL_PREFIX, NODES_ANNOTATION,
-    ONLY_CALLERS_ANNOTATION, REVISION_ANNOTATION, SETTINGS_ANNOTATION,
+    ONLY_CALLERS_ANNOTATION, PIN_ANNOTATION, SETTINGS_ANNOTATION,
 };
 use crate::model::resource::Resource;
 use crate::model::stored_record::MAX_TEMPLATE_BYTES;
@@ -100,14 +100,15 @@ fn without_settings(
     disk: Option<u64>,
 ) -> PodTemplateSpec {
     let gpus = Gpus::of(spec);
-    let preset = engines::preset(&resource.name, &spec.engine, gpus);
+    let preset = engines::preset(&resource.name, spec);
     // NVIDIA's device plugin mounts the /dev/shm of the MPS daemon, which one of ours would hide.
     let mut volumes = Volumes::new(spec, source, preset.needs_shared_memory && gpus != Gpus::Mps);
-    let ca = options.download_ca_config_map.as_ref().filter(|_| source.is_download());
+    let ca = options.download_ca_config_map.as_ref().filter(|_| source.is_download() || spec.adapters.is_some());
     if let Some(config_map) = ca {
         volumes.add_ca(config_map);
     }
     let containers = Containers {
+        namespace: &resource.namespace,
         name: &resource.name,
         spec,
         source,
@@ -124,6 +125,7 @@ fn without_settings(
     pod.annotations.insert(FINGERPRINT_ANNOTATION.into(), fingerprint(spec));
     pod.annotations.entry(SAFE_TO_EVICT_ANNOTATION.into()).or_insert_with(|| volumes.on_local_disk());
     let is_group = spec.engine.nodes() > 1;
+    pod.annotations.remove(PIN_ANNOTATION);
     pod.annotations.remove(NODES_ANNOTATION);
     if is_group {
         pod.annotations.insert(NODES_ANNOTATION.into(), spec.engine.nodes().to_string());
@@ -133,8 +135,9 @@ fn without_settings(
         pod.node_selector.get_or_insert_default().insert(ARCHITECTURE_LABEL.into(), architecture.clone());
     }
     let claims: Vec<_> = spec.engine.resource_claims.iter().cloned().map(Into::into).collect();
+    let helpers = [containers.install(), containers.fetch(), containers.sidecar()];
     let pod_spec = PodSpec {
-        init_containers: Some(vec![containers.install(), containers.fetch(), containers.sidecar()]),
+        init_containers: Some(helpers.into_iter().chain(containers.adapters()).collect()),
         containers: vec![containers.engine()],
         volumes: Some(volumes.all.clone()),
         resource_claims: Some(claims).filter(|claims| !claims.is_empty()),
@@ -238,11 +241,26 @@ mod tests {
         assert!(!template.to_string().contains("NVIDIA_VISIBLE_DEVICES"));
         let grants: Vec<_> = all
             .map(|container| {
-                (container.to_string().contains("secretKeyRef"), container.to_string().contains("nvidia.com/gpu"))
+                (container.to_string().contains("weir-credentials"), container.to_string().contains("nvidia.com/gpu"))
             })
             .collect();
         assert_eq!(grants, [(false, false), (true, false), (false, false), (false, true)]);
         assert_eq!(variable(&pod["containers"][0], "WEIR_REQUIRE_GPU")["value"], "true");
+    }
+
+    #[test]
+    fn an_engine_may_write_only_to_the_kernels_of_its_own_service_and_settings() {
+        let writable = |engine: &str| {
+            let spec = format!("{{model: {{source: 'hf://o/r', cacheClaim: c}}, engine: {{kind: vllm, {engine}}}}}");
+            let engine = built(&spec)["spec"]["containers"][0].take();
+            assert_eq!(variable(&engine, "VLLM_CACHE_ROOT")["value"], "/weir/kernels/vllm_cache_root");
+            let mut mounts = engine["volumeMounts"].as_array().unwrap().clone();
+            mounts.retain(|mount| mount["name"] == "weir-model" && mount["readOnly"] != true);
+            let [mount] = &mounts[..] else { panic!("{mounts:?}") };
+            mount["subPath"].as_str().unwrap().to_owned()
+        };
+        assert!(writable("").starts_with(".kernels/team/chat/"));
+        assert_ne!(writable(""), writable("image: other"));
     }
 
     #[test]
@@ -315,7 +333,7 @@ mod tests {
         let pod = built_with("{model: {source: 'hf://o/r/m.gguf'}}", &options)["spec"].take();
         let fetch = &pod["initContainers"][1];
         assert_eq!(variable(fetch, "WEIR_CA_FILE")["value"], "/weir/ca/ca.crt");
-        assert_eq!(fetch["volumeMounts"][1], json!({"name": "weir-ca", "mountPath": "/weir/ca", "readOnly": true}));
+        assert_eq!(fetch["volumeMounts"][2], json!({"name": "weir-ca", "mountPath": "/weir/ca", "readOnly": true}));
         let source = json!({"name": "corp", "items": [{"key": "ca.crt", "path": "ca.crt"}]});
         assert!(pod["volumes"].as_array().unwrap().contains(&json!({"name": "weir-ca", "configMap": source})));
 

@@ -9,14 +9,17 @@ use k8s_openapi::api::core::v1::{
 use weir_crds::InferenceServiceSpec;
 use weir_protocol::source::ModelSource;
 
-use crate::model::names::{KEYS_VOLUME, SETTINGS_ANNOTATION, SETTINGS_VOLUME};
+use crate::model::names::{KEYS_VOLUME, PIN_ANNOTATION, SETTINGS_ANNOTATION, SETTINGS_VOLUME};
 
 pub const TOOLS_VOLUME: &str = "weir-tools";
 pub const RUN_VOLUME: &str = "weir-run";
 pub const MODEL_VOLUME: &str = "weir-model";
+pub const ADAPTERS_VOLUME: &str = "weir-adapters";
+pub const CREDENTIALS_VOLUME: &str = "weir-credentials";
 pub const CA_VOLUME: &str = "weir-ca";
 pub const CA_FILE: &str = "ca.crt";
 pub const SETTINGS_FILE: &str = "settings.json";
+pub const PIN_FILE: &str = "pin";
 const SHARED_MEMORY_VOLUME: &str = "weir-shm";
 const SHARED_MEMORY_DIR: &str = "/dev/shm";
 
@@ -39,6 +42,13 @@ impl Volumes {
         };
         if let Some(secret) = &spec.api_key_secret {
             volumes.all.push(keys(secret));
+        }
+        if let Some(secret) = &spec.model.secret_name {
+            let source = SecretVolumeSource { secret_name: Some(secret.clone()), ..Default::default() };
+            volumes.all.push(Volume { name: CREDENTIALS_VOLUME.into(), secret: Some(source), ..Volume::default() });
+        }
+        if spec.adapters.is_some() {
+            volumes.all.push(scratch(ADAPTERS_VOLUME, None));
         }
         let has_own = volumes.engine_mounts.iter().any(|mount| Path::new(&mount.mount_path) == SHARED_MEMORY_DIR);
         if needs_shared_memory && !has_own {
@@ -108,12 +118,14 @@ fn keys(secret: &str) -> Volume {
     Volume { name: KEYS_VOLUME.into(), secret: Some(source), ..Volume::default() }
 }
 
-/// The kubelet rewrites the file as soon as the annotation changes.
+/// The kubelet rewrites each file as soon as its annotation changes.
 fn settings() -> Volume {
-    let field_path = format!("metadata.annotations['{SETTINGS_ANNOTATION}']");
-    let field = ObjectFieldSelector { field_path, api_version: Some("v1".into()) };
-    let file = DownwardAPIVolumeFile { path: SETTINGS_FILE.into(), field_ref: Some(field), ..Default::default() };
-    let source = DownwardAPIVolumeSource { items: Some(vec![file]), ..Default::default() };
+    let files = [(SETTINGS_FILE, SETTINGS_ANNOTATION), (PIN_FILE, PIN_ANNOTATION)].map(|(file, annotation)| {
+        let field_path = format!("metadata.annotations['{annotation}']");
+        let field = ObjectFieldSelector { field_path, api_version: Some("v1".into()) };
+        DownwardAPIVolumeFile { path: file.into(), field_ref: Some(field), ..Default::default() }
+    });
+    let source = DownwardAPIVolumeSource { items: Some(files.into()), ..Default::default() };
     Volume { name: SETTINGS_VOLUME.into(), downward_api: Some(source), ..Volume::default() }
 }
 

@@ -5,8 +5,8 @@ use weir_crds::{Decision, InferenceServiceStatus, Mode, RevisionStatus, SERVICE_
 use weir_protocol::health::{Level, Reason, Verdict};
 
 use super::conditions::{self, Claim};
-use super::figures;
 use super::findings::{Findings, shortened};
+use super::{adapters, figures};
 use crate::decide::learned;
 use crate::model::observed::Observed;
 use crate::model::replica::Replica;
@@ -49,6 +49,7 @@ pub fn status(
         load: figures::load(replicas, findings.queues, &rates.autoscaler),
         learned: Some(learned::for_status(&rates.autoscaler.learned(), rates.planned_fingerprint())),
         revisions,
+        adapters: adapters::list(spec, replicas),
         pods: figures::pods(replicas),
         decisions,
         ..of_verdict(observed, &findings.verdict, claims, previous)
@@ -68,6 +69,7 @@ pub fn of_unreadable(
         ignored_replicas: previous.ignored_replicas,
         learned: previous.learned.clone(),
         decisions: previous.decisions.clone(),
+        history: previous.history.clone(),
         ..of_verdict(observed, &verdict, claims, previous)
     }
 }

@@ -7,7 +7,7 @@ use super::findings::shortened;
 use crate::decide::learned::significant;
 use crate::decide::rates::Rates;
 use crate::model::children::Deployment;
-use crate::model::record::Phase;
+use crate::model::record::{Phase, Record};
 use crate::model::replica::Replica;
 use crate::model::revision::Revision;
 
@@ -22,10 +22,10 @@ pub fn list(
     previous: &InferenceServiceStatus,
 ) -> Vec<RevisionStatus> {
     let current = deployment.and_then(Deployment::revision);
-    let phase = deployment.and_then(|deployment| deployment.record.as_ref()).map(|record| &record.phase);
+    let record = deployment.and_then(|deployment| deployment.record.as_ref());
     let mut revisions: Vec<&Revision> = current.iter().collect();
     // Listed even with no pod, since it may yet come back.
-    let fallback = deployment.and_then(|deployment| deployment.record.as_ref()?.fallback());
+    let fallback = record.and_then(Record::fallback);
     let of_pods = replicas.iter().map(|replica| &replica.pod.revision);
     for revision in of_pods.chain(fallback.map(|template| &template.revision)) {
         if revisions.len() < MAX_REVISIONS - 1 && !revisions.iter().any(|known| known.is_same(revision)) {
@@ -35,15 +35,17 @@ pub fn list(
 
     let current_serves = replicas.iter().any(|replica| !replica.is_outdated && replica.is_serving());
     let has_no_replicas = deployment.is_some_and(|deployment| deployment.size.count == 0);
+    let is_proven = record.is_none_or(Record::is_proven);
+    let is_on_trial = record.is_some_and(Record::is_on_trial);
     let mut list = Vec::new();
     for revision in revisions {
         let mut entry = describe(revision, spec, replicas, rates);
         let is_current = current.as_ref().is_some_and(|current| current.is_same(revision));
-        let is_proven = !matches!(phase, Some(Phase::Starting { .. }));
         entry.state = Some(match is_current {
+            true if entry.ready_replicas > 0 && is_on_trial && spec.canary().is_some() => RevisionState::Canary,
             true if entry.ready_replicas > 0 || (is_proven && has_no_replicas) => RevisionState::Serving,
             true => RevisionState::Starting,
-            false if entry.ready_replicas > 0 && !current_serves => RevisionState::Serving,
+            false if entry.ready_replicas > 0 && (is_on_trial || !current_serves) => RevisionState::Serving,
             false => RevisionState::Retiring,
         });
         if is_current && entry.replicas == 0 {
@@ -59,7 +61,7 @@ pub fn list(
         list.push(entry);
     }
 
-    if let Some(Phase::RolledBack { failed, cause }) = phase {
+    if let Some(Phase::RolledBack { failed, cause }) = record.map(|record| &record.phase) {
         let name = failed.clone().unwrap_or_else(|| "unknown".into());
         let index = list.iter().skip(1).position(|entry| entry.name == name);
         let mut entry =

@@ -24,7 +24,7 @@ enum Happening {
 }
 
 fn happening() -> impl Strategy<Value = Happening> {
-    let pods = (select(vec!["first", "second", "broken"]), select(vec![2, 8]));
+    let pods = (select(vec!["first", "second", "broken", "fails 1"]), select(vec![2, 8]));
     let rest = select(vec![
         json!({"apiKeySecret": "keys"}),
         json!({"apiKeySecret": "other-keys"}),
@@ -32,6 +32,8 @@ fn happening() -> impl Strategy<Value = Happening> {
         json!({"apiKeySecret": null}),
         json!({"queue": {"maxLength": 5}}),
         json!({"queue": {"maxLength": 50}}),
+        json!({"rollout": {"canary": {"percent": 40, "duration": "20s"}}}),
+        json!({"rollout": null}),
         json!({"replicas": 0}),
         json!({"replicas": 3}),
         json!({"scaling": null}),
@@ -110,7 +112,7 @@ proptest! {
         world.edit(json!({"engine": {"image": "last"}, "scaling": null}));
         world.run(15);
         world.edit(json!({"replicas": 2}));
-        world.run(90);
+        world.run(150);
         assert_eq!((world.shown(), world.condition("UpToDate")), ("OK Serving".into(), "UpToDate".into()));
         assert_eq!((world.revisions(), world.pods.all.len(), world.endpoints().count()), (vec!["Serving 2".into()], 2, 2));
         let max_queue = world.resource().spec.as_ref().unwrap().queue.max_length;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
+use weir_crds::REVISION_ANNOTATION;
 use weir_protocol::failure::Failure;
 
 use crate::build::deployment::deployment;
@@ -13,7 +14,7 @@ use crate::build::pod::worker::{Leader, worker};
 use crate::decide::service::{Memory, decide};
 use crate::model::children::Deployment;
 use crate::model::faults;
-use crate::model::names::{GROUP_GATE, REVISION_ANNOTATION};
+use crate::model::names::GROUP_GATE;
 use crate::model::node::Departure;
 use crate::model::observed::{Objects, Observed, Readings};
 use crate::model::outcomes::{Outcome, Outcomes};
@@ -130,6 +131,7 @@ impl Service {
                 GroupStep::Form { .. } => "form",
                 GroupStep::Replace { .. } => "replace",
                 GroupStep::RemoveOrphan => "remove",
+                GroupStep::Discard => "discard",
             };
             format!("{verb} {}", write.pod)
         });

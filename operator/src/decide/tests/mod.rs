@@ -1,6 +1,7 @@
 //! Drives [`decide`](super::service::decide) through a model of the cluster, a second at a time.
 
 mod any_order;
+mod canaries;
 mod counts;
 mod disk;
 mod groups;
@@ -8,5 +9,7 @@ mod nodes;
 mod pods;
 mod rollouts;
 mod settings;
+mod sources;
 mod status;
+mod trials;
 mod world;

@@ -10,6 +10,8 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
+use weir_protocol::adapters::{Adapter, AdapterReport, AdapterState};
+use weir_protocol::download::PIN_PREFIX;
 use weir_protocol::health::{Level, Reason, Thresholds, Verdict};
 use weir_protocol::report::{LoadReport, Totals};
 use weir_protocol::settings::{self, Keys, Settings};
@@ -19,19 +21,23 @@ use crate::model::names::SETTINGS_ANNOTATION;
 use crate::model::node::{Departure, Departures};
 use crate::model::pod::Pod;
 use crate::model::revision::Template;
+use crate::model::size::Sides;
 
 const SECONDS_TO_START: u32 = 3;
 const SECONDS_TO_DRAIN: u32 = 2;
 /// A pod goes to the first that is sound.
 const NODES: [&str; 2] = ["a", "b"];
 
-/// An engine whose image has "broken" in its name cannot be pulled, and one with "slow" has a fifth of the speed.
+/// Words in its image say how its engine does: "broken" cannot be pulled, "slow" has a fifth of the speed, "late" takes
+/// 0.9 s for a first token, "fails N" fails every Nth request, "hangs" answers none, and "crashes" restarts every ten seconds.
 pub struct FakePod {
     pub object: core::Pod,
     /// As the operator's cache keeps it.
     pub kept: Arc<Pod>,
     template: core::PodTemplateSpec,
     has_gpus: bool,
+    /// Its ReplicaSet's `minReadySeconds` has not passed.
+    is_held: bool,
     /// Seconds on a node.
     age: Option<u32>,
     draining_for: Option<u32>,
@@ -53,6 +59,7 @@ impl FakePod {
             object,
             template: template.clone(),
             has_gpus: Template::of(template).has_gpus,
+            is_held: false,
             age: None,
             draining_for: None,
             settings: None,
@@ -68,6 +75,10 @@ impl FakePod {
 
     pub fn is_ready(&self) -> bool {
         self.kept.is_ready && self.draining_for.is_none()
+    }
+
+    fn is_available(&self) -> bool {
+        self.is_ready() && !self.is_held
     }
 
     pub fn settings(&self) -> Option<Settings> {
@@ -88,6 +99,14 @@ impl FakePod {
         self.kept = Arc::new(Pod::of(&self.object).unwrap());
     }
 
+    /// Its fetch has ended with this version of the source.
+    pub fn find_version(&mut self, version: &str) {
+        let mut status = json!(self.object.status);
+        let ended = json!({"terminated": {"exitCode": 0, "message": format!("{PIN_PREFIX}{version}")}});
+        status["initContainerStatuses"].as_array_mut().unwrap().push(json!({"name": "fetch", "state": ended}));
+        self.set_status(status);
+    }
+
     fn set_status(&mut self, status: serde_json::Value) {
         self.object.status = serde_json::from_value(status).unwrap();
         self.note_change();
@@ -104,11 +123,12 @@ impl FakePod {
         *age += 1;
         let age = *age;
         self.settings = self.object.annotations().get(SETTINGS_ANNOTATION).cloned();
-        if age != 1 && age != SECONDS_TO_START {
+        let restarts = if self.image().contains("crashes") { age / 10 } else { 0 };
+        if age != 1 && age != SECONDS_TO_START && restarts == self.kept.engine_restarts {
             return;
         }
         let is_broken = self.image().contains("broken");
-        let is_ready = age == SECONDS_TO_START && !is_broken;
+        let is_ready = age >= SECONDS_TO_START && !is_broken;
         let engine =
             if is_broken { json!({"waiting": {"reason": "ImagePullBackOff"}}) } else { json!({"running": {}}) };
         let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": Time(time)});
@@ -116,20 +136,32 @@ impl FakePod {
             "podIP": "127.0.0.1",
             "conditions": [{"type": "PodScheduled", "status": "True"}, ready],
             "initContainerStatuses": [{"name": "sidecar", "ready": true, "state": {"running": {}}}],
-            "containerStatuses": [{"name": "engine", "ready": is_ready, "image": self.image(), "state": engine}],
+            "containerStatuses": [{"name": "engine", "ready": is_ready, "image": self.image(), "state": engine, "restartCount": restarts}],
         }));
     }
 
-    /// Each request holds its slot for the whole second from `now`.
-    pub fn serve(&mut self, now: Duration, requests: u32) {
+    /// Each request holds its slot for the whole second from `now`. Every pod fails them all in an outage.
+    pub fn serve(&mut self, now: Duration, requests: u32, is_outage: bool) {
         self.running = requests;
+        if self.image().contains("hangs") {
+            return;
+        }
+        let fails_every = self.image().strip_prefix("fails ").map(|number| number.parse::<u64>().unwrap());
+        let before = self.totals.measured + self.totals.failed;
+        let failed = fails_every
+            .or(is_outage.then_some(1))
+            .map_or(0, |every| (before + u64::from(requests)) / every - before / every);
+        self.totals.failed += failed;
+        self.totals.engine_failures += failed;
+        let requests = requests - failed as u32;
         let output_tokens = if self.image().contains("slow") { 10 } else { 50 };
+        let delay = Duration::from_millis(if self.image().contains("late") { 900 } else { 0 });
         let Self { meter, totals, .. } = self;
         let mut runs: Vec<_> =
             (0..requests).map(|id| meter.start(now, totals, id.into(), 400, true, Duration::ZERO)).collect();
         for (index, run) in (1..).zip(&mut runs) {
             totals.generated_tokens += 1;
-            meter.first_token(now + Duration::from_millis(5) * index, totals, run);
+            meter.first_token(now + delay + Duration::from_millis(5) * index, totals, run);
         }
         totals.arrived += u64::from(requests);
         totals.arrived_bytes += u64::from(requests) * 400;
@@ -154,6 +186,10 @@ impl FakePod {
             true => Verdict::new(Level::Critical, Reason::SecretNotFound, "No keys."),
             false => Thresholds::DEFAULT.grade(self.running, slots),
         };
+        let load = |Adapter { name, source }| match source.contains("broken") {
+            true => AdapterReport { name, state: AdapterState::Failed, message: "It broke.".into() },
+            false => AdapterReport { name, state: AdapterState::Loaded, message: String::new() },
+        };
         LoadReport {
             verdict,
             slots,
@@ -161,6 +197,7 @@ impl FakePod {
             peak_in_flight: self.running,
             totals: self.totals,
             settings: self.settings.as_deref().map(settings::id),
+            adapters: self.settings().into_iter().flat_map(|settings| settings.adapters).map(load).collect(),
             ..crate::testing::report(0)
         }
     }
@@ -209,27 +246,44 @@ impl FakePods {
         let fewest_ready = replicas.saturating_sub(max_unavailable as usize);
 
         let mut staying: Vec<_> = self.all.iter_mut().filter(|pod| pod.draining_for.is_none()).collect();
+        for pod in staying.iter_mut().filter(|pod| pod.template == spec.template) {
+            pod.is_held = spec.min_ready_seconds.is_some();
+        }
         staying.sort_by_key(|pod| (pod.age.is_some(), pod.kept.is_ready, !pod.kept.has_lowest_deletion_cost));
-        let mut ready = staying.iter().filter(|pod| pod.is_ready()).count();
+        let mut ready = staying.iter().filter(|pod| pod.is_available()).count();
         let mut new = staying.iter().filter(|pod| pod.template == spec.template).count();
         let mut total = staying.len();
-        let new_ready = staying.iter().filter(|pod| pod.template == spec.template && pod.is_ready()).count();
+        let new_ready = staying.iter().filter(|pod| pod.template == spec.template && pod.is_available()).count();
         for pod in staying {
             let is_new = pod.template == spec.template;
             // Kubernetes takes every old pod for ready here, so it may keep one that is broken.
-            let is_spare = total - new + new_ready > fewest_ready && (!pod.is_ready() || ready > fewest_ready);
+            let is_spare = total - new + new_ready > fewest_ready && (!pod.is_available() || ready > fewest_ready);
             let goes = if is_new { new > replicas } else { is_spare };
             if goes {
-                ready -= usize::from(pod.is_ready());
+                ready -= usize::from(pod.is_available());
                 new -= usize::from(is_new);
                 total -= 1;
                 pod.delete(time);
             }
         }
-        let surge = replicas.div_ceil(4);
+        let surge =
+            if let Some(IntOrString::Int(pods)) = strategy.max_surge { pods as usize } else { replicas.div_ceil(4) };
         for _ in 0..(replicas + surge).saturating_sub(total).min(replicas - new) {
             self.created += 1;
             self.all.push(FakePod::new(self.created, &spec.template, time));
+        }
+    }
+
+    /// As writes to a canary's two ReplicaSets do. It needs an old pod to copy.
+    pub fn set_sides(&mut self, sides: Sides, deployment: &Deployment, time: Timestamp) {
+        let template = &deployment.spec.as_ref().unwrap().template;
+        let staying = self.all.iter_mut().filter(|pod| pod.draining_for.is_none());
+        let (new, old): (Vec<_>, Vec<_>) = staying.partition(|pod| pod.template == *template);
+        new.into_iter().skip(sides.new as usize).for_each(|pod| pod.delete(time));
+        let old: Vec<_> = old.into_iter().filter(|pod| !pod.is_held).map(|pod| pod.template.clone()).collect();
+        for template in old.iter().take(1).cycle().take((sides.old as usize).saturating_sub(old.len())) {
+            self.created += 1;
+            self.all.push(FakePod::new(self.created, template, time));
         }
     }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::world::World;
 use crate::model::plan::Budget;
 
-fn on_gpus(gpus: usize, replicas: u32) -> World {
+pub fn on_gpus(gpus: usize, replicas: u32) -> World {
     let mut world =
         World::serving(json!({"replicas": replicas, "engine": {"resources": {"limits": {"nvidia.com/gpu": 1}}}}));
     world.gpus = gpus;
@@ -14,11 +14,7 @@ fn on_gpus(gpus: usize, replicas: u32) -> World {
     world
 }
 
-fn images(world: &World) -> Vec<&str> {
-    world.endpoints().map(|pod| pod.image()).collect()
-}
-
-fn image(name: &str) -> Value {
+pub fn image(name: &str) -> Value {
     json!({"engine": {"image": name}})
 }
 
@@ -30,7 +26,7 @@ fn with_no_spare_gpu_a_rollout_finishes_while_all_pods_but_one_serve_whoever_lea
         world.leader = Some(leader);
         world.run_checking(10, |world| assert!(world.endpoints().count() >= 2));
     }
-    assert_eq!((images(&world), world.condition("UpToDate")), (vec!["second"; 3], "UpToDate".into()));
+    assert_eq!((world.images(), world.condition("UpToDate")), (vec!["second"; 3], "UpToDate".into()));
     assert!(world.events.contains(&"Warning RollingOut".into()));
     assert_eq!(world.revisions(), ["Serving 3"]);
 }
@@ -43,7 +39,7 @@ fn a_failed_rollout_goes_back_to_the_last_pods_that_served_until_the_next_edit()
     assert_eq!(world.revisions(), ["Starting 0", "Retiring 0"], "the one to go back to has no pod, and is listed");
     world.edit(image("broken again"));
     world.run(60);
-    assert_eq!((images(&world), world.shown()), (vec!["first"], "Warning RolloutFailed".into()));
+    assert_eq!((world.images(), world.shown()), (vec!["first"], "Warning RolloutFailed".into()));
     assert_eq!(world.revisions(), ["RolledBack 0", "Serving 1"]);
     assert_eq!(world.status().revisions[0].reason.as_deref(), Some("ImagePullFailed"));
 

@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::core::Selector;
 use serde_json::{Value, json};
-use weir_crds::InferenceServiceStatus;
+use weir_crds::{InferenceServiceStatus, PROMOTE_ANNOTATION};
 use weir_protocol::download::Download;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
@@ -21,14 +21,15 @@ use crate::decide::service::{Memory, decide};
 use crate::model::children::{Child, Deployment, Hpa, Service, Versions};
 use crate::model::installation::Installation;
 use crate::model::names::{
-    DELETION_COST_ANNOTATION, KEYS_ENFORCED, LOWEST_DELETION_COST, RECORD_ANNOTATION, RESTART_ANNOTATION,
-    SETTINGS_ANNOTATION, SETTINGS_VOLUME, SUCCESSORS_ANNOTATION,
+    DELETION_COST_ANNOTATION, KEYS_ENFORCED, LOWEST_DELETION_COST, PIN_ANNOTATION, RECORD_ANNOTATION,
+    RESTART_ANNOTATION, SETTINGS_ANNOTATION, SETTINGS_VOLUME, SIDES_ANNOTATION, SUCCESSORS_ANNOTATION,
 };
 use crate::model::observed::{Objects, Observed, Readings, SecretKeys};
 use crate::model::outcomes::{Applied, Outcome, Outcomes, WrittenStatus};
 use crate::model::plan::{Budget, Children, CountChange, Plan, PodPatch, StatusWrite};
 use crate::model::replica::FromEvents;
 use crate::model::resource::Resource;
+use crate::model::size::Sides;
 use crate::model::snapshot::Snapshot;
 
 /// What Kubernetes allows all of an object's annotations.
@@ -76,6 +77,8 @@ pub struct World {
     pub cache_lag: usize,
     /// Requests in flight. Those that find no slot wait at the gateway.
     pub clients: u32,
+    /// Every pod fails every request.
+    pub is_outage: bool,
     pub gpus: usize,
     /// An autoscaler takes up every pod that has no node.
     pub is_node_ordered: bool,
@@ -109,6 +112,7 @@ impl World {
             writes_hang: false,
             cache_lag: 0,
             clients: 0,
+            is_outage: false,
             gpus: 100,
             is_node_ordered: false,
             secrets: vec!["keys", "other-keys"],
@@ -131,6 +135,12 @@ impl World {
     pub fn edit(&mut self, fields: Value) {
         merge(&mut self.object["spec"], fields);
         self.object["metadata"]["generation"] = (self.generation() + 1).into();
+        self.store_resource();
+    }
+
+    /// As `kubectl weir rollout promote` does.
+    pub fn promote(&mut self) {
+        self.object["metadata"]["annotations"][PROMOTE_ANNOTATION] = self.generation().to_string().into();
         self.store_resource();
     }
 
@@ -229,6 +239,11 @@ impl World {
             .filter(move |pod| pod.is_ready() && label.is_none_or(|label| pod.kept.labels.contains_key(label)))
     }
 
+    /// Those of the endpoints.
+    pub fn images(&self) -> Vec<&str> {
+        self.endpoints().map(FakePod::image).collect()
+    }
+
     pub fn time(&self) -> Timestamp {
         Timestamp::from_second(1_900_000_000 + self.second.cast_signed()).unwrap()
     }
@@ -256,14 +271,7 @@ impl World {
     }
 
     fn tick(&mut self) {
-        let mut waiting = self.clients;
-        let endpoints: Vec<_> = self.endpoints().map(|pod| pod.kept.name.clone()).collect();
-        for pod in &mut self.pods.all {
-            let taken =
-                if endpoints.contains(&pod.kept.name) { waiting.min(pod.kept.revision.slots.unwrap()) } else { 0 };
-            pod.serve(Duration::from_secs(self.second), taken);
-            waiting -= taken;
-        }
+        let waiting = self.serve();
         self.second += 1;
         let time = self.time();
         self.pods.tick(self.deployment.as_ref(), self.gpus, time);
@@ -274,6 +282,20 @@ impl World {
         for index in 0..self.operators.len() {
             self.pass(index, &cached, waiting);
         }
+    }
+
+    /// Returns how many requests find no slot. The first pods are filled first, but a trial gives each its part.
+    fn serve(&mut self) -> u32 {
+        let mut waiting = self.clients;
+        let endpoints: Vec<_> = self.endpoints().map(|pod| pod.kept.name.clone()).collect();
+        let part =
+            if self.status().trial.is_some() { waiting.div_ceil(endpoints.len().max(1) as u32) } else { waiting };
+        for pod in &mut self.pods.all {
+            let room = if endpoints.contains(&pod.kept.name) { part.min(pod.kept.revision.slots.unwrap()) } else { 0 };
+            pod.serve(Duration::from_secs(self.second), waiting.min(room), self.is_outage);
+            waiting -= waiting.min(room);
+        }
+        waiting
     }
 
     fn pass(&mut self, index: usize, cached: &Objects, queued: u32) {
@@ -348,6 +370,9 @@ impl World {
             outcomes.count =
                 Some(self.call(Call::Count, |world| world.scale(&change, &mut deployment).map(|()| change.decision)));
         }
+        if let Some((sides, deployment)) = writes.sides.zip(self.deployment.as_ref()) {
+            self.pods.set_sides(sides, deployment, self.time());
+        }
         outcomes.deployment = deployment.filter(|latest| writes.deployment.as_ref() != Some(latest));
         outcomes.status =
             status.map(|write| self.call(Call::Status, |world| Some(world.write_status(resource, write))));
@@ -368,6 +393,7 @@ impl World {
         if let Some(settings) = &patch.settings {
             pod.object.annotations_mut().insert(SETTINGS_ANNOTATION.into(), settings.to_string());
         }
+        pod.object.annotations_mut().extend(patch.pin.clone().map(|pin| (PIN_ANNOTATION.into(), pin)));
         pod.object.labels_mut().retain(|name, _| !patch.remove_labels.contains(name));
         if let Some(label) = &patch.add_label {
             pod.object.labels_mut().insert(label.clone(), KEYS_ENFORCED.into());
@@ -393,8 +419,10 @@ impl World {
         assert!(wanted.annotations()[RECORD_ANNOTATION].len() < MAX_ANNOTATION_BYTES);
         // An apply leaves the fields of other managers.
         wanted.spec.as_mut().unwrap().replicas = Some(seen.as_ref().map_or(1, |seen| seen.size.total().cast_signed()));
-        if let Some(successors) = live.and_then(|live| live.annotations().get(SUCCESSORS_ANNOTATION)) {
-            wanted.annotations_mut().insert(SUCCESSORS_ANNOTATION.into(), successors.clone());
+        for name in [SUCCESSORS_ANNOTATION, SIDES_ANNOTATION] {
+            wanted
+                .annotations_mut()
+                .extend(live.and_then(|live| Some((name.into(), live.annotations().get(name)?.clone()))));
         }
         if let Some(time) = seen.as_ref().and_then(|seen| seen.restarted_at.clone()) {
             template_annotations(&mut wanted).entry(RESTART_ANNOTATION.into()).or_insert(time);
@@ -434,8 +462,11 @@ impl World {
         let mut deployment = json!(self.deployment);
         deployment["spec"]["replicas"] = change.to.total().into();
         deployment["metadata"]["annotations"][SUCCESSORS_ANNOTATION] = change.to.successors.to_string().into();
-        deployment["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"] =
-            change.to.max_unavailable(before.record.as_ref()).into();
+        merge(
+            &mut deployment["metadata"]["annotations"],
+            json!({SIDES_ANNOTATION: change.to.sides.map(Sides::annotation)}),
+        );
+        deployment["spec"]["strategy"]["rollingUpdate"] = json!(change.to.rolling_update(before.record.as_ref()));
         self.store_deployment(serde_json::from_value(deployment).unwrap());
         seen.clone_from(&self.objects.deployment);
         self.events.extend(change.decision.iter().map(|it| format!("From {} to {}", it.from, it.to)));

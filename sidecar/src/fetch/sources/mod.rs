@@ -1,4 +1,10 @@
 //! The places that a model is downloaded from. Each lists the model's files.
 
+pub mod bucket;
 pub mod hub;
+pub mod registry;
+mod stores;
+mod wanted;
 pub mod web;
+
+pub use wanted::Wanted;

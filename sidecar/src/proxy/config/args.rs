@@ -47,6 +47,16 @@ pub struct ProxyArgs {
     /// Replace each colon in a request's `model` with a hyphen. SGLang takes what follows one for an adapter
     #[arg(long, env = "WEIR_HIDE_MODEL_COLON")]
     pub hide_model_colon: bool,
+    /// Where `fetch-adapters` leaves the adapters of the settings file. With it, a request's `model` must be one of them
+    /// or the service
+    #[arg(long, env = "WEIR_ADAPTERS_DIR", value_name = "DIR", requires_all = ["service", "settings_file"])]
+    pub adapters_dir: Option<PathBuf>,
+    /// The service, as NAMESPACE/NAME. The engine knows its base model as NAME
+    #[arg(long, env = "WEIR_SERVICE", value_name = "NAME")]
+    pub service: Option<String>,
+    /// The pod's revision, by which a gateway tells a rollout's two sides apart
+    #[arg(long, env = "WEIR_REVISION", value_name = "HASH")]
+    pub revision: Option<String>,
     /// A JSON file that is followed while the proxy runs. It replaces --max-queue, --max-wait, --max-priority, the
     /// load percents, --stall-timeout, --probe-callers and --gateway-token, and says which API keys count
     #[arg(long, env = "WEIR_SETTINGS_FILE", value_name = "FILE")]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
+use weir_protocol::adapters::{Adapter, MAX_ADAPTERS};
 use weir_protocol::health::Thresholds;
 use weir_protocol::offer::Offer;
 use weir_protocol::priority::Priority;
@@ -24,6 +25,7 @@ pub struct LiveSettings {
     pub probe_callers: Vec<String>,
     pub keys: AcceptedKeys,
     pub gateways: Gateways,
+    pub adapters: Vec<Adapter>,
     service_uid: Option<String>,
 }
 
@@ -46,6 +48,7 @@ impl LiveSettings {
                 None => AcceptedKeys::Open,
             },
             gateways: Gateways::from_flags(args),
+            adapters: Vec::new(),
             service_uid: None,
         }
     }
@@ -55,6 +58,7 @@ impl LiveSettings {
         let parsed: Settings = serde_json::from_str(text).map_err(without_values)?;
         ensure!(parsed.max_queue <= LONGEST_QUEUE, "maxQueue is above {LONGEST_QUEUE}");
         ensure!(parsed.stall_timeout_millis > 0, "stallTimeoutMillis is 0");
+        ensure!(parsed.adapters.len() <= MAX_ADAPTERS, "there are more than {MAX_ADAPTERS} adapters");
         Ok(Self {
             id: Some(settings::id(text)),
             max_queue: parsed.max_queue,
@@ -68,6 +72,7 @@ impl LiveSettings {
             probe_callers: parsed.probe_callers,
             keys: AcceptedKeys::new(parsed.keys, key_folder)?,
             gateways: Gateways::from_digest(parsed.gateway_token_digest)?,
+            adapters: parsed.adapters,
             service_uid: parsed.service_uid,
         })
     }

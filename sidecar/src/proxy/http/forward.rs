@@ -9,8 +9,11 @@ use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, sleep};
+use weir_protocol::adapters::{self, Adapter};
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::{PACE_HEADER, REFUSAL_HEADER, Refusal};
+use weir_protocol::settings;
+use weir_protocol::usage::NO_CALLER;
 use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::format::Format;
@@ -29,6 +32,7 @@ use super::ticket::{Denial, Ticket};
 use super::unstreamed;
 use crate::proxy::config::gateways::{Sender, Vouched};
 use crate::proxy::config::live::LiveSettings;
+use crate::proxy::engine::adapters::Choice;
 use crate::proxy::report::metrics::requests::RequestSeries;
 use crate::proxy::slots::ledger::Arrival;
 use crate::proxy::watch::health::check_after_failure;
@@ -85,12 +89,28 @@ pub async fn inference(
         (Err(error), _) | (_, Err(error)) => return unread(error),
     };
 
+    let choice =
+        proxy.pod.adapters.as_ref().map(|adapters| adapters.choose(asked.model.as_deref(), &settings.adapters));
+    let adapter = match choice {
+        None | Some(Choice::Base) => None,
+        Some(Choice::Loaded(adapter)) => Some(adapter),
+        Some(_) if offer.is_some_and(|terms| terms.is_for_adapter) => return Ok(refused(Refusal::LacksAdapter)),
+        Some(Choice::Loading) => {
+            return unread(ApiError::new(503, "model_unavailable", "The adapter is loading. Try again shortly."));
+        }
+        Some(Choice::Failed(adapter)) => return unread(adapters::failed(&adapter.name)),
+        Some(Choice::Unknown) => return unread(adapters::unknown()),
+    };
+
     let label = payer.or(asked.caller.as_deref()).or(header_caller.as_deref());
     let series = proxy.metrics.requests.series(label, format.label());
     let Asked { streamed, prompt_bytes: body_bytes, sequences, .. } = asked;
     let arrival = Arrival {
         caller: series.caller.clone(),
-        payer: sponsor.map(|sponsor| sponsor.name.clone()),
+        payer: match adapter {
+            Some(adapter) => Some(format!("{}/{}", payer.unwrap_or(NO_CALLER), adapter.name).into()),
+            None => sponsor.map(|sponsor| sponsor.name.clone()),
+        },
         share: Share::of(sponsor, priority),
         priority,
         streamed,
@@ -104,7 +124,7 @@ pub async fn inference(
         Some(_) => UsageForm::Hidden,
         None => UsageForm::Plain,
     };
-    let edited = reservation.attach_to(edit(proxy, &body, &asked, vouched.as_ref()));
+    let edited = reservation.attach_to(edit(proxy, &body, &asked, vouched.as_ref(), adapter));
     drop(asked);
     drop(body);
     format.label_body(&mut head.headers);
@@ -115,15 +135,27 @@ pub async fn inference(
 }
 
 /// The body to send to the engine.
-fn edit(proxy: &Proxy, body: &Bytes, asked: &Asked<'_>, vouched: Option<&Vouched>) -> Bytes {
+fn edit(proxy: &Proxy, body: &Bytes, asked: &Asked<'_>, vouched: Option<&Vouched>, adapter: Option<&Adapter>) -> Bytes {
     let mut body = asked.usage_edit.as_ref().map_or_else(|| body.clone(), |edit| edit.apply(body).into());
     if let Some(vouched) = vouched.filter(|_| proxy.salts_cache) {
         body = with_field(&body, "cache_salt", |own| vouched.cache_salt(own)).map_or(body, Into::into);
     }
+    if let Some(adapter) = adapter {
+        // An engine files cached prompts under an adapter's name, which a new source keeps.
+        let salt = |own: Option<&str>| settings::id(&format!("{} {}", adapter.source, own.unwrap_or_default()));
+        body = with_field(&body, "cache_salt", salt).map_or(body, Into::into);
+    }
+    body = with_model(proxy, body, adapter);
     if proxy.hides_model_colon && asked.model.as_ref().is_some_and(|model| model.contains(':')) {
         return without_colon_in_model(&body).map_or(body, Into::into);
     }
     body
+}
+
+/// An engine that takes adapters knows its models by one name each.
+fn with_model(proxy: &Proxy, body: Bytes, adapter: Option<&Adapter>) -> Bytes {
+    let Some(adapters) = &proxy.pod.adapters else { return body };
+    with_field(&body, "model", |_| adapters.name_in_engine(adapter)).map_or(body, Into::into)
 }
 
 /// Waits for a slot, and passes on the engine's answer.
@@ -219,7 +251,7 @@ pub async fn counting(
     let mut reservation = proxy.direct_bodies.reservation();
     let body = upload::read(&mut head.headers, body, max_bytes, |bytes| reservation.grow(bytes)).await?;
     head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    Ok(send(proxy, for_engine(head, body)).await?.map(AnswerBody::flowing))
+    Ok(send(proxy, for_engine(head, with_model(proxy, body, None))).await?.map(AnswerBody::flowing))
 }
 
 /// Sends the request again for as long as the engine says that it is full, until the deadline.

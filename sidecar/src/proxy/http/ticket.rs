@@ -38,7 +38,7 @@ pub struct Ticket {
     /// Whether its caller is one whose answers stay out of the means.
     is_probe: bool,
     series: Arc<RequestSeries>,
-    /// The Caller that it is made for.
+    /// Its line of usage: the Caller that it is made for, and any adapter.
     payer: Option<Arc<str>>,
     pub id: TaskId,
     arrived: Duration,

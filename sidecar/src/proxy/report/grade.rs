@@ -1,5 +1,6 @@
 //! A pod's level, from what its sidecar knows.
 
+use weir_protocol::adapters::AdapterReport;
 use weir_protocol::health::{Level, Reason, Thresholds, Verdict};
 use weir_protocol::resources::Resources;
 
@@ -18,6 +19,7 @@ pub struct Facts<'a> {
     pub load: &'a Load,
     pub resources: Option<&'a Resources>,
     pub kv_cache_usage: Option<f64>,
+    pub failed_adapter: Option<&'a AdapterReport>,
 }
 
 /// The pod's verdict. Among equals a fault comes before load, as it may be the load's cause.
@@ -61,6 +63,8 @@ fn worst_finding(facts: &Facts<'_>) -> Option<Verdict> {
     } else if is_starting {
         // This comes after the hardware, since the engine of a group's worker never answers.
         warning(Reason::Starting, "The engine is starting.")
+    } else if let Some(AdapterReport { name, message, .. }) = facts.failed_adapter {
+        warning(Reason::AdapterFailed, &format!("Cannot load the adapter {name}. {message}"))
     } else if facts.load.lacks_room && facts.load.running < facts.load.slots {
         warning(Reason::KvCachePressure, "Requests wait although slots are free: the engine has no room for more.")
     } else if facts.kv_cache_usage.is_some_and(|ratio| ratio > MEMORY_WARNING_RATIO) {
@@ -85,7 +89,15 @@ mod tests {
     }
 
     fn facts<'a>(engine: EngineState, load: &'a Load, resources: &'a Resources) -> Facts<'a> {
-        Facts { engine, draining: false, keys_missing: false, load, resources: Some(resources), kv_cache_usage: None }
+        Facts {
+            engine,
+            draining: false,
+            keys_missing: false,
+            load,
+            resources: Some(resources),
+            kv_cache_usage: None,
+            failed_adapter: None,
+        }
     }
 
     fn with_gpu(gpu: Gpu) -> Resources {

@@ -1,5 +1,6 @@
 //! The load report, which the operator polls.
 
+use weir_protocol::adapters::AdapterState;
 use weir_protocol::report::{LoadReport, VERSION};
 use weir_relay::http::lifecycle::Phase;
 
@@ -10,7 +11,10 @@ pub fn load_report(pod: &Pod) -> LoadReport {
     let settings = pod.settings();
     let load = pod.ledger.lock().load(pod.now());
     let resources = pod.sample.get();
+    let adapters: Vec<_> =
+        pod.adapters.iter().flat_map(|all| settings.adapters.iter().map(|it| all.report(it))).collect();
     let facts = Facts {
+        failed_adapter: adapters.iter().find(|adapter| adapter.state == AdapterState::Failed),
         engine: pod.engine.state(),
         draining: pod.lifecycle.phase() != Phase::Serving,
         keys_missing: settings.keys.are_missing(),
@@ -31,5 +35,6 @@ pub fn load_report(pod: &Pod) -> LoadReport {
         statistics: pod.history.lock().statistics(&load),
         resources,
         settings: settings.id.clone(),
+        adapters,
     }
 }

@@ -34,7 +34,7 @@ pub fn health(pod: &Pod, detail: Detail) -> Value {
     })
 }
 
-/// The body of `/v1/tokenMetrics`. Gateways learn the slots from its `slots_total`.
+/// The body of `/v1/tokenMetrics`. Gateways read its `slots_total`, `revision` and `takes_adapters`.
 ///
 /// Before the first answer the means are 0 here, where the load report leaves them out.
 pub fn token_metrics(pod: &Pod, query: Option<&str>, detail: Detail) -> Result<Value, ApiError> {
@@ -56,6 +56,8 @@ pub fn token_metrics(pod: &Pod, query: Option<&str>, detail: Detail) -> Result<V
     });
     Ok(json!({
         "slots_total": load.slots,
+        "revision": pod.revision,
+        "takes_adapters": pod.adapters.is_some(),
         "slots_free": load.slots - load.running,
         "queue_depth": load.queued,
         "tokens_per_second": load.tokens_per_second,

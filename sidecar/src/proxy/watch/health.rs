@@ -38,6 +38,8 @@ pub async fn watch(pod: Arc<Pod>) {
         };
         if healthy && matches!(before, EngineState::Starting | EngineState::Down) {
             pod.ledger.lock().forget_outcomes();
+            // A new engine has none.
+            pod.adapters.iter().for_each(|adapters| adapters.tried.lock().clear());
         }
         pod.engine.set_state(state);
         tokio::time::sleep(if healthy { PROBE_PERIOD } else { PROBE_PERIOD_UNTIL_UP }).await;

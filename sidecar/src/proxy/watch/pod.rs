@@ -13,6 +13,7 @@ use weir_relay::http::lifecycle::{Lifecycle, Phase};
 use super::sample::LatestSample;
 use crate::proxy::config::args::ProxyArgs;
 use crate::proxy::config::live::LiveSettings;
+use crate::proxy::engine::adapters::Adapters;
 use crate::proxy::engine::state::{Engine, EngineState};
 use crate::proxy::slots::history::History;
 use crate::proxy::slots::ledger::Ledger;
@@ -22,7 +23,10 @@ pub struct Pod {
     pub name: String,
     /// Tells this run of the proxy from the one before.
     pub boot_id: String,
+    pub revision: Option<String>,
     pub engine: Engine,
+    /// `None` unless the pod takes adapters.
+    pub adapters: Option<Adapters>,
     pub ledger: Mutex<Ledger<oneshot::Sender<()>>>,
     /// Locked after the ledger, when both are.
     pub history: Mutex<History>,
@@ -42,7 +46,9 @@ impl Pod {
             name: args.pod_name.clone().unwrap_or_else(host_name),
             usage: Mutex::new(UsageBook::new(boot_id.clone())),
             boot_id,
+            revision: args.revision.clone(),
             engine: Engine::new(&args.upstream)?,
+            adapters: Adapters::new(args),
             ledger: Mutex::new(Ledger::new(args.slots, settings.max_queue)),
             history: Mutex::default(),
             lifecycle: Lifecycle::default(),

@@ -66,6 +66,7 @@ async fn report(State(fleet): State<Arc<Mutex<Fleet>>>, headers: HeaderMap) -> R
         version: VERSION,
         boot_id: "synthetic".into(),
         verdict: Thresholds::DEFAULT.grade(running, 4),
+        adapters: Vec::new(),
         slots: 4,
         running,
         queued: 0,

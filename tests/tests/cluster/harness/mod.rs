@@ -10,3 +10,4 @@ pub mod models;
 pub mod namespace;
 pub mod prometheus;
 pub mod resources;
+pub mod stores;

@@ -7,6 +7,7 @@ use crate::harness::callers::Platform;
 use crate::harness::commands::{PATIENCE, beside_the_cluster, free_port, in_cluster, run, testkit};
 use crate::harness::namespace::Namespace;
 use crate::harness::resources::resource;
+use crate::harness::stores::Store;
 use crate::support::{eventually, metric, read};
 
 const KEY: &str = "right";
@@ -149,6 +150,72 @@ async fn it_serves_every_chat_format_is_metered_exactly_queues_by_its_cache_and_
     namespace.until("chat", |status| status["pods"].as_array().unwrap().iter().any(holds_requests)).await;
     signal_engine_core(&namespace, &first, "KILL").await;
     load.await.unwrap();
+}
+
+/// Puts a LoRA adapter of seeded noise for the chat model into the folder `models/noise`.
+async fn upload_adapter(store: &Store) {
+    const RANK: usize = 8;
+    const WIDTH: usize = 576;
+    let (mut random, mut header, mut data) = (fastrand::Rng::with_seed(1), json!({}), Vec::new());
+    for layer in 0..30 {
+        for (matrix, shape) in [("A", [RANK, WIDTH]), ("B", [WIDTH, RANK])] {
+            let start = data.len();
+            data.extend((0..RANK * WIDTH).flat_map(|_| (random.f32() - 0.5).to_le_bytes()));
+            header[format!("base_model.model.model.layers.{layer}.self_attn.o_proj.lora_{matrix}.weight")] =
+                json!({"dtype": "F32", "shape": shape, "data_offsets": [start, data.len()]});
+        }
+    }
+    let header = header.to_string().into_bytes();
+    let weights = [&(header.len() as u64).to_le_bytes()[..], &header, &data].concat();
+    let config = json!({"peft_type": "LORA", "r": RANK, "lora_alpha": RANK, "target_modules": ["o_proj"]});
+    for (name, bytes) in [("adapter_model.safetensors", weights), ("adapter_config.json", config.to_string().into())] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        store.put(&format!("models/noise/{name}"), file.path()).await;
+    }
+}
+
+#[tokio::test]
+async fn an_adapter_is_added_to_a_running_pod_changes_the_answer_outlives_the_engine_and_is_removed() {
+    let namespace = Namespace::alone("vllm-lora").await;
+    let store = Store::start(&namespace, "s3", 18130).await;
+    store.add_s3_secret(&namespace, "keys", "secret").await;
+    let mut service = vllm("chat", json!({"slots": 2, "contextLength": 256}));
+    service["spec"]["adapters"] = json!([]);
+    service["spec"]["model"]["secretName"] = "keys".into();
+    namespace.apply(&service).await;
+    upload_adapter(&store).await;
+    until_ready(&namespace, "chat", 1).await;
+    let pod = namespace.pod_names("chat").await.remove(0);
+    let root = "http://weir-gateway.weir-system.svc/v1";
+    let ask = async |adapter: &str| {
+        let model = format!("{}/chat{adapter}", namespace.name);
+        let body = json!({"model": model, "prompt": "The capital of Italy is", "temperature": 0, "max_tokens": 6});
+        let answer = testkit(&["send", &format!("{root}/completions"), &body.to_string()]).await.unwrap();
+        let (status, body) = answer.split_once(' ').unwrap();
+        (status.to_owned(), serde_json::from_str::<Value>(body).unwrap()["choices"][0]["text"].to_string())
+    };
+    let base = ask("").await;
+    assert!(base.1.contains("Rome"), "{base:?}");
+
+    namespace
+        .patch("infer chat", &json!({"spec": {"adapters": [{"name": "noise", "source": "s3://models/noise"}]}}))
+        .await;
+    namespace.until("chat", |status| status["adapters"][0]["state"] == "Loaded").await;
+    let tuned = ask("/noise").await;
+    assert!(tuned.0 == "200" && tuned != base, "{tuned:?}");
+    assert_eq!((ask("").await, ask("/nosie").await.0), (base.clone(), "404".into()));
+    assert!(testkit(&["send", &format!("{root}/models")]).await.unwrap().contains("/chat/noise"));
+
+    signal_engine_core(&namespace, &pod, "KILL").await;
+    namespace.until("chat", |status| status["readyReplicas"] == 0).await;
+    until_ready(&namespace, "chat", 1).await;
+    assert_eq!(ask("/noise").await, tuned);
+
+    namespace.patch("infer chat", &json!({"spec": {"adapters": null}})).await;
+    namespace.until("chat", |status| status["observedGeneration"] == 3 && status["adapters"][0].is_null()).await;
+    assert_eq!((ask("").await, ask("/noise").await.0), (base, "404".into()));
+    assert_eq!(namespace.pod_names("chat").await, [pod]);
 }
 
 #[tokio::test]

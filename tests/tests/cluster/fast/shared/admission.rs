@@ -20,6 +20,8 @@ fn source(source: &str) -> Value {
 async fn mistakes_are_refused_with_what_to_write() {
     let namespace = Namespace::new("mistakes").await;
     let with = |changes| fake("a", changes);
+    let adapter = |name| json!({"name": name, "source": "hf://o/r"});
+    let on_vllm = |adapters| with(json!({"engine": {"kind": "vllm"}, "adapters": adapters}));
     for (object, advice) in [
         (with(json!({"scaling": {"maxReplica": 3}})), r#"unknown field "spec.scaling.maxReplica""#),
         (with(json!({"scaling": {"minReplicas": 4, "maxReplicas": 3}})), "minReplicas must not be above maxReplicas"),
@@ -57,7 +59,21 @@ async fn mistakes_are_refused_with_what_to_write() {
             ),
             "AppArmor",
         ),
-        (source("s3://bucket/model.gguf"), "start with hf://"),
+        (with(json!({"rollout": {"canary": {"percent": 0}}})), "write a share from 1 to 99"),
+        (with(json!({"gateway": false, "rollout": {"canary": {}}})), "only the gateway can give a canary its share"),
+        (with(json!({"adapters": [adapter("b")]})), "only vllm and sglang load adapters"),
+        (on_vllm(json!([adapter("b"), adapter("b")])), "Duplicate value"),
+        (on_vllm(json!([adapter("a")])), "give the adapter another"),
+        (on_vllm(json!([adapter("B/c")])), "write lower-case letters"),
+        (on_vllm(json!([{"name": "b", "source": "hf://o/r/adapter_model.safetensors"}])), "remove the file's name"),
+        (
+            with(json!({"engine": {"kind": "vllm"}, "model": {"source": "hf://o/r/m.safetensors"}})),
+            "remove the file's name",
+        ),
+        (source("hf://org/repo/model.safetensors"), "serves one GGUF file"),
+        (source("ftp://host/model.gguf"), "start with hf://"),
+        (source("s3://key:secret@host/bucket/model.gguf"), "keys go in the Secret"),
+        (source("oci://registry/Models/chat:v1"), "REPO in lower case"),
         (source("hf://org"), "write hf://ORG/REPO/FILE"),
         (source("hf://org/repo"), "serves one GGUF file"),
         (source("https://"), "write a URL"),

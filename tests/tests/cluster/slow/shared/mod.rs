@@ -14,3 +14,5 @@ mod page;
 mod plugin;
 mod rollouts;
 mod scaling;
+mod stores;
+mod trials;

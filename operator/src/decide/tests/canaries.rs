@@ -1,0 +1,90 @@
+//! `rollout.canary`.
+
+use serde_json::{Value, json};
+
+use super::rollouts::image;
+use super::world::World;
+
+/// A 20% canary of ten replicas, whose pods are ready.
+fn canary(promotion: Value) -> World {
+    let mut world = World::serving(json!({"replicas": 10, "rollout": {"canary": {"percent": 20}}}));
+    world.clients = 20;
+    world.edit(json!({"rollout": {"canary": promotion}, "engine": {"image": "second"}}));
+    world.run(20);
+    world
+}
+
+/// How many serve of the image "first", and of any other.
+fn sides(world: &World) -> [usize; 2] {
+    [true, false].map(|is_old| world.images().into_iter().filter(|&image| (image == "first") == is_old).count())
+}
+
+fn percent(world: &World) -> Option<i32> {
+    world.status().trial.as_ref()?.canary_percent
+}
+
+#[test]
+fn it_is_promoted_after_its_time_whoever_leads() {
+    let mut world = canary(json!({"duration": "3m"}));
+    for leader in [1, 0, 1] {
+        world.restart_operators();
+        world.leader = Some(leader);
+        world.run_checking(50, |world| assert_eq!((sides(world), percent(world)), ([8, 2], Some(20))));
+    }
+    assert_eq!(world.revisions(), ["Canary 2", "Serving 8"]);
+    world.run_checking(90, |world| assert!(world.endpoints().count() >= 10));
+    assert_eq!((sides(&world), world.condition("UpToDate")), ([0, 10], "UpToDate".into()));
+}
+
+#[test]
+fn a_manual_one_waits_and_a_promotion_does_not_carry_over_to_the_next_edit() {
+    let mut world = canary(json!({"duration": "1s", "promote": "Manual"}));
+    world.run(700);
+    assert_eq!(sides(&world), [8, 2]);
+    world.promote();
+    world.run(40);
+    assert_eq!((sides(&world), percent(&world)), ([0, 10], None));
+    world.edit(image("first"));
+    world.run(100);
+    assert_eq!((sides(&world), percent(&world)), ([2, 8], Some(20)));
+}
+
+#[test]
+fn its_sides_follow_an_edit_of_its_share_and_of_the_count() {
+    let mut world = canary(json!({"promote": "Manual"}));
+    for (edit, expected) in [
+        (json!({"rollout": {"canary": {"percent": 50}}}), [5, 5]),
+        (json!({"rollout": {"canary": {"percent": 10}}}), [9, 1]),
+        (json!({"replicas": 20}), [18, 2]),
+        (json!({"replicas": 1}), [1, 1]),
+        (json!({"rollout": null}), [0, 1]),
+    ] {
+        world.edit(edit.clone());
+        world.run(40);
+        assert_eq!(sides(&world), expected, "{edit}");
+    }
+}
+
+#[test]
+fn a_later_edit_is_a_new_canary_against_the_last_good_revision() {
+    let mut world = canary(json!({"promote": "Manual"}));
+    world.edit(image("third"));
+    world.run_checking(40, |world| assert!(sides(world)[0] >= 8));
+    assert_eq!(world.images().into_iter().filter(|&image| image != "first").collect::<Vec<_>>(), ["third"; 2]);
+    world.edit(image("fails 1"));
+    world.run(60);
+    assert_eq!((sides(&world), world.shown()), ([10, 0], "Warning RolloutFailed".into()));
+}
+
+#[test]
+fn only_a_canary_that_misses_a_target_that_the_old_pods_keep_is_rolled_back() {
+    for (target, is_kept) in [("500ms", false), ("1ms", true), ("2s", true)] {
+        let scaling = json!({"minReplicas": 4, "maxReplicas": 4, "target": {"timeToFirstToken": target}});
+        let mut world = World::serving(json!({"scaling": scaling, "rollout": {"canary": {"promote": "Manual"}}}));
+        world.clients = 10;
+        world.edit(image("late"));
+        world.run(120);
+        assert_eq!(world.images().contains(&"late"), is_kept, "{target}");
+        assert_eq!(world.status().revisions[0].reason.as_deref() == Some("TargetMissed"), !is_kept);
+    }
+}
