@@ -302,6 +302,57 @@ spec:
                 - Open
                 - Callers
                 type: string
+              adapters:
+                description: LoRA adapters, for `vllm` and `sglang`. The field turns
+                  LoRA on in the engine, even if it is empty. From then on a change
+                  restarts no pod.
+                items:
+                  properties:
+                    name:
+                      description: What requests give as their `model`. At the gateway's
+                        root, that is `NAMESPACE/SERVICE/NAME`.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write lower-case letters, digits, dots and hyphens
+                        rule: self.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                    source:
+                      description: The folder or repository that holds its `adapter_config.json`,
+                        written as `model.source` is. It is read with `model.secretName`.
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: start with hf://, s3://, gs://, az://, oci://, https://,
+                          http://, pvc:// or file://
+                        rule: self.matches('^(hf|s3|gs|az|oci|https?|pvc|file)://')
+                      - message: write hf://ORG/REPO/FILE, or hf://ORG/REPO@REVISION/FILE
+                        rule: '!self.startsWith(''hf://'') || self.matches(r''^hf://[\w.-]+/[\w.-]+(@[^/\s]+)?(/[^/]+)*/?$'')'
+                      - message: write a URL such as https://HOST/PATH/model.gguf
+                        rule: '!self.matches(''^https?://'') || isURL(self.split(''#'')[0])
+                          && self.matches(''^https?://[^/?#]'')'
+                      - message: write s3://BUCKET/PATH, gs://BUCKET/PATH or az://CONTAINER/PATH.
+                          An endpoint and keys go in the Secret of model.secretName
+                        rule: '!self.matches(''^(s3|gs|az)://'') || self.matches(r''^..://\w[-.\w]*(/[^/]+)*/?$'')'
+                      - message: write oci://REGISTRY/REPO:TAG or oci://REGISTRY/REPO@sha256:DIGEST,
+                          with REPO in lower case
+                        rule: '!self.startsWith(''oci://'') || self.matches(r''^oci://[-.:\w\[\]]+(/[-._a-z0-9]+)+((:\w[-.\w]*|(:\w[-.\w]*)?@sha256:[0-9a-f]{64})(/[^/]+)*)?/?$'')'
+                      - message: write pvc://CLAIM/PATH
+                        rule: '!self.startsWith(''pvc://'') || self.matches(''^pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?(/[^/]+)+/?$'')'
+                      - message: write file:///PATH, with three slashes
+                        rule: '!self.startsWith(''file://'') || self.matches(''^file://(/[^/]+)+/?$'')'
+                      - message: remove any . or .. part, line break and trailing
+                          space
+                        rule: '!self.matches(r''/\.\.?(/|$)|[[:cntrl:]]|\s$'')'
+                  required:
+                  - name
+                  - source
+                  type: object
+                maxItems: 32
+                nullable: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               apiKeySecret:
                 description: A Secret in which each value is a valid bearer token.
                   Naming or changing it restarts no pod.
@@ -640,8 +691,9 @@ spec:
                     nullable: true
                     type: string
                   secretName:
-                    description: A Secret whose key `token` is sent as a bearer token
-                      to the hub or to the URL's host.
+                    description: 'A Secret for the download: a `token` for the hub
+                      or the URL''s host, a bucket''s variables such as `AWS_ACCESS_KEY_ID`,
+                      or a registry''s `.dockerconfigjson`.'
                     maxLength: 253
                     minLength: 1
                     nullable: true
@@ -656,19 +708,27 @@ spec:
                     - message: write the 64 hexadecimal digits that sha256sum prints
                       rule: self.matches('^[0-9a-fA-F]{64}$')
                   source:
-                    description: '`hf://ORG/REPO[@REVISION][/FILE]`, `http(s)://…`,
-                      `pvc://CLAIM/PATH`, or `file:///PATH` for a model that the engine''s
-                      image holds.'
+                    description: '`hf://ORG/REPO[@REVISION][/FILE]`, `s3://BUCKET/PATH`,
+                      `gs://BUCKET/PATH`, `az://CONTAINER/PATH`, `oci://REGISTRY/REPO:TAG[/FILE]`,
+                      `http(s)://…`, `pvc://CLAIM/PATH`, or `file:///PATH` for a model
+                      that the engine''s image holds.'
                     maxLength: 4096
                     type: string
                     x-kubernetes-validations:
-                    - message: start with hf://, https://, http://, pvc:// or file://
-                      rule: self.matches('^(hf|https?|pvc|file)://')
+                    - message: start with hf://, s3://, gs://, az://, oci://, https://,
+                        http://, pvc:// or file://
+                      rule: self.matches('^(hf|s3|gs|az|oci|https?|pvc|file)://')
                     - message: write hf://ORG/REPO/FILE, or hf://ORG/REPO@REVISION/FILE
                       rule: '!self.startsWith(''hf://'') || self.matches(r''^hf://[\w.-]+/[\w.-]+(@[^/\s]+)?(/[^/]+)*/?$'')'
                     - message: write a URL such as https://HOST/PATH/model.gguf
                       rule: '!self.matches(''^https?://'') || isURL(self.split(''#'')[0])
                         && self.matches(''^https?://[^/?#]'')'
+                    - message: write s3://BUCKET/PATH, gs://BUCKET/PATH or az://CONTAINER/PATH.
+                        An endpoint and keys go in the Secret of model.secretName
+                      rule: '!self.matches(''^(s3|gs|az)://'') || self.matches(r''^..://\w[-.\w]*(/[^/]+)*/?$'')'
+                    - message: write oci://REGISTRY/REPO:TAG or oci://REGISTRY/REPO@sha256:DIGEST,
+                        with REPO in lower case
+                      rule: '!self.startsWith(''oci://'') || self.matches(r''^oci://[-.:\w\[\]]+(/[-._a-z0-9]+)+((:\w[-.\w]*|(:\w[-.\w]*)?@sha256:[0-9a-f]{64})(/[^/]+)*)?/?$'')'
                     - message: write pvc://CLAIM/PATH
                       rule: '!self.startsWith(''pvc://'') || self.matches(''^pvc://[a-z0-9]([-.a-z0-9]*[a-z0-9])?(/[^/]+)+/?$'')'
                     - message: write file:///PATH, with three slashes
@@ -683,7 +743,7 @@ spec:
                     sha256'
                   rule: '!has(self.sha256) || !self.source.matches(''^hf://[^/]+/[^/]+/?$'')'
                 - message: 'only a download is cached: remove cacheClaim'
-                  rule: '!has(self.cacheClaim) || self.source.matches(''^(hf|https?)://'')'
+                  rule: '!has(self.cacheClaim) || self.source.matches(''^(hf|s3|gs|az|oci|https?)://'')'
               pod:
                 description: Labels, scheduling and volumes for the pods.
                 nullable: true
@@ -2294,6 +2354,38 @@ spec:
                 description: How pods are replaced. A change restarts no pod.
                 nullable: true
                 properties:
+                  canary:
+                    description: Gives new pods a fixed share of the requests for
+                      a while. They are judged with or without it.
+                    nullable: true
+                    properties:
+                      duration:
+                        default: 10m
+                        description: How long it serves before `Auto` promotes it.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a duration such as 500ms, 90s, 1m30s or 2h,
+                            of at most 168h
+                          rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m|h)){1,4}$')
+                            && duration(self) <= duration('168h')
+                      percent:
+                        default: 10
+                        description: Its share of the requests through the gateway.
+                          Each conversation stays on one revision.
+                        format: int32
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: write a share from 1 to 99, or remove canary
+                          rule: self >= 1 && self <= 99
+                      promote:
+                        default: Auto
+                        description: '`Manual` waits for `kubectl weir rollout promote`.'
+                        enum:
+                        - Auto
+                        - Manual
+                        type: string
+                    type: object
                   waitForCapacity:
                     description: |-
                       How long a new pod may wait for a node before an old one makes room, or a drain goes on without it. If absent,
@@ -3013,6 +3105,32 @@ spec:
             - message: 'only the gateway checks a Caller''s key: leave gateway on'
               rule: '!has(self.access) || self.access != ''Callers'' || self.gateway
                 || has(self.apiKeySecret)'
+            - message: 'this engine serves one GGUF file: name a .gguf file in model.source,
+                or set engine.kind to vllm or sglang'
+              rule: '!(self.engine.kind in [''weir'', ''llamacpp'']) || !self.model.source.matches(r''\.(safetensors|pt|pth|onnx)$|^(s3|gs|az)://[^/]+/?$'')'
+            - message: 'this engine reads a whole repository or folder: remove the
+                file''s name from model.source'
+              rule: '!(self.engine.kind in [''vllm'', ''sglang'']) || !self.model.source.endsWith(''.safetensors'')'
+            - message: 'vLLM''s own image reads no GGUF: set engine.kind to weir or
+                llamacpp, or name a repository of safetensors'
+              rule: self.engine.kind != 'vllm' || has(self.engine.image) || !self.model.source.endsWith('.gguf')
+            - message: 'only the gateway can give a canary its share: leave gateway
+                on, or remove rollout.canary'
+              rule: self.gateway || !has(self.rollout) || !has(self.rollout.canary)
+            - message: 'only vllm and sglang load adapters: remove adapters, or change
+                engine.kind'
+              rule: '!has(self.adapters) || self.engine.kind in [''vllm'', ''sglang'']'
+            - message: 'a replica of several pods loads no adapters: remove adapters
+                or engine.nodes'
+              rule: '!has(self.adapters) || !has(self.engine.nodes) || self.engine.nodes
+                == 1'
+            - message: 'an adapter is a whole repository or folder: remove the file''s
+                name from its source'
+              rule: '!has(self.adapters) || self.adapters.all(a, !a.source.matches(r''\.(safetensors|bin|gguf|json)$''))'
+            - message: 'a running pod cannot mount an adapter''s claim: add the claim
+                to pod.volumes and pod.volumeMounts'
+              rule: '!has(self.adapters) || self.adapters.all(a, !a.source.startsWith(''pvc://'')
+                || self.model.source.startsWith(''pvc://'') || has(self.pod) && has(self.pod.volumeMounts))'
           status:
             default:
               observedGeneration: -1
@@ -3020,6 +3138,36 @@ spec:
               change of level or count, and otherwise at most every 10 s.
             nullable: true
             properties:
+              adapters:
+                description: One for each adapter of the spec.
+                items:
+                  properties:
+                    failedReplicas:
+                      description: The ready pods that have failed to load it.
+                      format: int32
+                      type: integer
+                    loadedReplicas:
+                      description: The ready pods that have it.
+                      format: int32
+                      type: integer
+                    message:
+                      description: Why, and what to do about it.
+                      nullable: true
+                      type: string
+                    name:
+                      description: As in the spec.
+                      type: string
+                    state:
+                      description: Loaded on every ready pod, Failed on some, or else
+                        Loading. Absent while no pod is ready.
+                      nullable: true
+                      type: string
+                  required:
+                  - failedReplicas
+                  - loadedReplicas
+                  - name
+                  type: object
+                type: array
               conditions:
                 description: Ready, Healthy, ScalingActive, ScalingLimited and UpToDate;
                   and, only while they hold, Reconciling and Stalled.
@@ -3103,6 +3251,31 @@ spec:
                 description: OK, Warning or Critical.
                 nullable: true
                 type: string
+              history:
+                description: The last 8 rollouts that have ended, oldest first.
+                items:
+                  properties:
+                    message:
+                      description: Why it was rolled back, or how it compared.
+                      nullable: true
+                      type: string
+                    revision:
+                      description: The revision's name.
+                      type: string
+                    rolledBack:
+                      description: Whether it was rolled back. If not, it replaced
+                        every older pod.
+                      type: boolean
+                    time:
+                      description: When its rollout ended.
+                      format: date-time
+                      type: string
+                  required:
+                  - revision
+                  - rolledBack
+                  - time
+                  type: object
+                type: array
               ignoredReplicas:
                 description: In `Auto`, the value of `spec.replicas`. If it is the
                   same when the mode changes, Weir sets it to the count so far.
@@ -3415,7 +3588,7 @@ spec:
                       nullable: true
                       type: integer
                     state:
-                      description: Serving, Starting, Retiring or RolledBack.
+                      description: Serving, Starting, Canary, Retiring or RolledBack.
                       nullable: true
                       type: string
                   required:
@@ -3426,6 +3599,104 @@ spec:
                 description: The label selector of the pods.
                 nullable: true
                 type: string
+              trial:
+                description: Present while a new revision is being judged.
+                nullable: true
+                properties:
+                  canaryPercent:
+                    description: The share of the requests that gateways give it,
+                      while it is a canary.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  message:
+                    description: What it waits for, and how the two compare.
+                    type: string
+                  new:
+                    description: The new revision's figures.
+                    properties:
+                      answered:
+                        description: Requests that it has answered to their end.
+                        format: int64
+                        type: integer
+                      crashes:
+                        description: Restarts of engines that had served.
+                        format: int64
+                        type: integer
+                      failed:
+                        description: Requests that it has failed. Clients' mistakes,
+                          and requests that both revisions failed, are left out.
+                        format: int64
+                        type: integer
+                      onTimePercent:
+                        description: The share of first tokens within the target,
+                          once its pods are warm.
+                        format: double
+                        nullable: true
+                        type: number
+                      requestTokensPerSecond:
+                        description: The mean pace of one answer, over its whole time
+                          in a slot.
+                        format: double
+                        nullable: true
+                        type: number
+                      timeToFirstTokenSeconds:
+                        description: The mean for streamed requests, queue included.
+                        format: double
+                        nullable: true
+                        type: number
+                    required:
+                    - answered
+                    - crashes
+                    - failed
+                    type: object
+                  old:
+                    description: Those of the revision before it, over the same time.
+                    properties:
+                      answered:
+                        description: Requests that it has answered to their end.
+                        format: int64
+                        type: integer
+                      crashes:
+                        description: Restarts of engines that had served.
+                        format: int64
+                        type: integer
+                      failed:
+                        description: Requests that it has failed. Clients' mistakes,
+                          and requests that both revisions failed, are left out.
+                        format: int64
+                        type: integer
+                      onTimePercent:
+                        description: The share of first tokens within the target,
+                          once its pods are warm.
+                        format: double
+                        nullable: true
+                        type: number
+                      requestTokensPerSecond:
+                        description: The mean pace of one answer, over its whole time
+                          in a slot.
+                        format: double
+                        nullable: true
+                        type: number
+                      timeToFirstTokenSeconds:
+                        description: The mean for streamed requests, queue included.
+                        format: double
+                        nullable: true
+                        type: number
+                    required:
+                    - answered
+                    - crashes
+                    - failed
+                    type: object
+                  revision:
+                    description: The name of the new revision.
+                    type: string
+                required:
+                - message
+                - new
+                - old
+                - revision
+                type: object
               url:
                 description: The base URL for OpenAI clients in the cluster.
                 nullable: true
@@ -3443,6 +3714,9 @@ spec:
             55 characters'
           rule: '!has(self.spec.engine.nodes) || self.spec.engine.nodes == 1 || size(self.metadata.name)
             <= 55'
+        - message: 'the service''s own name asks for the base model: give the adapter
+            another'
+          rule: '!has(self.spec.adapters) || self.spec.adapters.all(a, a.name != self.metadata.name)'
     served: true
     storage: true
     subresources:
@@ -3606,10 +3880,14 @@ spec:
                 format: double
                 type: number
               lines:
-                description: One for each caller, in the order of their names. The
-                  time that they do not account for was idle.
+                description: One for each caller and adapter, in the order of their
+                  names. The time that they do not account for was idle.
                 items:
                   properties:
+                    adapter:
+                      description: Absent for the base model.
+                      nullable: true
+                      type: string
                     cachedTokens:
                       description: The prompt tokens that the engine found in its
                         cache.
@@ -3720,12 +3998,16 @@ rules:
   - {apiGroups: [serving.weir.dev], resources: [inferenceservices/status, inferenceservices/scale], verbs: [patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [apps], resources: [deployments/scale], verbs: [patch]}
+  # Only for rollout.canary: each revision is sized for its share.
+  - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
+  - {apiGroups: [apps], resources: [replicasets/scale], verbs: [patch]}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
   # The patch gives a running pod its settings, and sets a deletion cost before a scale-down.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
-  # Only for engine.nodes: it creates a group's workers, marks the group ready, and deletes one that is broken.
+  # For engine.nodes: it creates a group's workers, marks the group ready, and deletes one that is broken.
+  # The delete also replaces a pod whose source moved before it was downloaded.
   - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   # Only for an apiKeySecret that running pods do not mount. It cannot list or watch Secrets.

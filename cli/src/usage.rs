@@ -178,9 +178,9 @@ mod tests {
             TOTAL                       2      30      10          7      1.000      2.000  5.00\n";
         assert_eq!(write(&rows, None).unwrap(), table);
         let csv = "\
-            month,caller,service,requests,promptTokens,cachedTokens,generatedTokens,podSeconds,gpuSeconds,cost\n\
-            2027-01,team-a,shared/chat,2,30,10,7,900.0,1800.0,1.25\n\
-            2027-01,(idle),shared/chat,0,0,0,0,2700.0,5400.0,3.75\n";
+            month,caller,service,requests,promptTokens,cachedTokens,generatedTokens,podSeconds,gpuSeconds,cost,adapter\n\
+            2027-01,team-a,shared/chat,2,30,10,7,900.0,1800.0,1.25,\n\
+            2027-01,(idle),shared/chat,0,0,0,0,2700.0,5400.0,3.75,\n";
         assert_eq!(write(&rows, Some(Format::Csv)).unwrap(), csv);
         assert_eq!(write(&[], Some(Format::Json)).unwrap(), "[]\n");
     }

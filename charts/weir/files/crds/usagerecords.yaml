@@ -33,9 +33,13 @@ spec:
                 format: double
                 type: number
               lines:
-                description: One for each caller, in the order of their names. The time that they do not account for was idle.
+                description: One for each caller and adapter, in the order of their names. The time that they do not account for was idle.
                 items:
                   properties:
+                    adapter:
+                      description: Absent for the base model.
+                      nullable: true
+                      type: string
                     cachedTokens:
                       description: The prompt tokens that the engine found in its cache.
                       format: int64

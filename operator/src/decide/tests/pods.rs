@@ -28,8 +28,8 @@ const SECONDS_TO_DRAIN: u32 = 2;
 /// A pod goes to the first that is sound.
 const NODES: [&str; 2] = ["a", "b"];
 
-/// Words in its image say how its engine does: "broken" cannot be pulled, "slow" has a fifth of the speed, "late" takes
-/// 0.9 s for a first token, "fails N" fails every Nth request, "hangs" answers none, and "crashes" restarts every ten seconds.
+/// Words in its image say how its engine does: "broken" cannot be pulled, "slow" has a fifth of the speed, "late" queues
+/// each request for 0.9 s, "fails N" fails every Nth request, "hangs" answers none, and "crashes" restarts every ten seconds.
 pub struct FakePod {
     pub object: core::Pod,
     /// As the operator's cache keeps it.
@@ -158,10 +158,10 @@ impl FakePod {
         let delay = Duration::from_millis(if self.image().contains("late") { 900 } else { 0 });
         let Self { meter, totals, .. } = self;
         let mut runs: Vec<_> =
-            (0..requests).map(|id| meter.start(now, totals, id.into(), 400, true, Duration::ZERO)).collect();
+            (0..requests).map(|id| meter.start(now, totals, id.into(), 400, true, delay)).collect();
         for (index, run) in (1..).zip(&mut runs) {
             totals.generated_tokens += 1;
-            meter.first_token(now + delay + Duration::from_millis(5) * index, totals, run);
+            meter.first_token(now + Duration::from_millis(5) * index, totals, run);
         }
         totals.arrived += u64::from(requests);
         totals.arrived_bytes += u64::from(requests) * 400;
@@ -182,13 +182,15 @@ impl FakePod {
             Some(Keys::Callers) => false,
             _ => self.checked_secret().is_some_and(|secret| !secrets.contains(&secret.as_str())),
         };
-        let verdict = match has_no_keys {
-            true => Verdict::new(Level::Critical, Reason::SecretNotFound, "No keys."),
-            false => Thresholds::DEFAULT.grade(self.running, slots),
-        };
         let load = |Adapter { name, source }| match source.contains("broken") {
             true => AdapterReport { name, state: AdapterState::Failed, message: "It broke.".into() },
             false => AdapterReport { name, state: AdapterState::Loaded, message: String::new() },
+        };
+        let adapters: Vec<_> = self.settings().into_iter().flat_map(|settings| settings.adapters).map(load).collect();
+        let verdict = match has_no_keys {
+            true => Verdict::new(Level::Critical, Reason::SecretNotFound, "No keys."),
+            false if adapters.iter().any(|it| it.state == AdapterState::Failed) => Verdict::new(Level::Warning, Reason::AdapterFailed, "It broke."),
+            false => Thresholds::DEFAULT.grade(self.running, slots),
         };
         LoadReport {
             verdict,
@@ -197,7 +199,7 @@ impl FakePod {
             peak_in_flight: self.running,
             totals: self.totals,
             settings: self.settings.as_deref().map(settings::id),
-            adapters: self.settings().into_iter().flat_map(|settings| settings.adapters).map(load).collect(),
+            adapters,
             ..crate::testing::report(0)
         }
     }

@@ -39,6 +39,8 @@ const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 pub enum Call {
     HandOver,
     Pods,
+    /// Patches of pods that hold nothing but pins.
+    Pins,
     Children,
     Count,
     Status,
@@ -357,7 +359,8 @@ impl World {
             }));
         }
         if !writes.pods.is_empty() {
-            outcomes.pods = Some(self.call(Call::Pods, |world| {
+            let call = if writes.pods.iter().all(|patch| patch.pin.is_some()) { Call::Pins } else { Call::Pods };
+            outcomes.pods = Some(self.call(call, |world| {
                 writes.pods.iter().for_each(|patch| world.patch_pod(patch));
                 Some(())
             }));
