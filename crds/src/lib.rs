@@ -32,7 +32,7 @@ pub use raw::{RawAlias, RawCaller};
 pub use reference::reference;
 pub use rollout::{
     Canary, PROMOTE_ANNOTATION, PastRollout, PodsSpec, Promotion, REVISION_ANNOTATION, Rollout, SPEC_ANNOTATION,
-    TrialFigures, TrialStatus,
+    TrialFigures, TrialStatus, restart_suffix,
 };
 pub use scaling::{Mode, Scaling, Target};
 pub use spec::{Access, Health, InferenceService, InferenceServiceSpec, ONLY_CALLERS, Queue};

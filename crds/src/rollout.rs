@@ -9,12 +9,17 @@ use crate::model::Model;
 use crate::pod::Pod;
 use crate::units::Duration;
 
-/// On a resource: a generation. The trial of that generation's pods, or of an earlier one's, ends at once.
+/// On a resource: a generation, and the revision's [`restart_suffix`]. The trial of that generation's pods, or of an earlier one's, ends at once.
 pub const PROMOTE_ANNOTATION: &str = "serving.weir.dev/promote";
 /// On a pod: a hash of its template, leaving out what can change while it runs.
 pub const REVISION_ANNOTATION: &str = "serving.weir.dev/revision";
 /// On a Deployment, from where Kubernetes copies it to the ReplicaSet: the [`PodsSpec`] that its pods were built from.
 pub const SPEC_ANNOTATION: &str = "serving.weir.dev/spec";
+
+/// What `kubectl rollout restart` has added to a revision's name.
+pub fn restart_suffix(revision: &str) -> &str {
+    &revision[revision.find('-').unwrap_or(revision.len())..]
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -54,6 +54,8 @@ pub struct QueueReport {
 pub struct Blame {
     pub new: u64,
     pub old: u64,
+    /// Those that the new side has called the client's mistake, and the old side has then served.
+    pub rejected: u64,
 }
 
 impl Blame {

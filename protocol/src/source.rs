@@ -9,6 +9,8 @@ use url::Url;
 
 /// The folder of a source that names none.
 pub const REPOSITORY_DIR: &str = "repository";
+/// Beside the models on their volume, it holds what engines have compiled.
+pub const KERNELS_FOLDER: &str = ".kernels";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ModelSource {

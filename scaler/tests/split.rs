@@ -80,17 +80,38 @@ fn the_old_side_answers_all_that_the_new_one_fails_and_the_new_one_is_blamed() {
         }
     }
     assert_eq!((failures, dispatcher.queued()), (ids.len() as u64 / 2, 0));
-    assert_eq!(dispatcher.blame(), Blame { new: failures, old: 0 });
+    assert_eq!(dispatcher.blame(), Blame { new: failures, ..Blame::default() });
 }
 
 #[test]
-fn a_request_that_both_sides_fail_is_blamed_on_neither() {
-    let mut dispatcher = dispatcher(Some(Split::Percent(50)), "an", 1);
-    let id = arrive(&mut dispatcher, FOR_NEW);
-    for (pod, after) in [('n', AfterFailure::Retry), ('a', AfterFailure::TriedTwice)] {
-        assert_eq!((next(&mut dispatcher), dispatcher.failed(NOW, id, Fault::Error)), (Some(pod), after));
+fn a_request_that_fails_everywhere_is_blamed_on_neither_side() {
+    for drawn in [FOR_NEW, FOR_OLD] {
+        let mut dispatcher = dispatcher(Some(Split::Percent(50)), "abn", 1);
+        let id = arrive(&mut dispatcher, drawn);
+        for after in [AfterFailure::Retry, AfterFailure::TriedTwice] {
+            next(&mut dispatcher).unwrap();
+            assert_eq!(dispatcher.failed(NOW, id, Fault::Error), after);
+        }
+        assert_eq!(dispatcher.blame(), Blame::default());
     }
-    assert_eq!(dispatcher.blame(), Blame::default());
+}
+
+#[test]
+fn what_the_new_side_rejects_is_held_against_it_only_if_the_old_side_serves_it() {
+    for is_mistake in [true, false] {
+        let mut dispatcher = dispatcher(Some(Split::Percent(50)), "an", 1);
+        let id = arrive(&mut dispatcher, FOR_NEW);
+        assert_eq!(
+            (next(&mut dispatcher), dispatcher.rejected(NOW, id), next(&mut dispatcher)),
+            (Some('n'), true, Some('a'))
+        );
+        if is_mistake {
+            assert!(!dispatcher.rejected(NOW, id));
+        } else {
+            serve(&mut dispatcher, id);
+        }
+        assert_eq!(dispatcher.blame(), Blame { rejected: (!is_mistake).into(), ..Blame::default() });
+    }
 }
 
 #[test]

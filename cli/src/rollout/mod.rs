@@ -6,7 +6,7 @@ mod status;
 use anyhow::{Context, ensure};
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use weir_crds::{PROMOTE_ANNOTATION, PodsSpec};
+use weir_crds::{PROMOTE_ANNOTATION, PodsSpec, restart_suffix};
 
 use crate::cluster::{Connection, service_name};
 use crate::output::{Format, plain};
@@ -76,12 +76,15 @@ fn promote(service: &mut Service) -> anyhow::Result<String> {
 
 fn undo(service: &mut Service, specs: &Specs) -> anyhow::Result<String> {
     let (revision, spec) = history::last_good(service, specs)?;
-    let message = format!(
+    let mut message = format!(
         "{} goes back to revision {}, with {}.\nIf a tool such as Argo CD applies it, undo the edit there too.\n",
         service.key(),
         plain(&revision),
         history::summary(spec)
     );
+    if service.spec.as_ref().is_some_and(|now| !now.adapters().is_empty() && now.model.source != spec.model.source) {
+        message += "Its adapters stay as they are. If you changed them with the model, change them back.\n";
+    }
     write_back(spec, &mut service.object.data["spec"]);
     // What has served before needs no canary.
     mark_promoted(service, 1);
@@ -98,5 +101,6 @@ fn write_back(earlier: &PodsSpec, spec: &mut Value) {
 /// `edits` is how many generations the same write adds.
 fn mark_promoted(service: &mut Service, edits: i64) {
     let generation = service.object.metadata.generation.unwrap_or(0) + edits;
-    service.object.annotations_mut().insert(PROMOTE_ANNOTATION.into(), generation.to_string());
+    let restart = service.status.revisions.first().map_or("", |revision| restart_suffix(&revision.name));
+    service.object.annotations_mut().insert(PROMOTE_ANNOTATION.into(), format!("{generation}{restart}"));
 }

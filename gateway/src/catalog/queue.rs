@@ -299,6 +299,17 @@ impl Ticket {
         })
     }
 
+    /// A pod has found fault with the request. Returns whether it is back in the queue, for a second opinion.
+    pub fn appeal(&mut self) -> bool {
+        self.queue.change(|state, now| {
+            let is_queued = state.dispatcher.rejected(now, self.id);
+            if is_queued {
+                self.offer = state.expect_offer(self.id);
+            }
+            is_queued
+        })
+    }
+
     /// The engine has found fault with the request, which is therefore no demand.
     pub fn reject(self) {
         self.queue.change(|state, now| {

@@ -28,6 +28,7 @@ struct PartialStatus {
     trial: Value,
     adapters: Value,
     ready_replicas: Value,
+    desired_replicas: Value,
     pods: Value,
 }
 
@@ -65,11 +66,20 @@ impl PartialStatus {
 
     fn rollout(&self) -> Option<Rollout> {
         let (name, split) = match self.trial["canaryPercent"].as_u64() {
-            _ if self.revisions[0]["state"] == "RolledBack" => (&self.revisions[0]["name"], Split::RolledBack),
+            _ if self.revisions[0]["state"] == "RolledBack" => {
+                (&self.revisions[0]["name"], self.split_after_rollback())
+            }
             Some(percent) => (&self.trial["revision"], Split::Percent(percent.min(100) as u32)),
             None => (&self.trial["revision"], Split::BySlots),
         };
         Some(Rollout { revision: RevisionId::parse(name.as_str()?)?, split })
+    }
+
+    /// While few old pods are back, those that fail some requests are better than none. Those that hang are not.
+    fn split_after_rollback(&self) -> Split {
+        let count = |figure: &Value| figure.as_u64().unwrap_or(0);
+        let is_short = count(&self.revisions[1]["readyReplicas"]) < count(&self.desired_replicas).saturating_mul(3) / 4;
+        if is_short && self.revisions[0]["reason"] != "EngineStalled" { Split::BySlots } else { Split::RolledBack }
     }
 
     fn has_failed_everywhere(&self, adapter: &str) -> bool {
@@ -194,11 +204,14 @@ mod tests {
 
     #[test]
     fn status_says_how_requests_are_split_and_which_adapters_are_not_worth_a_wait() {
+        let late_rollback = |reason| json!({"desiredReplicas": 10, "revisions": [{"name": "ab", "state": "RolledBack", "reason": reason}, {"readyReplicas": 1}]});
         for (status, expected) in [
             (json!({"revisions": [{"name": "ab", "state": "Serving"}]}), None),
             (json!({"trial": {"revision": "ab-1234"}}), Some(Split::BySlots)),
             (json!({"trial": {"revision": "ab", "canaryPercent": 20}}), Some(Split::Percent(20))),
             (json!({"revisions": [{"name": "ab", "state": "RolledBack"}]}), Some(Split::RolledBack)),
+            (late_rollback("RequestsFailing"), Some(Split::BySlots)),
+            (late_rollback("EngineStalled"), Some(Split::RolledBack)),
         ] {
             let expected = expected.map(|split| Rollout { revision: RevisionId::parse("ab").unwrap(), split });
             assert_eq!(settings(json!({}), status).unwrap().rollout, expected);

@@ -105,6 +105,10 @@ pub async fn forward(
                     Some(Serving { ticket, tab: std::mem::take(tab) }),
                 )));
             }
+            Attempt::Rejected(answer) if answer.response.status() != StatusCode::UNAUTHORIZED && ticket.appeal() => {
+                max_wait += offered.elapsed();
+                continue;
+            }
             Attempt::Rejected(answer) => {
                 if answer.response.status() == StatusCode::UNAUTHORIZED
                     && let Some(key) = head.headers.get(AUTHORIZATION)

@@ -22,8 +22,14 @@ pub fn own_keys(source: &str) -> Keys {
     if source == ONLY_CALLERS { Keys::Callers } else { Keys::Mounted }
 }
 
-/// As the pod's annotation holds them.
-pub fn settings_text(resource: &Resource, spec: &InferenceServiceSpec, options: &PodOptions, keys: Keys) -> String {
+/// As the pod's annotation holds them. Any `kept_adapters` take the place of the spec's.
+pub fn settings_text(
+    resource: &Resource,
+    spec: &InferenceServiceSpec,
+    options: &PodOptions,
+    keys: Keys,
+    kept_adapters: Option<&[Adapter]>,
+) -> String {
     let gateway_key = options.gateway_key.as_ref();
     let settings = Settings {
         max_queue: spec.queue.max_length,
@@ -36,7 +42,8 @@ pub fn settings_text(resource: &Resource, spec: &InferenceServiceSpec, options: 
         keys,
         service_uid: gateway_key.map(|_| resource.uid.clone()),
         gateway_token_digest: gateway_key.map(|key| token_digest(&key.token(&resource.uid))),
-        adapters: spec.adapters().iter().map(|adapter| as_the_pod_sees(adapter, spec)).collect(),
+        adapters: kept_adapters
+            .map_or_else(|| spec.adapters().iter().map(|it| as_the_pod_sees(it, spec)).collect(), Into::into),
     };
     serde_json::json!(settings).to_string()
 }

@@ -28,7 +28,11 @@ fn sides(percent: u32, count: u32, slowdown: f64, ready: u32, served_before: Opt
     let new = ((f64::from(count * percent) * slowdown / 100.0).ceil() as u32).min(count);
     let old = match served_before {
         None => (count * 100_u32.saturating_sub(percent)).div_ceil(100).max(count.saturating_sub(ready)),
-        Some(served) => served.min(count).saturating_sub(new.min(ready + 1)).max(1),
+        Some(served) => {
+            // Once the canary has its share of the room that there was, a higher count is for both sides.
+            let room = if ready * 100 >= served * percent { count } else { served.min(count) };
+            room.saturating_sub(new.min(ready + 1)).max(1)
+        }
     };
     // Kubernetes would start these anyway.
     Sides { old, new: new.max(count.saturating_sub(old)) }
@@ -61,6 +65,7 @@ mod tests {
             (10, 1, 4.0, 1, None, "1/1"),
             (10, 4, 1.0, 1, None, "4/1"),
             (10, 4, 1.0, 0, Some(4), "3/1"),
+            (10, 10, 1.0, 1, Some(4), "9/1"),
             (50, 4, 1.0, 1, Some(4), "2/2"),
             (99, 2, 1.0, 2, Some(2), "1/2"),
         ] {

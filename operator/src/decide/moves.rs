@@ -23,6 +23,7 @@ pub struct Drain<'a> {
     pub count: u32,
     /// No pod can be created.
     pub is_rejected: bool,
+    pub is_on_trial: bool,
     pub watches_nodes: bool,
     /// How long a drain waits for a pod that cannot run.
     pub patience: Duration,
@@ -49,7 +50,10 @@ impl Drain<'_> {
         // The successor could start only once the pod has gone, so a drain would wait for ever.
         let holds_volume = replicas.iter().filter_map(Replica::fault).any(lacks_held_volume);
         if self.count == 1 {
-            return Budget::Keep((self.gets_successors() && !holds_volume).into());
+            // A pod on trial is no successor to the old one.
+            let has_ready = |is_outdated| replicas.iter().any(|it| it.is_outdated == is_outdated && it.is_ready());
+            let sides = if self.is_on_trial && has_ready(true) && has_ready(false) { 2 } else { 1 };
+            return Budget::Keep(if self.gets_successors() && !holds_volume { sides } else { 0 });
         }
         if self.count == 0 || !(self.is_rejected || replicas.iter().any(|replica| self.is_given_up(replica))) {
             return Budget::OneAtATime;
@@ -84,7 +88,7 @@ mod tests {
 
     fn drain<'a>(replicas: &'a [Replica<'a>], count: u32) -> Drain<'a> {
         let (patience, now, time) = (Duration::from_mins(1), Duration::ZERO, Timestamp::MAX);
-        Drain { replicas, count, is_rejected: false, watches_nodes: true, patience, now, time }
+        Drain { replicas, count, is_rejected: false, is_on_trial: false, watches_nodes: true, patience, now, time }
     }
 
     fn faulty(message: &str) -> Replica<'static> {

@@ -37,6 +37,7 @@ pub fn counted_since(gateways: &GatewayReports, before: &GatewayReports) -> (Tot
         let earlier = before.by_boot_id.get(boot_id).unwrap_or(report);
         flow = flow.plus(totals(report).since(totals(earlier)));
         blame.new += report.blame.new.saturating_sub(earlier.blame.new);
+        blame.rejected += report.blame.rejected.saturating_sub(earlier.blame.rejected);
         blame.old += report.blame.old.saturating_sub(earlier.blame.old);
     }
     (flow, blame)

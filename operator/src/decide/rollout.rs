@@ -19,6 +19,7 @@ const ROOM_PATIENCE: Duration = Duration::from_secs(3);
 const AUTOSCALER_PATIENCE: Duration = Duration::from_secs(20);
 /// Long enough for the kubelet's first retry.
 const FAULT_PATIENCE: Duration = Duration::from_secs(20);
+const RELOAD_PATIENCE: Duration = Duration::from_mins(10);
 /// A ReplicaSet that a quota has refused may not try again for 1,000 s.
 const QUOTA_PATIENCE: Duration = Duration::from_secs(1100);
 /// An engine that hangs, or listens on another port, never fails.
@@ -168,7 +169,9 @@ fn called_for(record: &Record, fleet: &Fleet<'_>) -> Option<Call> {
         return None;
     }
     if let Some(defect) = defect {
-        return roll_back(defect.to_string(), FAULT_PATIENCE);
+        // A canary that has served is judged on its crashes, and a real model takes minutes to load again.
+        let has_served = matches!(record.phase, Phase::OnTrial { since: Some(_), .. });
+        return roll_back(defect.to_string(), if has_served { RELOAD_PATIENCE } else { FAULT_PATIENCE });
     }
     if fleet.is_room_coming {
         return None;

@@ -21,13 +21,13 @@ use super::scaler::{Count, Scaler};
 use super::settings::{self, Delivery};
 use super::status::findings::{Findings, Progress};
 use super::status::{adapters, compose, revisions, rollouts, snapshot, throttle};
-use super::trial::Judge;
+use super::trial::{Deadline, Judge};
 use super::write_log::WriteLog;
 use super::{canary, health, pins, queues};
 use crate::model::ending::Ending;
 use crate::model::observed::{GatewayReports, Observed, SecretKeys};
 use crate::model::plan::{Budget, Children, ChildrenWrite, GroupWrite, Plan, StatusWrite, Writes};
-use crate::model::record::Phase;
+use crate::model::record::{Phase, Record};
 use crate::model::replica::DEFAULT_WAIT_FOR_CAPACITY;
 use crate::model::resource::Resource;
 use crate::model::snapshot::Snapshot;
@@ -140,11 +140,12 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
     let most_replicas = groups.most_replicas(&running.replicas, now);
     let count = scaler.decide(log, observed, spec, &running, &counted, most_replicas);
     let canary = canary::of(spec, &running);
-    let target = (canary.is_some() && spec.scaling.is_some()).then_some(count.target);
+    let deadline =
+        canary.filter(|_| spec.scaling.is_some()).map(|it| Deadline { target: count.target, percent: it.percent });
     let fleet = Fleet {
-        ruling: judge.rule(now, &running, &counted, target),
+        ruling: judge.rule(now, &running, &counted, deadline),
         canary,
-        promoted: resource.promoted,
+        promoted: running.revision.as_ref().and_then(|revision| resource.promoted_generation(revision)),
         time: observed.time,
         replicas: &running.replicas,
         rejection: running.rejection(),
@@ -195,6 +196,7 @@ fn drain<'a>(
         // A count that rises is written first, and does not wait for a new budget.
         count: count.desired.min(running.size.count),
         is_rejected: running.rejection().is_some(),
+        is_on_trial: running.record().is_some_and(Record::is_on_trial),
         watches_nodes: observed.installation.watches_nodes,
         patience: spec.wait_for_capacity().unwrap_or(DEFAULT_WAIT_FOR_CAPACITY),
         now: observed.now,
@@ -341,7 +343,8 @@ impl Decided<'_> {
         if let Some(failure) = self.rollout.refusal.as_ref().or(log.spec_failure()).or(unread_secret) {
             return Some(failure.clone());
         }
-        let record = self.rollout.record.as_ref()?;
+        // Not before the rollback has been written, when the rest of status tells of it too.
+        let record = self.rollout.record.as_ref().filter(|_| self.running.record().is_some_and(Record::is_proven))?;
         let Phase::RolledBack { cause, .. } = &record.phase else { return None };
         let advice = "Correct the spec, or try again with `kubectl rollout restart` on the Deployment.";
         let mut message = format!("The new pods failed, so Weir has gone back to the old ones. {advice} {cause}");

@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::sync::Arc;
 
 use weir_crds::{InferenceServiceSpec, ONLY_CALLERS};
+use weir_protocol::adapters::Adapter;
 use weir_protocol::settings::{self, Keys};
 
 use crate::build::settings::{keys_label, own_keys, settings_text};
@@ -54,12 +55,13 @@ pub fn deliver(
     records: [Option<&Record>; 2],
 ) -> Delivery {
     let secret = spec.key_source();
-    let text_with = |keys| {
-        let text = settings_text(observed.resource, spec, &observed.installation.pods, keys);
+    let text_for = |mounts_secret, kept_adapters: Option<&[Adapter]>| {
+        let keys = secret.map_or(Keys::Open, |it| if mounts_secret { own_keys(it) } else { listed_keys(observed, it) });
+        let text = settings_text(observed.resource, spec, &observed.installation.pods, keys, kept_adapters);
         SettingsText { id: settings::id(&text), text: text.into() }
     };
-    let for_mounting_pods = LazyCell::new(|| text_with(secret.map_or(Keys::Open, own_keys)));
-    let for_other_pods = LazyCell::new(|| text_with(secret.map_or(Keys::Open, |secret| listed_keys(observed, secret))));
+    let for_mounting_pods = LazyCell::new(|| text_for(true, None));
+    let for_other_pods = LazyCell::new(|| text_for(false, None));
     let knows_keys = secret == Some(ONLY_CALLERS) || matches!(observed.readings.secret, Some(SecretKeys::Digests(_)));
     let selected_label = observed.objects.service.as_ref().and_then(|service| service.keys_label.as_deref());
 
@@ -69,14 +71,16 @@ pub fn deliver(
         let pod = replica.pod;
         let mounts_secret = secret.is_some_and(|secret| pod.revision.mounts(secret));
         let checks_secret = secret.is_some_and(|secret| pod.checks(secret));
-        let progress = if !pod.revision.takes_settings {
-            Progress::LeftAlone
-        } else if mounts_secret {
-            progress(replica, &for_mounting_pods)
-        } else if checks_secret && !knows_keys {
-            Progress::LeftAlone
-        } else {
-            progress(replica, &for_other_pods)
+        // The spec's adapters were made for the spec's model. On another they would answer, but wrongly.
+        let kept_adapters = pod.adapters.as_ref().filter(|adapters| adapters.base != spec.model.source);
+        let own_text = kept_adapters.map(|adapters| text_for(mounts_secret, Some(&adapters.listed)));
+        let progress = match &own_text {
+            _ if !pod.revision.takes_settings || (!mounts_secret && checks_secret && !knows_keys) => {
+                Progress::LeftAlone
+            }
+            Some(text) => progress(replica, text),
+            None if mounts_secret => progress(replica, &for_mounting_pods),
+            None => progress(replica, &for_other_pods),
         };
         delivery.is_complete &= match progress {
             Progress::LeftAlone | Progress::InForce => true,

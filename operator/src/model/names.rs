@@ -9,6 +9,7 @@ pub const SIDECAR: &str = "sidecar";
 pub const ENGINE: &str = "engine";
 pub const KEYS_VOLUME: &str = "weir-keys";
 pub const SETTINGS_VOLUME: &str = "weir-settings";
+pub const SOURCE_VARIABLE: &str = "WEIR_SOURCE";
 pub const SLOTS_VARIABLE: &str = "WEIR_SLOTS";
 
 /// On the Deployment: the templates that it runs and may go back to.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 use serde::Deserialize;
-use weir_crds::{InferenceService, InferenceServiceSpec, InferenceServiceStatus, PROMOTE_ANNOTATION};
+use weir_crds::{InferenceService, InferenceServiceSpec, InferenceServiceStatus, PROMOTE_ANNOTATION, restart_suffix};
 
-use super::revision::annotation;
+use super::revision::{Revision, annotation};
 
 /// As the API server sends it. The spec is read apart, so that one which cannot be read ends no watch and loses no status.
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
@@ -27,8 +27,8 @@ pub struct Resource {
     /// Its `resourceVersion`.
     pub version: String,
     pub generation: Option<i64>,
-    /// The latest generation that a person has promoted.
-    pub promoted: Option<i64>,
+    /// The value of [`PROMOTE_ANNOTATION`].
+    promoted: Option<String>,
     pub is_deleted: bool,
     pub labels: Arc<BTreeMap<String, String>>,
     /// Or why it cannot be read.
@@ -37,12 +37,18 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// The latest generation that a person has promoted, unless the pods have been restarted since.
+    pub fn promoted_generation(&self, current: &Revision) -> Option<i64> {
+        let generation = self.promoted.as_ref()?.strip_suffix(restart_suffix(&current.name()))?.parse().ok()?;
+        // One that was restored from a backup has an annotation of its earlier life.
+        (Some(generation) <= self.generation).then_some(generation)
+    }
+
     pub fn of(raw: RawResource) -> Self {
         let metadata = raw.metadata;
-        let promoted = annotation(&metadata, PROMOTE_ANNOTATION).and_then(|text| text.parse().ok());
+        let promoted = annotation(&metadata, PROMOTE_ANNOTATION).map(Into::into);
         Self {
-            // One that was restored from a backup has an annotation of its earlier life.
-            promoted: promoted.filter(|&promoted| Some(promoted) <= metadata.generation),
+            promoted,
             namespace: metadata.namespace.unwrap_or_default(),
             name: metadata.name.unwrap_or_default(),
             uid: metadata.uid.unwrap_or_default(),

@@ -123,9 +123,24 @@ pub fn with_field(body: &[u8], name: &str, value: impl FnOnce(Option<&str>) -> S
     Some(edit.apply(body))
 }
 
+/// A multipart form with one more field at its end, where it wins over any other of that name.
+pub fn with_form_field(body: &[u8], name: &str, value: &str) -> Option<Vec<u8>> {
+    let end = memchr::memmem::rfind(body, b"\r\n--")?;
+    let delimiter = body[end..].trim_ascii_end().strip_suffix(b"--")?;
+    let field = format!("\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n{value}");
+    Some([&body[..end], delimiter, field.as_bytes(), &body[end..]].concat())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_forms_new_field_comes_before_its_closing_line() {
+        let field = |value| format!("--b\r\nContent-Disposition: form-data; name=\"model\"\r\n\r\n{value}\r\n");
+        let edited = with_form_field((field("a") + "--b--\r\n").as_bytes(), "model", "c").unwrap();
+        assert_eq!(String::from_utf8(edited).unwrap(), field("a") + &field("c") + "--b--\r\n");
+    }
 
     fn sent(body: &str) -> Option<String> {
         let edit = Asked::of_choices(body.as_bytes()).unwrap().0.usage_edit?;

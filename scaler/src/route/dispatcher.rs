@@ -203,6 +203,9 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
             pod.backlog.read(now, id);
             pod.cache.add(&std::mem::take(&mut entry.request.prefix));
         }
+        if entry.was_rejected {
+            return self.blame.rejected += 1;
+        }
         let failed_elsewhere = entry.failed.filter(|failed| failed.pod != running.pod);
         if let Some(pod) = failed_elsewhere.and_then(|failed| self.pods.get_mut(&failed.pod)) {
             pod.accrual.confirm();
@@ -223,16 +226,29 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         let earlier = entry.failed.replace(Visit { at: now, ..running });
         let has_hope = fault == Fault::Death || has_other_pod(&self.pods, running.pod);
         // The old side served all of the load a moment ago, so what the new one fails needs no budget.
-        let can_go_back =
-            running.side == Side::New && self.pods.values().any(|it| it.is_listed() && it.side == Side::Old);
+        let can_go_back = can_go_back(&self.pods, running);
         if earlier.is_none() && has_hope && (can_go_back || self.retries.take(now, slots)) {
             self.waiting.insert(id, entry);
             return AfterFailure::Retry;
         }
-        if earlier.is_none_or(|earlier| earlier.side == running.side) {
+        // What two old pods fail would have failed on a new one too, and there it counts for nothing.
+        if earlier.is_none_or(|earlier| (earlier.side, running.side) == (Side::New, Side::New)) {
             self.lay_blame(running.side);
         }
         if earlier.is_some() { AfterFailure::TriedTwice } else { AfterFailure::GiveUp }
+    }
+
+    /// Records that an engine has found fault with a request. Returns whether it is back in the queue, since only the
+    /// old side can show whether the fault is the client's.
+    pub fn rejected(&mut self, now: Duration, id: RequestId) -> bool {
+        let first_visit = self.requests.get(&id).filter(|entry| entry.failed.is_none()).and_then(|entry| entry.running);
+        let Some(visit) = first_visit.filter(|&visit| can_go_back(&self.pods, visit)) else { return false };
+        self.take_from_pod(now, id);
+        let Some(entry) = self.requests.get_mut(&id) else { return false };
+        entry.failed = Some(Visit { at: now, ..visit });
+        entry.was_rejected = true;
+        self.waiting.insert(id, entry);
+        true
     }
 
     fn lay_blame(&mut self, side: Side) {
@@ -401,4 +417,8 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
             on_side.best_at_once().or_else(|| anywhere.best())
         }
     }
+}
+
+fn can_go_back<Address>(pods: &BTreeMap<Address, Pod>, from: Visit<Address>) -> bool {
+    from.side == Side::New && pods.values().any(|pod| pod.is_listed() && pod.side == Side::Old)
 }

@@ -24,6 +24,8 @@ pub struct Entry<Address> {
     pub has_first_token: bool,
     /// Present if it is a retry.
     pub failed: Option<Visit<Address>>,
+    /// That failure was a 4xx from a pod on trial.
+    pub was_rejected: bool,
     /// The pods that have lately lacked its adapter.
     pub lacking: Vec<Visit<Address>>,
 }
@@ -56,6 +58,7 @@ impl<Address> Entry<Address> {
             charge: None,
             has_first_token: false,
             failed: None,
+            was_rejected: false,
             lacking: Vec::new(),
         }
     }

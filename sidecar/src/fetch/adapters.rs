@@ -11,7 +11,6 @@ use tokio::time::{Instant, sleep};
 use weir_protocol::adapters::Adapter;
 use weir_protocol::download::Download;
 use weir_protocol::failure::Failure;
-use weir_protocol::health::Reason;
 use weir_protocol::settings::Settings;
 use weir_protocol::source::{ModelSource, identity};
 
@@ -116,19 +115,12 @@ async fn fetch(args: &AdaptersArgs, adapter: &Adapter, root: &Path) -> Result<Pa
         sha256: None,
         requires_gguf: false,
         prefers_safetensors: true,
+        required_file: Some("adapter_config.json"),
         pin: None,
         connections: CONNECTIONS,
         progress: &watch::Sender::new(Download::default()),
     };
     // Read anew each time, since the Secret may have been corrected.
     job.run(&Access::read(&args.access, &args.source)?).await?;
-    if !path.join("adapter_config.json").is_file() {
-        // So that the next try looks at the source again.
-        let _ = std::fs::remove_dir_all(root);
-        return Err(Failure::new(
-            Reason::InvalidModel,
-            "Its source has no adapter_config.json. Name the folder that holds that.",
-        ));
-    }
     Ok(path)
 }

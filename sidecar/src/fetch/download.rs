@@ -1,6 +1,7 @@
 //! Brings one source into one folder, unless it is there already.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use tokio::sync::watch;
 use weir_protocol::download::{Download, MAX_PIN_BYTES, Pause};
@@ -19,6 +20,8 @@ use super::verify;
 
 const MOVED: &str = "The source no longer has the version that this revision's other pods got. \
     Put that back, or move all pods to the new one with `kubectl rollout restart` on the Deployment.";
+const MOVED_SINCE_CACHED: &str = "The cache lacks some files, and the source has changed since it was filled. \
+    Give the new version a source of its own, or remove the model's folder from model.cacheClaim.";
 
 pub struct Job<'a> {
     pub source: &'a ModelSource,
@@ -26,6 +29,8 @@ pub struct Job<'a> {
     pub sha256: Option<&'a str>,
     pub requires_gguf: bool,
     pub prefers_safetensors: bool,
+    /// Without this file, nothing is downloaded.
+    pub required_file: Option<&'a str>,
     /// The version to get. Without it, the latest.
     pub pin: Option<String>,
     pub connections: usize,
@@ -56,6 +61,15 @@ impl Job<'_> {
         }
         let Listing { files, archives, version, is_trimmed } = listing;
         version.as_deref().map_or(Ok(()), |version| self.check_pin(version))?;
+        // Other pods may be loading what is here.
+        if version.as_ref().zip(self.cache.version()).is_some_and(|(listed, cached)| *listed != cached)
+            && self.pin.is_none()
+        {
+            return Err(Failure::new(Reason::ModelNotFound, MOVED_SINCE_CACHED));
+        }
+        if archives.is_empty() {
+            self.check_required(files.iter().map(|file| &file.path))?;
+        }
         let first_sha256 =
             Transfer::new(self.cache, self.progress, &files, self.connections).run(version.is_none()).await?;
         let version = version.or(first_sha256).filter(|version| version.len() <= MAX_PIN_BYTES);
@@ -79,6 +93,7 @@ impl Job<'_> {
             let message = "The source holds no model. An image must have its files in /models.";
             return Err(Failure::new(Reason::ModelNotFound, message));
         }
+        self.check_required(&paths)?;
         self.cache.mark_complete(&paths, version, is_trimmed).map_err(unwritable)
     }
 
@@ -114,6 +129,15 @@ impl Job<'_> {
         } else {
             Err(Failure::new(Reason::ModelNotFound, MOVED))
         }
+    }
+
+    fn check_required<'p>(&self, paths: impl IntoIterator<Item = &'p PathBuf>) -> Result<(), Failure> {
+        let Some(name) = self.required_file else { return Ok(()) };
+        let wanted = self.source.local_path(self.cache.root).join(name);
+        let missing = || {
+            Failure::new(Reason::InvalidModel, format!("Its source has no {name}. Name the folder that holds that."))
+        };
+        paths.into_iter().find(|path| **path == wanted).map(drop).ok_or_else(missing)
     }
 
     fn is_image(&self) -> bool {

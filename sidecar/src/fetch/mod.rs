@@ -17,6 +17,7 @@ mod weights;
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -25,7 +26,7 @@ use axum::{Json, Router};
 use tokio::sync::watch;
 use weir_protocol::download::{Download, PIN_PREFIX, ROUTE, UNPINNED};
 use weir_protocol::failure::Failure;
-use weir_protocol::source::{ModelSource, identity, parts};
+use weir_protocol::source::{KERNELS_FOLDER, ModelSource, identity, parts};
 
 use access::{Access, AccessArgs};
 use cache::Cache;
@@ -104,6 +105,7 @@ async fn fetch(args: &FetchArgs, progress: &watch::Sender<Download>) -> Result<O
             sha256: args.sha256.as_deref(),
             requires_gguf: args.require_gguf,
             prefers_safetensors: args.prefer_safetensors,
+            required_file: None,
             pin: await_pin(args.pin_file.as_deref()).await,
             connections: CONNECTIONS,
             progress,
@@ -119,10 +121,20 @@ async fn fetch(args: &FetchArgs, progress: &watch::Sender<Download>) -> Result<O
     if args.require_gguf {
         parts.iter().try_for_each(|part| verify::gguf(part))?;
     }
-    // The kubelet would create it for root.
-    args.kernels_dir.iter().try_for_each(std::fs::create_dir_all).map_err(unwritable)?;
+    args.kernels_dir.as_deref().map_or(Ok(()), create_kernels_folder).map_err(unwritable)?;
     tracing::info!(path = %path.display(), "the model is ready");
     Ok(version)
+}
+
+/// The kubelet would create it for root. The folders above it are shared with pods that may run
+/// as other users.
+fn create_kernels_folder(folder: &Path) -> std::io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    for shared in folder.ancestors().skip(1).take_while(|it| it.iter().any(|part| part == KERNELS_FOLDER)) {
+        // Only their owner can, and has.
+        let _ = std::fs::set_permissions(shared, std::fs::Permissions::from_mode(0o1777));
+    }
+    Ok(())
 }
 
 async fn await_pin(file: Option<&Path>) -> Option<String> {

@@ -114,7 +114,8 @@ impl<'a> Transfer<'a> {
             let attempt = async || {
                 while !draft.missing(chunk).is_empty() && !has_changed.get() {
                     let opened = file.origin.open(Some(draft.missing(chunk)), validator.as_deref()).await?;
-                    if !opened.is_range {
+                    // Not every server heeds If-Range.
+                    if !opened.is_range || (validator.is_some() && opened.validator != validator) {
                         has_changed.set(true);
                     } else if self.receive(opened, &draft, chunk).await? == 0 {
                         return Err(Failure::new(

@@ -51,9 +51,12 @@ pub struct Args {
     /// A file to write 1 GiB to before it starts
     #[arg(long)]
     fill: Option<std::path::PathBuf>,
-    /// Answer every Nth request with a 500
+    /// Answer every Nth request with an error
     #[arg(long, value_name = "N")]
     fail_every: Option<u32>,
+    /// That error's status
+    #[arg(long, default_value = "500")]
+    fail_with: StatusCode,
     /// Take requests, and never give a token
     #[arg(long)]
     frozen: bool,
@@ -235,7 +238,7 @@ async fn complete(State(engine): State<Arc<Engine>>, headers: HeaderMap, body: S
         seen.arrived
     };
     if request.fault == Some(Fault::Fail) || engine.args.fail_every.is_some_and(|every| number.is_multiple_of(every)) {
-        return Err(StatusCode::INTERNAL_SERVER_ERROR);
+        return Err(engine.args.fail_with);
     }
     let error = engine.faults.lock().error;
     if let Some(error) = error {

@@ -11,7 +11,7 @@
 //! | `narrow/N` | sends N MB a second on each connection |
 //! | `huge/…` | refuses a download with no range, as the hub does for its largest files |
 //! | `gated/…` | refuses every token, as the hub does until a licence is accepted |
-//! | `moving/…` | has a new commit each time `main` is asked for, and each file holds its commit's name |
+//! | `moving/…` | has a new commit each time `main` is asked for, and each file holds its commit's name. It ignores `If-Range` |
 //! | `limited/…` | answers 429 until the `Retry-After` of its last refusal has passed, once for each method |
 //! | `delegating/…` | needs the token, and redirects to `cdn/…` on another host name |
 //! | `cdn/…` | redirects once more, and refuses any token |
@@ -159,7 +159,8 @@ async fn download(
     let (commit, bytes, sha256) = mirror.find(&owner, &revision, &file).ok_or(StatusCode::NOT_FOUND)?;
     let tag = format!("\"{}\"", if owner == "corrupt" { "0".repeat(64) } else { sha256 });
     let size = bytes.len();
-    let range = headers.get(RANGE).filter(|_| headers.get(IF_RANGE).is_none_or(|version| *version == tag));
+    let range =
+        headers.get(RANGE).filter(|_| owner == "moving" || headers.get(IF_RANGE).is_none_or(|version| *version == tag));
     let range = range.and_then(|range| {
         let (first, last) = range.to_str().ok()?.strip_prefix("bytes=")?.split_once('-')?;
         Some(first.parse().ok()?..last.parse().map_or(size, |last: usize| size.min(last + 1)))

@@ -7,22 +7,27 @@ use tempfile::TempDir;
 use weir_protocol::adapters::{Adapter, AdapterReport, AdapterState};
 use weir_protocol::settings::Settings;
 
-use crate::harness::{PATIENCE, Pod, Process, command, refusal};
+use crate::harness::{PATIENCE, Pod, Process, command, http, refusal, text};
 use crate::settings::{self, Volume};
 use crate::support::eventually;
 
 struct LoraPod {
     pod: Pod,
     settings: Volume,
-    _helpers: [Process; 2],
+    mirror: Process,
+    _fetch: Process,
     _folders: [TempDir; 2],
 }
 
 impl LoraPod {
-    /// Every repository of its hub is an adapter.
     async fn start() -> Self {
+        Self::serving("adapter_config.json").await
+    }
+
+    /// Every repository of its hub holds this one file.
+    async fn serving(file: &str) -> Self {
         let [served, adapters] = [0; 2].map(|_| tempfile::tempdir().unwrap());
-        fs::write(served.path().join("adapter_config.json"), "{}").unwrap();
+        fs::write(served.path().join(file), "{}").unwrap();
         let mirror =
             Process::start(command("weir-testkit", "mirror --listen 127.0.0.1:0 --folder").arg(served.path()), 1).await;
         let folder = format!("--adapters-dir {}", adapters.path().display());
@@ -30,7 +35,7 @@ impl LoraPod {
         let flags = format!("fetch-adapters {folder} --source hf://org/base --hub-url {}", mirror.url("mirror"));
         let mut fetch = command("weir-sidecar", &flags);
         let fetch = Process::start(fetch.arg("--settings-file").arg(settings.file()).env("NO_PROXY", "*"), 0).await;
-        Self { pod, settings, _helpers: [mirror, fetch], _folders: [served, adapters] }
+        Self { pod, settings, mirror, _fetch: fetch, _folders: [served, adapters] }
     }
 
     /// Returns once none is loading. Each is a name and a source.
@@ -91,6 +96,13 @@ async fn a_failed_download_or_load_is_reported_and_holds_up_no_other() {
     );
     assert!(reports[0].message.contains("needs a `token`") && reports[1].message.contains("It broke."), "{reports:?}");
     assert_eq!(refusal(lora.pod.chat(json!({"model": "absent"}))).await, (503, "model_unavailable".into()));
+}
+
+#[tokio::test]
+async fn what_is_no_adapter_is_not_downloaded() {
+    let lora = LoraPod::serving("model.safetensors").await;
+    assert!(lora.set(&[("merged", "hf://org/merged")]).await[0].message.contains("no adapter_config.json"));
+    assert_eq!(text(http().get(format!("{}/sent/org/merged", lora.mirror.url("mirror")))).await, "0");
 }
 
 #[tokio::test]

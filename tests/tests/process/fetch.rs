@@ -139,6 +139,7 @@ async fn a_pin_gives_the_same_bytes_after_the_branch_has_moved_or_else_fails() {
     // A plain URL has no earlier versions.
     let url = hub.web("moving/repo/resolve/main/model.gguf");
     let pin = hub.fetch_pinned(&url, UNPINNED).await.pin.unwrap();
+    assert_eq!(pin, hex::encode(Sha256::digest("commit4")), "commit3 came as a range of commit2");
     let moved = hub.fetch_pinned(&url, &pin).await;
     assert!(moved.failure.unwrap().message.contains("kubectl rollout restart"));
     assert!(!moved.folder.path().join("model.gguf").exists());

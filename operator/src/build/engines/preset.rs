@@ -17,6 +17,8 @@ pub struct Preset {
     pub image: Option<&'static str>,
     pub program: &'static [&'static str],
     pub args: Vec<String>,
+    /// These come after the spec's, and win.
+    pub last_args: Vec<String>,
     /// Defaults, which the resource's `env` overrides.
     pub env: Vec<(&'static str, &'static str)>,
     /// The variables that say where compiled kernels are kept. Each gets a folder of its own.

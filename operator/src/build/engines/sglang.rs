@@ -32,6 +32,7 @@ pub fn preset(name: &str, engine: &Engine, gpus: Gpus, takes_adapters: bool) -> 
              --enable-metrics{context}{shards}{group}{tools}{reasoning}{lora} --enable-cache-report \
              --uvicorn-access-log-exclude-prefixes /health /metrics{media}"
         )),
+        last_args: Vec::new(),
         // Its /health otherwise generates a token each time.
         env: vec![("USER", "weir"), ("SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION", "false")],
         kernel_variables: &[

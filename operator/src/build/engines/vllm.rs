@@ -42,6 +42,7 @@ pub fn preset(name: &str, engine: &Engine, gpus: Gpus, takes_adapters: bool) -> 
             "$(WEIR_MODEL_PATH) --served-model-name {name} --max-num-seqs {slots}{context}{shards}{group}{tools}{reasoning}{lora} \
              --enable-prompt-tokens-details --disable-access-log-for-endpoints /health,/metrics{media}"
         )),
+        last_args: arguments(&flag("--served-model-name", takes_adapters.then_some(name))),
         env: vec![
             // PyTorch asks for the user's name, and the image's /etc/passwd lacks the pod's user.
             ("USER", "weir"),

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Container, EnvVar, Probe, ResourceRequirements,
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use weir_crds::{EngineKind, Gpus, InferenceServiceSpec, REVISION_ANNOTATION};
 use weir_protocol::pod::{ADMIN_PORT, ENGINE_PORT, MODEL_DIR, PROXY_PORT, REPORT_ROUTE};
-use weir_protocol::source::{ModelSource, identity};
+use weir_protocol::source::{KERNELS_FOLDER, ModelSource, identity};
 
 use super::parts::{
     before_stop, command, memory_limit, mount, pod_field, port, probe, restricted, secret_variable, termination_log,
@@ -22,7 +22,7 @@ use crate::model::installation::PodOptions;
 use crate::model::model_size::DISK;
 use crate::model::names::{
     ADAPTERS, ENGINE, FETCH, KEYS_VOLUME, KIND_VARIABLE, LEADER_VARIABLE, PIN_FILE_VARIABLE, RANK_VARIABLE,
-    SETTINGS_VOLUME, SIDECAR, SLOTS_VARIABLE,
+    SETTINGS_VOLUME, SIDECAR, SLOTS_VARIABLE, SOURCE_VARIABLE,
 };
 
 /// A sidecar that hangs heeds neither its hook nor SIGTERM.
@@ -70,7 +70,7 @@ impl Containers<'_> {
     pub fn fetch(&self) -> Container {
         let spec = self.spec;
         let mut env = vec![
-            variable("WEIR_SOURCE", &spec.model.source),
+            variable(SOURCE_VARIABLE, &spec.model.source),
             variable("WEIR_MODEL_DIR", self.model_dir().display()),
             variable("WEIR_REQUIRE_GGUF", spec.engine.kind.reads_only_gguf()),
             // With a file:// source this runs in the engine's image, whose preloads are not meant for it.
@@ -130,7 +130,7 @@ impl Containers<'_> {
     pub fn adapters(&self) -> Option<Container> {
         self.spec.adapters.as_ref()?;
         let mut env = vec![
-            variable("WEIR_SOURCE", &self.spec.model.source),
+            variable(SOURCE_VARIABLE, &self.spec.model.source),
             variable("WEIR_ADAPTERS_DIR", ADAPTERS_DIR),
             variable("WEIR_SETTINGS_FILE", format!("{SETTINGS_DIR}/{SETTINGS_FILE}")),
         ];
@@ -147,7 +147,7 @@ impl Containers<'_> {
     /// Within the model's volume. Kernels are programs, so an engine may write only to those of its own service.
     fn kernels_folder(&self) -> Option<String> {
         (self.source.is_download() && !self.preset.kernel_variables.is_empty())
-            .then(|| format!(".kernels/{}/{}/{}", self.namespace, self.name, fingerprint(self.spec)))
+            .then(|| format!("{KERNELS_FOLDER}/{}/{}/{}", self.namespace, self.name, fingerprint(self.spec)))
     }
 
     fn download_proxy(&self) -> Option<EnvVar> {
@@ -230,7 +230,7 @@ impl Containers<'_> {
             image: Some(image.unwrap_or(&self.options.server_image).into()),
             image_pull_policy: self.options.image_pull_policy.clone().filter(|_| image.is_none()),
             command: Some(launch),
-            args: Some([self.preset.args.as_slice(), &engine.args].concat()),
+            args: Some([self.preset.args.as_slice(), &engine.args, &self.preset.last_args].concat()),
             env: Some(self.engine_env()),
             resources: engine.container_resources(),
             volume_mounts: Some(mounts),

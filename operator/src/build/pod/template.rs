@@ -54,7 +54,7 @@ pub fn pod_template(
     if keys == Keys::Callers {
         annotations.insert(ONLY_CALLERS_ANNOTATION.into(), "true".into());
     }
-    annotations.insert(SETTINGS_ANNOTATION.into(), settings_text(resource, spec, options, keys));
+    annotations.insert(SETTINGS_ANNOTATION.into(), settings_text(resource, spec, options, keys, None));
     check_size(&template, spec)?;
     Ok(template)
 }

@@ -40,7 +40,8 @@ fn happening() -> impl Strategy<Value = Happening> {
         json!({"scaling": {"mode": "Auto", "minReplicas": 0, "maxReplicas": 3, "idleTimeout": "10s"}}),
         json!({"scaling": {"mode": "HPA", "minReplicas": 1, "maxReplicas": 3}}),
     ]);
-    let calls = vec![Call::HandOver, Call::Pods, Call::Pins, Call::Children, Call::Count, Call::Status, Call::ReadSecret];
+    let calls =
+        vec![Call::HandOver, Call::Pods, Call::Pins, Call::Children, Call::Count, Call::Status, Call::ReadSecret];
     prop_oneof![
         3 => pods.prop_map(|(image, slots)| Happening::EditPods(json!({"engine": {"image": image, "slots": slots}}))),
         6 => rest.prop_map(Happening::EditRest),

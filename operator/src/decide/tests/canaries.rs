@@ -78,13 +78,47 @@ fn a_later_edit_is_a_new_canary_against_the_last_good_revision() {
 
 #[test]
 fn only_a_canary_that_misses_a_target_that_the_old_pods_keep_is_rolled_back() {
-    for (target, is_kept) in [("500ms", false), ("1ms", true), ("2s", true)] {
+    // Here each pod gets as many requests, which floods a canary of 5%.
+    for (old, target, percent, is_kept) in [
+        ("first", "500ms", 25, false),
+        ("first", "500ms", 5, true),
+        ("late too", "500ms", 25, true),
+        ("first", "2s", 25, true),
+    ] {
         let scaling = json!({"minReplicas": 4, "maxReplicas": 4, "target": {"timeToFirstToken": target}});
-        let mut world = World::serving(json!({"scaling": scaling, "rollout": {"canary": {"promote": "Manual"}}}));
-        world.clients = 10;
+        let mut world = World::serving(
+            json!({"engine": {"image": old}, "scaling": scaling, "rollout": {"canary": {"percent": percent, "promote": "Manual"}}}),
+        );
+        world.clients = 12;
         world.edit(image("late"));
         world.run(120);
-        assert_eq!(world.images().contains(&"late"), is_kept, "{target}");
+        assert_eq!(world.images().contains(&"late"), is_kept, "{old} {target} {percent}");
         assert_eq!(world.status().revisions[0].reason.as_deref() == Some("TargetMissed"), !is_kept);
     }
+}
+
+#[test]
+fn a_promotion_does_not_outlast_a_rollback_and_a_restart() {
+    let mut world = canary(json!({"promote": "Manual"}));
+    world.clients = 0;
+    world.edit(image("fails 1"));
+    world.run(20);
+    world.promote();
+    world.run(2);
+    world.clients = 20;
+    world.run_until(|world| world.condition("Stalled") == "RolloutFailed");
+    world.clients = 0;
+    world.run(40);
+    world.rollout_restart();
+    world.run(40);
+    assert_eq!((sides(&world), percent(&world)), ([8, 2], Some(20)));
+}
+
+#[test]
+fn a_drain_does_not_take_it_for_a_lone_replicas_successor() {
+    let mut world = World::serving(json!({"rollout": {"canary": {"promote": "Manual"}}}));
+    world.edit(image("second"));
+    world.run(20);
+    world.try_eviction();
+    assert_eq!(sides(&world), [1, 1]);
 }

@@ -157,8 +157,7 @@ impl FakePod {
         let output_tokens = if self.image().contains("slow") { 10 } else { 50 };
         let delay = Duration::from_millis(if self.image().contains("late") { 900 } else { 0 });
         let Self { meter, totals, .. } = self;
-        let mut runs: Vec<_> =
-            (0..requests).map(|id| meter.start(now, totals, id.into(), 400, true, delay)).collect();
+        let mut runs: Vec<_> = (0..requests).map(|id| meter.start(now, totals, id.into(), 400, true, delay)).collect();
         for (index, run) in (1..).zip(&mut runs) {
             totals.generated_tokens += 1;
             meter.first_token(now + Duration::from_millis(5) * index, totals, run);
@@ -189,7 +188,9 @@ impl FakePod {
         let adapters: Vec<_> = self.settings().into_iter().flat_map(|settings| settings.adapters).map(load).collect();
         let verdict = match has_no_keys {
             true => Verdict::new(Level::Critical, Reason::SecretNotFound, "No keys."),
-            false if adapters.iter().any(|it| it.state == AdapterState::Failed) => Verdict::new(Level::Warning, Reason::AdapterFailed, "It broke."),
+            false if adapters.iter().any(|it| it.state == AdapterState::Failed) => {
+                Verdict::new(Level::Warning, Reason::AdapterFailed, "It broke.")
+            }
             false => Thresholds::DEFAULT.grade(self.running, slots),
         };
         LoadReport {

@@ -27,7 +27,10 @@ fn a_clearly_worse_revision_is_rolled_back_within_two_minutes_and_costs_no_old_p
         let mut world = three_pods(if new == "crashes" { 1 } else { 8 });
         world.edit(image(new));
         let generation = world.generation();
-        world.run_checking(120, |world| assert_eq!(world.images()[..3], ["first"; 3], "{new}"));
+        world.run_checking(120, |world| {
+            assert_eq!(world.images()[..3], ["first"; 3], "{new}");
+            assert_eq!(world.shown().ends_with("RolloutFailed"), world.revisions()[0].starts_with("RolledBack"));
+        });
         assert_eq!((world.pods.created, world.images().len(), world.generation()), (4, 3, generation), "{new}");
         assert_eq!(
             (world.shown(), world.condition("Stalled")),

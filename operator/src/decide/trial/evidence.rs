@@ -60,6 +60,11 @@ impl Evidence {
         self.totals.failed.min(u32::MAX.into())
     }
 
+    /// Also those that no gateway holds against it.
+    pub fn engine_failures(&self) -> u64 {
+        self.totals.engine_failures.min(u32::MAX.into())
+    }
+
     /// How long a request holds its slot.
     pub fn usual_slot_time(&self) -> Option<Duration> {
         let Totals { slot_micros, measured, .. } = self.totals;
@@ -75,7 +80,8 @@ impl Evidence {
             crashes: self.crashes.into(),
             time_to_first_token_seconds: ratio(totals.first_token_micros as f64 / 1e6, totals.first_tokens as f64),
             on_time_percent: ratio(self.lateness.good * 100.0, self.lateness.total()),
-            request_tokens_per_second: ratio(totals.generated_tokens as f64, totals.slot_micros as f64 / 1e6),
+            request_tokens_per_second: ratio(totals.generated_tokens as f64, totals.slot_micros as f64 / 1e6)
+                .filter(|_| totals.measured > 0),
         }
     }
 }

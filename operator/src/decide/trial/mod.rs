@@ -6,9 +6,10 @@ mod pods;
 use std::time::Duration;
 
 use weir_crds::TrialFigures;
+use weir_protocol::adapters::AdapterState;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
-use weir_protocol::report::LoadReport;
+use weir_protocol::report::{LoadReport, Totals};
 use weir_scaler::Target;
 use weir_scaler::judge::{LONGEST_TRIAL, Sample};
 
@@ -16,7 +17,7 @@ use super::reports::Counted;
 use super::running::Running;
 use crate::model::replica::{Replica, how_many};
 use evidence::Evidence;
-use pods::WatchedPods;
+use pods::{SHORTEST_HANG, WatchedPods};
 
 /// A service has no traffic once it has had none for this long.
 const IDLE_AFTER: Duration = Duration::from_secs(60);
@@ -25,6 +26,11 @@ const FIRST_LOOK: Duration = Duration::from_secs(5);
 /// So many more crashes than the old pods have had are a verdict. Fewer are a doubt, for a while.
 const CRASHES_TO_FAIL: u32 = 3;
 const CRASH_DOUBT: Duration = Duration::from_secs(90);
+/// A revision that turns away so many requests, and answers fewer, is of no use. One that rejects only some may be meant
+/// to, as with a shorter context.
+const TURNED_AWAY_TO_FAIL: u64 = 20;
+/// A canary that gets more than so many times its share is late for that reason.
+const FAIR_SHARE_MARGIN: f64 = 1.2;
 /// A pod tries a failed adapter again within this.
 const ADAPTER_PATIENCE: Duration = Duration::from_secs(30);
 /// The time before a rollout counts for at most so many requests. They stand in for old pods that have gone.
@@ -38,6 +44,13 @@ pub enum Ruling {
     Undecided,
     /// Also when there is nothing to judge.
     Passed,
+}
+
+/// The latency that a canary must keep, while it gets no more than its `percent` of the requests.
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    pub target: Target,
+    pub percent: u32,
 }
 
 #[derive(Debug, Default)]
@@ -59,6 +72,8 @@ struct Trial {
     served: Duration,
     last_look: Duration,
     last_crash: Option<Duration>,
+    /// Requests that the new pods have rejected, and the old ones have served.
+    rejected: u64,
     adapter_failing_since: Option<Duration>,
 }
 
@@ -69,13 +84,12 @@ struct Sides<'a> {
 }
 
 impl Judge {
-    /// `target` is the latency that a canary must keep.
     pub fn rule(
         &mut self,
         now: Duration,
         running: &Running<'_>,
         counted: &Counted<'_>,
-        target: Option<Target>,
+        deadline: Option<Deadline>,
     ) -> Ruling {
         let outcomes = counted.outcomes();
         let mut reports = running.replicas.iter().filter_map(|replica| replica.report);
@@ -101,14 +115,14 @@ impl Judge {
             new: those(&|replica| !replica.is_outdated),
             old: those(&|replica| replica.pod.revision.hash == baseline.revision.hash),
         };
-        trial.observe(now, &sides, counted, target);
+        trial.observe(now, &sides, counted, deadline);
 
         let mut baseline = trial.old.failures;
         if !sides.old.iter().any(Replica::is_serving) {
             baseline.good += self.past.good + ASSUMED_ANSWERS;
             baseline.bad += self.past.bad;
         }
-        match trial.fault(now, &sides, baseline, target) {
+        match trial.fault(now, &sides, baseline, deadline) {
             Some(fault) => Ruling::Worse(fault),
             None if trial.has_passed(now, &sides, baseline, is_idle) => Ruling::Passed,
             None => Ruling::Undecided,
@@ -122,7 +136,7 @@ impl Judge {
 }
 
 impl Trial {
-    fn observe(&mut self, now: Duration, sides: &Sides<'_>, counted: &Counted<'_>, target: Option<Target>) {
+    fn observe(&mut self, now: Duration, sides: &Sides<'_>, counted: &Counted<'_>, deadline: Option<Deadline>) {
         // A longer gap means that the operator itself was held up.
         let elapsed = (now - std::mem::replace(&mut self.last_look, now)).min(Duration::from_secs(2));
         if sides.new.iter().any(Replica::is_serving) {
@@ -131,18 +145,21 @@ impl Trial {
         self.pods.keep_only(sides.new.iter().chain(&sides.old));
         // Lateness says nothing of a canary that still lacks pods, or whose caches are cold.
         let is_warm = sides.new.iter().all(|replica| replica.is_draining() || self.pods.is_warm(replica));
-        let target = target.filter(|_| is_warm).map(|target| target.first_token);
+        let target = deadline.filter(|_| is_warm).map(|deadline| deadline.target.first_token);
         let crashes_before = self.new.crashes;
         let blame = counted.blame;
+        self.rejected += blame.rejected;
+        // Pods of the first release do not tell what they fail, so the new ones' own count would stand alone.
+        let are_counts_alike = sides.old.iter().all(|replica| replica.pod.revision.takes_settings);
         for (replicas, evidence, blamed) in
             [(&sides.new, &mut self.new, blame.new), (&sides.old, &mut self.old, blame.old)]
         {
-            let mut totals = weir_protocol::report::Totals { failed: blamed, ..Default::default() };
+            let mut totals = Totals { failed: blamed, ..Totals::default() };
             let mut crashes = 0;
             for replica in replicas {
                 let own = counted.of(&replica.pod.name);
                 crashes += self.pods.observe(replica, &own, elapsed);
-                totals = totals.plus(own);
+                totals = totals.plus(Totals { failed: if are_counts_alike { own.failed } else { 0 }, ..own });
             }
             if !self.served.is_zero() {
                 evidence.add(now, &totals, crashes, target, how_many(replicas, Replica::is_serving));
@@ -155,16 +172,21 @@ impl Trial {
             self.adapter_failing_since.or(Some(now)).filter(|_| sides.lost_adapter().is_some());
     }
 
-    fn fault(&self, now: Duration, sides: &Sides<'_>, baseline: Sample, target: Option<Target>) -> Option<Failure> {
+    fn fault(&self, now: Duration, sides: &Sides<'_>, baseline: Sample, deadline: Option<Deadline>) -> Option<Failure> {
         let Self { new, old, .. } = self;
         let percent = |sample: Sample| format!("{:.1}%", sample.bad_share() * 100.0);
         let hanging = |replicas| self.pods.hanging(replicas, old.usual_slot_time());
-        let allowed_late = target.map_or(1.0, |target| 1.0 - target.attainment);
         let (reason, message) = if new.failures.is_clearly_worse_than(baseline) {
             let (failed, all) = (new.failed(), new.failed() + new.answered());
             (
                 Reason::RequestsFailing,
                 format!("They failed {failed} of {all} requests, and the old ones {}.", percent(baseline)),
+            )
+        } else if self.turned_away() >= TURNED_AWAY_TO_FAIL {
+            let (refused, answered) = (self.turned_away(), new.answered());
+            (
+                Reason::RequestsFailing,
+                format!("They turned away {refused} requests that the old ones could serve, and answered {answered}."),
             )
         } else if new.crashes >= old.crashes + CRASHES_TO_FAIL {
             let message = format!("Their engines crashed {} times, and the old ones' {}.", new.crashes, old.crashes);
@@ -175,16 +197,28 @@ impl Trial {
             && self.adapter_failing_since.is_some_and(|since| now >= since + ADAPTER_PATIENCE)
         {
             (Reason::AdapterFailed, format!("They cannot load the adapter {adapter}, which the old ones serve."))
-        } else if new.lateness.bad_share() > allowed_late
-            && old.lateness.bad_share() <= allowed_late
-            && new.lateness.is_clearly_worse_than(old.lateness)
-        {
+        } else if deadline.is_some_and(|deadline| self.misses(deadline)) {
             let (theirs, others) = (percent(new.lateness), percent(old.lateness));
             (Reason::TargetMissed, format!("{theirs} of their first tokens were late, and {others} of the old ones'."))
         } else {
             return None;
         };
         Some(Failure::new(reason, message))
+    }
+
+    /// With a 4xx, a 429 or a 503, none of which counts as a failure. It is 0 while they answer more than that.
+    fn turned_away(&self) -> u64 {
+        let answers_none = self.new.answered() == 0 && self.old.answered() >= TURNED_AWAY_TO_FAIL;
+        // An engine may be busy compiling kernels for its first requests.
+        let unanswered = if answers_none && self.served >= SHORTEST_HANG { self.new.engine_failures() } else { 0 };
+        Some(self.rejected + unanswered).filter(|&count| count > self.new.answered()).unwrap_or(0)
+    }
+
+    fn misses(&self, Deadline { target, percent }: Deadline) -> bool {
+        let (new, old, allowed) = (self.new.lateness, self.old.lateness, 1.0 - target.attainment);
+        let (own, others) = (self.new.answered() as f64, self.old.answered() as f64);
+        let is_flooded = own > (own + others) * f64::from(percent) / 100.0 * FAIR_SHARE_MARGIN;
+        new.bad_share() > allowed && old.bad_share() <= allowed && new.is_clearly_worse_than(old) && !is_flooded
     }
 
     fn has_passed(&self, now: Duration, sides: &Sides<'_>, baseline: Sample, is_idle: bool) -> bool {
@@ -195,7 +229,9 @@ impl Trial {
         }
         let has_crashed =
             self.new.crashes > self.old.crashes && self.last_crash.is_some_and(|at| now < at + CRASH_DOUBT);
-        let is_in_doubt = has_crashed || self.new.has_unweighed_failures() || self.pods.is_any_in_doubt(&sides.new);
+        let may_refuse_all = self.turned_away() > 0 || (self.new.answered() == 0 && self.new.engine_failures() > 0);
+        let is_in_doubt =
+            has_crashed || may_refuse_all || self.new.has_unweighed_failures() || self.pods.is_any_in_doubt(&sides.new);
         !is_in_doubt && !sides.lacks_adapter() && new.has_passed(baseline, self.served, is_idle)
     }
 }
@@ -209,7 +245,8 @@ impl Sides<'_> {
     }
 
     fn lacks_adapter(&self) -> bool {
-        self.adapters_to_keep().any(|(name, report)| report.loaded_adapters().all(|loaded| loaded != name))
+        self.adapters_to_keep()
+            .any(|(name, report)| report.adapters.iter().any(|it| it.name == name && it.state != AdapterState::Loaded))
     }
 
     fn lost_adapter(&self) -> Option<&str> {

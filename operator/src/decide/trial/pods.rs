@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 use weir_protocol::report::Totals;
 
+use crate::model::pod::Pod;
 use crate::model::replica::Replica;
 
 /// Until a pod has served for this long, its caches are cold.
 const WARM_AFTER: Duration = Duration::from_secs(20);
 /// An engine may compile kernels for its first requests.
-const SHORTEST_HANG: Duration = Duration::from_secs(45);
+pub const SHORTEST_HANG: Duration = Duration::from_secs(45);
 /// Where progress shows only with a whole answer, a hang lasts so many of the old pods' usual requests.
 const SLOT_TIMES_TO_HANG: u32 = 10;
 
@@ -21,7 +23,7 @@ pub struct WatchedPods(BTreeMap<String, Watched>);
 
 #[derive(Debug, Default)]
 struct Watched {
-    engine_restarts: u32,
+    engine_ends: u32,
     served: Duration,
     /// How long it has held requests since its last token. Clients that give up do not end that.
     silence: Duration,
@@ -36,13 +38,18 @@ impl WatchedPods {
 
     /// Returns how often its engine has crashed meanwhile.
     pub fn observe(&mut self, replica: &Replica<'_>, counted: &Totals, elapsed: Duration) -> u32 {
-        let (name, engine_restarts) = (&replica.pod.name, replica.pod.engine_restarts);
+        let (name, engine_ends) = (&replica.pod.name, engine_ends(replica));
         if replica.is_serving() && !self.0.contains_key(name) {
             let has_answered = replica.report.is_some_and(|report| report.totals.measured > 0);
-            self.0.insert(name.clone(), Watched { engine_restarts, has_answered, ..Watched::default() });
+            self.0.insert(name.clone(), Watched { engine_ends, has_answered, ..Watched::default() });
         }
         let Some(watched) = self.0.get_mut(name) else { return 0 };
-        let crashes = engine_restarts.saturating_sub(std::mem::replace(&mut watched.engine_restarts, engine_restarts));
+        let mut crashes = engine_ends.saturating_sub(watched.engine_ends);
+        watched.engine_ends += crashes;
+        // One crash ends all of a group's engines, and the group is replaced.
+        if crashes > 0 && replica.pod.member.is_some() {
+            (crashes, watched.engine_ends) = (1, u32::MAX);
+        }
         watched.served = if replica.is_serving() { watched.served + elapsed } else { Duration::ZERO };
         watched.has_answered |= counted.measured > 0;
         if counted.measured > 0 || counted.generated_tokens > 0 || counted.engine_failures > 0 {
@@ -78,6 +85,14 @@ impl WatchedPods {
         let staying = replicas.iter().filter(|replica| !replica.is_draining());
         staying.filter_map(|replica| Some((replica, self.0.get(&replica.pod.name)?)))
     }
+}
+
+/// A group may be gone before the kubelet has counted a restart.
+fn engine_ends(replica: &Replica<'_>) -> u32 {
+    let is_crash = |fault: &Failure| matches!(fault.reason, Reason::EngineCrashed | Reason::OutOfMemory);
+    let has_just_ended =
+        |pod: &Pod| pod.member.is_some() && !pod.is_deleted && pod.fault.as_ref().is_some_and(is_crash);
+    replica.members().map(|member| member.pod.engine_restarts + u32::from(has_just_ended(member.pod))).sum()
 }
 
 fn says(replica: &Replica<'_>, reason: Reason) -> bool {

@@ -130,8 +130,8 @@ impl Bucket {
         let mut named: Vec<_> =
             listed.iter().filter(|meta| !is_folder(meta)).map(|meta| (name(meta), meta.clone())).collect();
         named.sort_by(|one, other| one.0.cmp(&other.0));
-        let is_trimmed = wanted.prefers_safetensors && keep_safetensors(&mut named, |(name, _)| name);
         let version = Some(digest_of(named.iter().filter(|(name, _)| !name.ends_with(".md")).map(|(_, meta)| meta)));
+        let is_trimmed = wanted.prefers_safetensors && keep_safetensors(&mut named, |(name, _)| name);
         let mut files = Vec::new();
         for (name, meta) in named {
             files.push(remote_file((

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::Range;
+use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::LocalBoxFuture;
@@ -62,9 +63,11 @@ pub async fn list<'a>(
     let folder = wanted.cache.root.join(REPOSITORY_DIR);
     for (index, layer) in manifest.layers.iter().enumerate() {
         let path = match content(layer, manifest.layers.len() == 1) {
-            Content::File(name) if file.is_none_or(|file| parts(file).iter().any(|part| part == name)) => {
-                folder.join(contained(name)?)
+            _ if layer.media_type == "application/vnd.ollama.image.adapter" => {
+                let message = "It is a base model with an adapter, which would be left out. Push the two merged.";
+                return Err(Failure::new(Reason::InvalidModel, message));
             }
+            Content::File(name) if file.is_none_or(|file| is_within(name, file)) => folder.join(contained(name)?),
             Content::Archive { prefix } => {
                 let path = wanted.cache.own(&format!("layer-{index}"));
                 listing.archives.push(Archive { path: path.clone(), media_type: layer.media_type.clone(), prefix });
@@ -90,6 +93,11 @@ pub async fn list<'a>(
         ));
     }
     Ok(listing)
+}
+
+/// `wanted` is a file, the first part of a split one, or a folder.
+fn is_within(name: &str, wanted: &str) -> bool {
+    parts(wanted).iter().any(|part| part == name) || Path::new(name).starts_with(wanted)
 }
 
 #[derive(Debug, PartialEq)]
@@ -296,6 +304,14 @@ mod tests {
             let layer = json!({"mediaType": media_type, "digest": "", "size": 1, "annotations": annotations});
             assert_eq!(content(&serde_json::from_value(layer).unwrap(), true), expected, "{media_type}");
         }
+    }
+
+    #[test]
+    fn a_folder_of_an_artifact_is_its_files() {
+        assert_eq!(
+            ["llm/config.json", "llm", "llm2/config.json"].map(|name| is_within(name, "llm")),
+            [true, true, false]
+        );
     }
 
     #[test]

@@ -18,7 +18,7 @@ use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::format::Format;
 use weir_relay::api::keep_alive::keep_alive;
-use weir_relay::api::request::{Asked, UsageForm, with_field, without_colon_in_model};
+use weir_relay::api::request::{Asked, UsageForm, with_field, with_form_field, without_colon_in_model};
 use weir_relay::http::body::AnswerBody;
 use weir_relay::http::message::{error_response, forbid_buffering, is_stream, put_header, remove_unforwarded};
 use weir_relay::http::upstream::{UpstreamBody, UpstreamError};
@@ -155,7 +155,10 @@ fn edit(proxy: &Proxy, body: &Bytes, asked: &Asked<'_>, vouched: Option<&Vouched
 /// An engine that takes adapters knows its models by one name each.
 fn with_model(proxy: &Proxy, body: Bytes, adapter: Option<&Adapter>) -> Bytes {
     let Some(adapters) = &proxy.pod.adapters else { return body };
-    with_field(&body, "model", |_| adapters.name_in_engine(adapter)).map_or(body, Into::into)
+    let name = adapters.name_in_engine(adapter);
+    with_field(&body, "model", |_| name.clone())
+        .or_else(|| with_form_field(&body, "model", &name))
+        .map_or(body, Into::into)
 }
 
 /// Waits for a slot, and passes on the engine's answer.

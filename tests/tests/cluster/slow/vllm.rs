@@ -180,7 +180,7 @@ async fn an_adapter_is_added_to_a_running_pod_changes_the_answer_outlives_the_en
     let namespace = Namespace::alone("vllm-lora").await;
     let store = Store::start(&namespace, "s3", 18130).await;
     store.add_s3_secret(&namespace, "keys", "secret").await;
-    let mut service = vllm("chat", json!({"slots": 2, "contextLength": 256}));
+    let mut service = vllm("chat", json!({"slots": 2, "contextLength": 256, "args": ["--served-model-name", "other"]}));
     service["spec"]["adapters"] = json!([]);
     service["spec"]["model"]["secretName"] = "keys".into();
     namespace.apply(&service).await;

@@ -60,7 +60,10 @@ async fn mistakes_are_refused_with_what_to_write() {
             "AppArmor",
         ),
         (with(json!({"rollout": {"canary": {"percent": 0}}})), "write a share from 1 to 99"),
-        (with(json!({"gateway": false, "rollout": {"canary": {}}})), "only the gateway can give a canary its share"),
+        (
+            with(json!({"gateway": false, "rollout": {"canary": {"percent": 5}}})),
+            "only the gateway can give a canary its share",
+        ),
         (with(json!({"adapters": [adapter("b")]})), "only vllm and sglang load adapters"),
         (on_vllm(json!([adapter("b"), adapter("b")])), "Duplicate value"),
         (on_vllm(json!([adapter("a")])), "give the adapter another"),

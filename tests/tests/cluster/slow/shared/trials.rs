@@ -46,6 +46,16 @@ async fn a_version_that_fails_a_tenth_is_rolled_back_and_costs_none() {
 }
 
 #[tokio::test]
+async fn a_version_that_calls_every_request_a_mistake_is_rolled_back_and_costs_none() {
+    assert_rolled_back("rejects", json!(["--fail-every", "1", "--fail-with", "400"]), "RequestsFailing").await;
+}
+
+#[tokio::test]
+async fn a_version_that_is_always_busy_is_rolled_back_and_costs_none() {
+    assert_rolled_back("busy", json!(["--fail-every", "1", "--fail-with", "503"]), "RequestsFailing").await;
+}
+
+#[tokio::test]
 async fn a_version_that_hangs_is_rolled_back_and_its_requests_are_answered() {
     assert_rolled_back("hangs", json!(["--frozen"]), "EngineStalled").await;
 }
