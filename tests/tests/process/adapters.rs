@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::json;
 use tempfile::TempDir;
 use weir_protocol::adapters::{Adapter, AdapterReport, AdapterState};
+use weir_protocol::health::Reason;
 use weir_protocol::settings::Settings;
 
 use crate::harness::{PATIENCE, Pod, Process, command, http, refusal, text};
@@ -31,7 +32,7 @@ impl LoraPod {
         let mirror =
             Process::start(command("weir-testkit", "mirror --listen 127.0.0.1:0 --folder").arg(served.path()), 1).await;
         let folder = format!("--adapters-dir {}", adapters.path().display());
-        let (pod, settings) = settings::start(&format!("{folder} --service team/chat")).await;
+        let (pod, settings) = settings::start(&format!("{folder} --slots 1 --service team/chat")).await;
         let flags = format!("fetch-adapters {folder} --source hf://org/base --hub-url {}", mirror.url("mirror"));
         let mut fetch = command("weir-sidecar", &flags);
         let fetch = Process::start(fetch.arg("--settings-file").arg(settings.file()).env("NO_PROXY", "*"), 0).await;
@@ -95,7 +96,9 @@ async fn a_failed_download_or_load_is_reported_and_holds_up_no_other() {
         [AdapterState::Failed, AdapterState::Failed, AdapterState::Loaded]
     );
     assert!(reports[0].message.contains("needs a `token`") && reports[1].message.contains("It broke."), "{reports:?}");
-    assert_eq!(refusal(lora.pod.chat(json!({"model": "absent"}))).await, (503, "model_unavailable".into()));
+    let refused = lora.pod.chat(json!({"model": "absent"})).send().await.unwrap();
+    assert!(refused.status() == 503 && refused.headers()["x-should-retry"] == "false", "{refused:?}");
+    assert_eq!(lora.passed_on(Some("good")).await, "good");
 }
 
 #[tokio::test]
@@ -111,7 +114,7 @@ async fn adapters_come_back_after_the_engine_restarts() {
     lora.set(&[("legal", "hf://org/legal")]).await;
     let flags = format!("engine --listen {}", lora.pod.engine.url("inference").trim_start_matches("http://"));
     lora.pod.engine.kill().await;
-    lora.pod.until(|report| report.adapters[0].state == AdapterState::Loading).await;
+    lora.pod.until(|report| report.verdict.reason == Reason::EngineDown).await;
     lora.pod.engine = Process::start(&mut command("weir-testkit", &flags), 1).await;
     lora.until_engine_has(&["legal"]).await;
 }
