@@ -84,6 +84,17 @@ fn the_old_side_answers_all_that_the_new_one_fails_and_the_new_one_is_blamed() {
 }
 
 #[test]
+fn what_the_new_side_fails_waits_for_an_old_pod_that_is_starting() {
+    let mut dispatcher = dispatcher(Some(Split::BySlots), "n", 1);
+    dispatcher.awaits_old_side = true;
+    let id = arrive(&mut dispatcher, FOR_OLD);
+    assert_eq!((next(&mut dispatcher), dispatcher.failed(NOW, id, Fault::Error)), (Some('n'), AfterFailure::Retry));
+    assert!(dispatcher.next(Duration::from_secs(60)).is_none());
+    dispatcher.set_pods([('a', 1), ('n', 1)]);
+    assert_eq!(dispatcher.next(Duration::from_secs(60)).unwrap().pod, 'a');
+}
+
+#[test]
 fn a_request_that_fails_everywhere_is_blamed_on_neither_side() {
     for drawn in [FOR_NEW, FOR_OLD] {
         let mut dispatcher = dispatcher(Some(Split::Percent(50)), "abn", 1);

@@ -20,6 +20,7 @@ pub fn advice(service: &Service) -> Vec<String> {
     if service.fell_asleep_broken() {
         lines.push("Mend what kept its pods from starting. The next request tries them again.".into());
     }
+    lines.extend(service.status.trial.iter().map(|it| format!("Revision {} is on trial. {}", it.revision, it.message)));
     if let Some(spec) = &service.spec {
         lines.splice(..0, for_count(service, spec));
         lines.extend(for_slow_start(service, spec));

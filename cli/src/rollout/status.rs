@@ -33,7 +33,8 @@ const ROWS: [(&str, Cell); 13] = [
 pub fn describe(service: &Service) -> String {
     let status = &service.status;
     let trial = status.trial.as_deref();
-    let sides: Vec<_> = status.revisions.iter().map(|revision| side(revision, trial)).collect();
+    let shown = status.revisions.iter().enumerate().filter(|(place, revision)| *place < 2 || revision.replicas > 0);
+    let sides: Vec<_> = shown.map(|(_, revision)| side(revision, trial)).collect();
     let row = |(title, cell): &(&str, Cell)| {
         let cells: Vec<_> = sides.iter().map(cell).collect();
         let is_known = cells.iter().any(Option::is_some);

@@ -33,6 +33,8 @@ pub struct Settings {
 pub struct Rollout {
     pub revision: RevisionId,
     pub split: Split,
+    /// No old pod is ready, and one is starting.
+    pub awaits_old_side: bool,
 }
 
 /// The hash that a revision's name starts with.

@@ -46,6 +46,7 @@ pub struct Capacity {
     pub has_unprobed_pods: bool,
     pub no_wait: Option<NoWait>,
     pub split: Option<Split>,
+    pub awaits_old_side: bool,
 }
 
 struct QueueState {
@@ -153,6 +154,7 @@ impl Queue {
         self.change(|state, _| {
             state.capacity = capacity;
             state.dispatcher.rules = rules;
+            state.dispatcher.awaits_old_side = capacity.awaits_old_side;
             state.dispatcher.set_pods(slots);
             state.dispatcher.set_split(capacity.split, is_new);
         });

@@ -159,9 +159,10 @@ impl Service {
 
     /// Returns once the revision has been rolled back, and a pod of another can serve.
     pub async fn until_replaced(&self, revision: Option<RevisionId>) {
-        let rolled_back = revision.map(|revision| Rollout { revision, split: Split::RolledBack });
+        let is_rolled_back = |it: &Rollout| it.split == Split::RolledBack && Some(it.revision) == revision;
         self.until(|ServiceState { settings, pods, .. }| {
-            settings.rollout == rolled_back && pods.usable().any(|pod| pods.traits_at(pod.address).revision != revision)
+            settings.rollout.as_ref().is_some_and(is_rolled_back)
+                && pods.usable().any(|pod| pods.traits_at(pod.address).revision != revision)
         })
         .await;
     }
@@ -299,6 +300,7 @@ impl Service {
             has_unprobed_pods: !state.pods.are_all_probed(),
             no_wait: state.no_wait(),
             split: rollout.map(|rollout| rollout.split),
+            awaits_old_side: rollout.is_some_and(|rollout| rollout.awaits_old_side),
         };
         let is_new = |address| rollout.is_some_and(|it| Some(it.revision) == state.pods.traits_at(address).revision);
         self.queue.update(state.settings.queue.rules, capacity, state.pods.slots(), is_new);

@@ -72,13 +72,16 @@ impl PartialStatus {
             Some(percent) => (&self.trial["revision"], Split::Percent(percent.min(100) as u32)),
             None => (&self.trial["revision"], Split::BySlots),
         };
-        Some(Rollout { revision: RevisionId::parse(name.as_str()?)?, split })
+        let old = &self.revisions[1];
+        let awaits_old_side = old["readyReplicas"] == 0 && old["replicas"] != 0 && self.has_starting_pod();
+        Some(Rollout { revision: RevisionId::parse(name.as_str()?)?, split, awaits_old_side })
     }
 
     /// While few old pods are back, those that fail some requests are better than none. Those that hang are not.
     fn split_after_rollback(&self) -> Split {
         let count = |figure: &Value| figure.as_u64().unwrap_or(0);
-        let is_short = count(&self.revisions[1]["readyReplicas"]) < count(&self.desired_replicas).saturating_mul(3) / 4;
+        let is_short =
+            count(&self.revisions[1]["readyReplicas"]) < count(&self.desired_replicas).saturating_mul(3).div_ceil(4);
         if is_short && self.revisions[0]["reason"] != "EngineStalled" { Split::BySlots } else { Split::RolledBack }
     }
 
@@ -213,8 +216,17 @@ mod tests {
             (late_rollback("RequestsFailing"), Some(Split::BySlots)),
             (late_rollback("EngineStalled"), Some(Split::RolledBack)),
         ] {
-            let expected = expected.map(|split| Rollout { revision: RevisionId::parse("ab").unwrap(), split });
+            let expected = expected.map(|split| Rollout {
+                revision: RevisionId::parse("ab").unwrap(),
+                split,
+                awaits_old_side: false,
+            });
             assert_eq!(settings(json!({}), status).unwrap().rollout, expected);
+        }
+        for (replicas, expected) in [(1, true), (0, false)] {
+            let revisions = json!([{}, {"replicas": replicas, "readyReplicas": 0}]);
+            let status = json!({"trial": {"revision": "ab"}, "revisions": revisions, "pods": [{"reason": "Starting"}]});
+            assert_eq!(settings(json!({}), status).unwrap().rollout.unwrap().awaits_old_side, expected);
         }
         for (generation, ready, expected) in [(2, 1, true), (2, 2, false), (1, 1, false)] {
             let adapters = json!([{"name": "a", "state": "Failed", "failedReplicas": 1}]);

@@ -1,8 +1,11 @@
 //! What every write shares: a permit, a time limit, and the meaning of its error.
 
+use std::fmt::Debug;
 use std::time::Duration;
 
-use kube::api::PatchParams;
+use kube::api::{Api, Patch, PatchParams};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::time::timeout;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
@@ -59,6 +62,17 @@ pub fn no_answer(doing: &str) -> Failure {
 /// For a patch that is no apply. It has a manager of its own, so that no apply takes its fields back.
 pub fn patch_options(purpose: &str) -> PatchParams {
     PatchParams { field_manager: Some(format!("{OPERATOR}-{purpose}")), ..PatchParams::default() }
+}
+
+/// Applies the `operations` of a JSON Patch to an object's status.
+pub async fn patch_status<K: Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    name: &str,
+    operations: Value,
+) -> kube::Result<K> {
+    let operations = serde_json::from_value(operations).map_err(kube::Error::SerdeError)?;
+    let options = PatchParams { field_manager: Some(OPERATOR.into()), ..PatchParams::default() };
+    api.patch_status(name, &options, &Patch::<()>::Json(operations)).await
 }
 
 pub fn is_namespace_going(status: &kube::core::Status) -> bool {

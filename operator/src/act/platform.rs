@@ -1,12 +1,10 @@
 //! Writes the status of a Caller or an alias.
 
-use kube::api::{Patch, PatchParams};
 use serde::Serialize;
 use serde_json::json;
 use weir_watch::Watchable;
 
 use super::call::{self, Setback};
-use crate::model::names::OPERATOR;
 use crate::model::platform::Watched;
 use crate::observe::api_server::{ApiServer, Lane};
 
@@ -19,12 +17,9 @@ pub async fn report<K: Watchable, T, Status: Serialize>(
     status: Status,
 ) {
     let calls = || async move {
-        let refusal = |error| Setback::of(WRITING, error);
-        let operations = serde_json::from_value(json!([{"op": "add", "path": "/status", "value": status}]));
-        let operations = operations.map_err(|error| refusal(kube::Error::SerdeError(error)))?;
-        let options = PatchParams { field_manager: Some(OPERATOR.into()), ..PatchParams::default() };
-        let api = server.api::<K>(&watched.namespace);
-        api.patch_status(&watched.name, &options, &Patch::<()>::Json(operations)).await.map_err(refusal)
+        let operations = json!([{"op": "add", "path": "/status", "value": status}]);
+        let written = call::patch_status(&server.api::<K>(&watched.namespace), &watched.name, operations).await;
+        written.map_err(|error| Setback::of(WRITING, error))
     };
     call::write(server, Lane::Routine, WRITING, calls).await;
 }

@@ -1,12 +1,10 @@
 //! Writes a resource's status.
 
-use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use weir_protocol::health::Level;
 
 use super::call::{self, Setback};
 use super::events;
-use crate::model::names::OPERATOR;
 use crate::model::outcomes::{Outcome, WrittenStatus};
 use crate::model::plan::StatusWrite;
 use crate::model::resource::{RawResource, Resource};
@@ -22,12 +20,9 @@ pub async fn report(server: &ApiServer, resource: &Resource, write: StatusWrite)
             {"op": "test", "path": "/metadata/uid", "value": resource.uid},
             {"op": "add", "path": "/status", "value": *status},
         ]);
-        let refusal = |error| Setback::of(WRITING, error);
-        let operations = serde_json::from_value(operations).map_err(|error| refusal(kube::Error::SerdeError(error)))?;
-        let options = PatchParams { field_manager: Some(OPERATOR.into()), ..PatchParams::default() };
-        let api = server.api::<RawResource>(&resource.namespace);
         let written =
-            api.patch_status(&resource.name, &options, &Patch::<()>::Json(operations)).await.map_err(refusal)?;
+            call::patch_status(&server.api::<RawResource>(&resource.namespace), &resource.name, operations).await;
+        let written = written.map_err(|error| Setback::of(WRITING, error))?;
 
         if let (Some(level), Some(reason), Some(message)) = (new_level, &status.reason, &status.message) {
             let kind = if level == Level::Ok { "Normal" } else { "Warning" };

@@ -166,7 +166,10 @@ fn fault(situation: &Situation<'_>) -> Option<Verdict> {
     // A lost pod holds the quota that its successor lacks.
     let is_cause = |blocked: &&Failure| is_news(blocked) && !(lost.is_some() && blocked.reason.is_shortage());
     if let Some(blocked) = situation.blocked.filter(is_cause) {
-        return Some(Verdict::new(Level::Critical, blocked.reason, &blocked.message));
+        // The revision that served is back, and would answer at a wake.
+        let is_harmless = blocked.reason == Reason::RolloutFailed && situation.desired == 0;
+        let level = if is_harmless { Level::Warning } else { Level::Critical };
+        return Some(Verdict::new(level, blocked.reason, &blocked.message));
     }
     // With nothing serving, the fault that an edit has just mended must not hide how the new pods fare.
     let has_serving = replicas.iter().any(Replica::is_serving);
@@ -177,7 +180,10 @@ fn fault(situation: &Situation<'_>) -> Option<Verdict> {
     let locked = replicas.iter().find(|replica| replica.lock().is_some());
     match locked.or(lost).or_else(|| telling.find(|replica| replica.fault().is_some_and(is_news))) {
         Some(replica) => Some(attributed(replica)),
-        None => situation.is_making_room.then(|| making_room(replicas)),
+        None => {
+            let is_short = how_many(replicas, Replica::is_ready) < situation.desired;
+            (situation.is_making_room && is_short).then(|| making_room(replicas))
+        }
     }
 }
 

@@ -321,6 +321,7 @@ impl Decided<'_> {
             outcomes: traffic.outcomes.get(observed.now),
             blocked: blocked.or(last_fault.as_ref()),
             rates,
+            trial: self.trial.as_deref(),
             progress: if spec_failure.is_some() { Progress::Failed } else { self.progress(log) },
         };
         let status = InferenceServiceStatus {

@@ -51,6 +51,8 @@ struct Placement<Address> {
 /// One service's waiting and running requests, and the pods that they can go to.
 pub struct Dispatcher<Address> {
     pub rules: Rules,
+    /// The old side has no ready pod, and one is starting. What the new side fails waits for that.
+    pub awaits_old_side: bool,
     pods: BTreeMap<Address, Pod>,
     /// While a rollout is judged, or undone.
     split: Option<Split>,
@@ -69,6 +71,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
     pub fn new(rules: Rules) -> Self {
         Self {
             rules,
+            awaits_old_side: false,
             pods: BTreeMap::new(),
             split: None,
             blame: Blame::default(),
@@ -222,12 +225,12 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
             pod.accrual.failed(now);
         }
         let slots = self.slots();
+        // The old side served all of the load a moment ago, so what the new one fails needs no budget.
+        let can_go_back = self.can_go_back(running);
         let Some(entry) = self.requests.get_mut(&id) else { return AfterFailure::GiveUp };
         let earlier = entry.failed.replace(Visit { at: now, ..running });
         let has_hope = fault == Fault::Death || has_other_pod(&self.pods, running.pod);
-        // The old side served all of the load a moment ago, so what the new one fails needs no budget.
-        let can_go_back = can_go_back(&self.pods, running);
-        if earlier.is_none() && has_hope && (can_go_back || self.retries.take(now, slots)) {
+        if earlier.is_none() && (can_go_back || (has_hope && self.retries.take(now, slots))) {
             self.waiting.insert(id, entry);
             return AfterFailure::Retry;
         }
@@ -242,13 +245,18 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
     /// old side can show whether the fault is the client's.
     pub fn rejected(&mut self, now: Duration, id: RequestId) -> bool {
         let first_visit = self.requests.get(&id).filter(|entry| entry.failed.is_none()).and_then(|entry| entry.running);
-        let Some(visit) = first_visit.filter(|&visit| can_go_back(&self.pods, visit)) else { return false };
+        let Some(visit) = first_visit.filter(|&visit| self.can_go_back(visit)) else { return false };
         self.take_from_pod(now, id);
         let Some(entry) = self.requests.get_mut(&id) else { return false };
         entry.failed = Some(Visit { at: now, ..visit });
         entry.was_rejected = true;
         self.waiting.insert(id, entry);
         true
+    }
+
+    fn can_go_back(&self, from: Visit<Address>) -> bool {
+        let has_old_pod = || self.pods.values().any(|pod| pod.is_listed() && pod.side == Side::Old);
+        from.side == Side::New && (self.awaits_old_side || has_old_pod())
     }
 
     fn lay_blame(&mut self, side: Side) {
@@ -407,18 +415,15 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         Some(split.side_for(entry.request.lot, || f64::from(new_slots()) / f64::from(self.slots())))
     }
 
-    /// A request waits for its own side only while that has a sound pod.
+    /// A request waits for its own side only while that has a sound pod, or is about to have its first.
     fn best_for_side(&self, anywhere: Choice<'_, Address>, side: Side) -> Option<Candidate<Address>> {
         let on_side = Choice { side: Some(side), ..anywhere };
         let is_bound = self.split != Some(Split::BySlots) || anywhere.entry.failed.is_some();
-        if is_bound && on_side.has_sound_pod() {
+        let awaits_side = self.awaits_old_side && anywhere.entry.failed.is_some();
+        if is_bound && (awaits_side || on_side.has_sound_pod()) {
             on_side.best()
         } else {
             on_side.best_at_once().or_else(|| anywhere.best())
         }
     }
-}
-
-fn can_go_back<Address>(pods: &BTreeMap<Address, Pod>, from: Visit<Address>) -> bool {
-    from.side == Side::New && pods.values().any(|pod| pod.is_listed() && pod.side == Side::Old)
 }

@@ -34,7 +34,7 @@ pub fn status(
 
     let mut claims = Vec::from(conditions::health(&findings.verdict, takes_requests));
     claims.extend([conditions::scaling_active(findings), conditions::scaling_limited(findings)]);
-    claims.push(conditions::up_to_date(findings.progress));
+    claims.push(conditions::up_to_date(findings.progress, findings.trial));
     claims.extend(conditions::unfinished(findings));
 
     let mut decisions = [&previous.decisions, new_decisions].concat();

@@ -1,6 +1,6 @@
 //! The conditions in status.
 
-use weir_crds::Mode;
+use weir_crds::{Mode, TrialStatus};
 use weir_protocol::health::{Level, Reason, Verdict};
 use weir_scaler::Limit;
 
@@ -81,10 +81,13 @@ fn own_hpa<'a>(findings: &Findings<'a>) -> Option<&'a Hpa> {
 }
 
 /// Whether the pods are what the spec and this operator would make.
-pub fn up_to_date(progress: Progress) -> Claim {
+pub fn up_to_date(progress: Progress, trial: Option<&TrialStatus>) -> Claim {
     let up_to_date = |holds, reason: &str, message: &str| claim("UpToDate", holds, reason, message);
     match progress {
         Progress::Done => up_to_date(true, "UpToDate", "Every pod matches the spec."),
+        Progress::UnderWay if let Some(TrialStatus { revision, message, .. }) = trial => {
+            up_to_date(false, "RollingOut", &format!("Revision {revision} is on trial. {message}"))
+        }
         Progress::Unapplied | Progress::UnderWay => {
             up_to_date(false, "RollingOut", "The spec is on its way to the pods.")
         }
@@ -114,7 +117,7 @@ pub fn unfinished(findings: &Findings<'_>) -> Option<Claim> {
     }
     match findings.progress {
         Progress::Unapplied | Progress::UnderWay | Progress::Failed => {
-            Some(Claim { kind: "Reconciling", holds: true, ..up_to_date(findings.progress) })
+            Some(Claim { kind: "Reconciling", holds: true, ..up_to_date(findings.progress, findings.trial) })
         }
         Progress::Done | Progress::AwaitsRestart => None,
     }

@@ -1,6 +1,6 @@
 //! What one decision found, for status to tell.
 
-use weir_crds::{InferenceServiceSpec, Mode};
+use weir_crds::{InferenceServiceSpec, Mode, TrialStatus};
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Verdict;
 use weir_protocol::tally::Tally;
@@ -31,6 +31,7 @@ pub struct Findings<'a> {
     pub blocked: Option<&'a Failure>,
     pub rates: &'a Rates,
     pub progress: Progress,
+    pub trial: Option<&'a TrialStatus>,
 }
 
 /// How far the spec has come on its way to the pods.

@@ -2,12 +2,15 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use weir_crds::{Canary, InferenceServiceStatus, PastRollout, Promotion, TrialFigures, TrialStatus};
+use weir_crds::{
+    Canary, InferenceServiceStatus, PastRollout, Promotion, RevisionState, RevisionStatus, TrialFigures, TrialStatus,
+};
 
 use super::findings::shortened;
 use crate::decide::canary;
 use crate::decide::running::Running;
 use crate::model::record::Phase;
+use crate::model::replica::{Replica, how_many};
 
 const MAX_HISTORY: usize = 8;
 /// A revision is called slower from this ratio, and so many answers on each side.
@@ -21,18 +24,7 @@ pub fn trial(
     figures: Option<[TrialFigures; 2]>,
 ) -> Option<Box<TrialStatus>> {
     let [new, old] = figures?;
-    let has_pod = running.replicas.iter().any(|replica| !replica.is_outdated && replica.is_ready());
-    let waits_for = match (&running.record()?.phase, canary) {
-        _ if !has_pod => "None of its pods is ready.".into(),
-        (Phase::OnTrial { .. }, Some(Canary { promote: Promotion::Manual, .. })) => {
-            "It waits for `kubectl weir rollout promote`.".into()
-        }
-        (Phase::OnTrial { since: Some(since), .. }, Some(canary)) => {
-            format!("It is promoted from {} on.", since.saturating_add(canary.duration.get()).unwrap_or(*since))
-        }
-        (Phase::OnTrial { .. }, _) => "The old pods stay until it has answered enough.".into(),
-        _ => String::from("It is replacing the old pods, and is still being judged."),
-    };
+    let waits_for = waits_for(running, &running.record()?.phase, canary);
     Some(Box::new(TrialStatus {
         revision: running.revision.as_ref()?.name(),
         canary_percent: canary.map(|canary| canary::percent_now(canary, running).cast_signed()),
@@ -40,6 +32,28 @@ pub fn trial(
         new,
         old,
     }))
+}
+
+fn waits_for(running: &Running<'_>, phase: &Phase, canary: Option<&Canary>) -> String {
+    let ready =
+        |is_outdated| how_many(&running.replicas, |replica| replica.is_outdated == is_outdated && replica.is_ready());
+    let lacks_room = running.replicas.iter().filter_map(Replica::fault).any(|fault| fault.reason.is_shortage());
+    let words = match (phase, canary) {
+        _ if running.size.count == 0 => "It has no pod until the service wakes or is scaled up.",
+        (_, Some(_)) if ready(false) == 0 && ready(true) == 1 && lacks_room => {
+            "A canary never takes the last old pod's place. Make room for one more pod, or remove rollout.canary."
+        }
+        _ if ready(false) == 0 => "None of its pods is ready.",
+        (_, Some(Canary { promote: Promotion::Manual, .. })) => "It waits for `kubectl weir rollout promote`.",
+        (Phase::OnTrial { since: Some(since), .. }, Some(canary)) => {
+            let time = since.saturating_add(canary.duration.get()).unwrap_or(*since);
+            return format!("It is promoted once it has answered enough, and not before {time:.0}.");
+        }
+        (Phase::OnTrial { .. }, _) => "The old pods stay until it has answered enough.",
+        _ if ready(true) == 0 => "It has replaced the old pods, and is judged until it has answered enough.",
+        _ => "It is replacing the old pods, and is still being judged.",
+    };
+    words.into()
 }
 
 fn slowness(new: &TrialFigures, old: &TrialFigures) -> Option<String> {
@@ -72,7 +86,10 @@ fn just_ended(running: &Running<'_>, previous: &InferenceServiceStatus, time: Ti
     let past = |revision, rolled_back, message| PastRollout { revision, time: Time(time), rolled_back, message };
     match &record.phase {
         Phase::RolledBack { failed: Some(failed), cause } => {
-            let is_known = previous.history.last().is_some_and(|last| last.rolled_back && last.revision == *failed);
+            // The same revision may be tried, and fail, again.
+            let is_shown = |it: &RevisionStatus| it.name == *failed && it.state == Some(RevisionState::RolledBack);
+            let is_known = previous.revisions.first().is_some_and(is_shown)
+                && previous.history.last().is_some_and(|last| last.revision == *failed);
             (!is_known).then(|| past(failed.clone(), true, Some(shortened(cause))))
         }
         // A restart that has not been acted on yet is no rollout that has ended.

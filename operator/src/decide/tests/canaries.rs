@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::rollouts::image;
+use super::rollouts::{image, on_gpus};
 use super::world::World;
 
 /// A 20% canary of ten replicas, whose pods are ready.
@@ -121,4 +121,17 @@ fn a_drain_does_not_take_it_for_a_lone_replicas_successor() {
     world.run(20);
     world.try_eviction();
     assert_eq!(sides(&world), [1, 1]);
+}
+
+#[test]
+fn with_no_spare_gpu_it_takes_the_place_of_any_old_pod_but_the_last_and_says_so() {
+    for (replicas, expected, shown, words) in
+        [(3, [2, 1], "OK Serving", "rollout promote"), (1, [1, 0], "Warning NoGpu", "remove rollout.canary")]
+    {
+        let mut world = on_gpus(replicas as usize, replicas);
+        world.edit(json!({"rollout": {"canary": {"promote": "Manual"}}, "engine": {"image": "second"}}));
+        world.run(60);
+        assert_eq!((sides(&world), world.shown()), (expected, shown.into()));
+        assert!(world.status().condition("UpToDate").unwrap().message.contains(words));
+    }
 }

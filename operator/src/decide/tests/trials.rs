@@ -86,3 +86,17 @@ fn a_slower_one_is_reported_and_finishes() {
     let message = world.status().history[1].message.clone().unwrap();
     assert!(message.contains("It is slower: an answer gets 10.0 tokens/s against 50.0"), "{message}");
 }
+
+#[test]
+fn each_rollback_is_in_the_history_and_one_while_asleep_is_only_a_warning() {
+    let mut world = busy(World::new(json!({"scaling": {"minReplicas": 0, "maxReplicas": 1, "idleTimeout": "10s"}})), 4);
+    for new in ["fails 1", "first", "fails 1"] {
+        world.edit(image(new));
+        world.run(30);
+    }
+    assert_eq!(world.status().history.iter().map(|it| it.rolled_back).collect::<Vec<_>>(), [false, true, true]);
+    world.clients = 0;
+    world.run_until(|world| world.pods.all.is_empty());
+    world.run(70);
+    assert_eq!(world.shown(), "Warning RolloutFailed");
+}

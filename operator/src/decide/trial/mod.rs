@@ -1,38 +1,25 @@
 //! Judges a rollout's new pods against the old ones, over the same time.
 
+mod comparison;
 mod evidence;
 mod pods;
 
 use std::time::Duration;
 
 use weir_crds::TrialFigures;
-use weir_protocol::adapters::AdapterState;
 use weir_protocol::failure::Failure;
-use weir_protocol::health::Reason;
-use weir_protocol::report::{LoadReport, Totals};
-use weir_scaler::Target;
-use weir_scaler::judge::{LONGEST_TRIAL, Sample};
+use weir_scaler::judge::Sample;
 
 use super::reports::Counted;
 use super::running::Running;
-use crate::model::replica::{Replica, how_many};
-use evidence::Evidence;
-use pods::{SHORTEST_HANG, WatchedPods};
+use crate::model::replica::Replica;
+pub use comparison::Deadline;
+use comparison::{Sides, Trial};
 
 /// A service has no traffic once it has had none for this long.
 const IDLE_AFTER: Duration = Duration::from_secs(60);
 /// A new operator knows of any traffic within this.
 const FIRST_LOOK: Duration = Duration::from_secs(5);
-/// So many more crashes than the old pods have had are a verdict. Fewer are a doubt, for a while.
-const CRASHES_TO_FAIL: u32 = 3;
-const CRASH_DOUBT: Duration = Duration::from_secs(90);
-/// A revision that turns away so many requests, and answers fewer, is of no use. One that rejects only some may be meant
-/// to, as with a shorter context.
-const TURNED_AWAY_TO_FAIL: u64 = 20;
-/// A canary that gets more than so many times its share is late for that reason.
-const FAIR_SHARE_MARGIN: f64 = 1.2;
-/// A pod tries a failed adapter again within this.
-const ADAPTER_PATIENCE: Duration = Duration::from_secs(30);
 /// The time before a rollout counts for at most so many requests. They stand in for old pods that have gone.
 const REMEMBERED_REQUESTS: f64 = 1000.0;
 /// A revision that has served is taken to have answered so many, if nothing more is known.
@@ -46,41 +33,12 @@ pub enum Ruling {
     Passed,
 }
 
-/// The latency that a canary must keep, while it gets no more than its `percent` of the requests.
-#[derive(Clone, Copy)]
-pub struct Deadline {
-    pub target: Target,
-    pub percent: u32,
-}
-
 #[derive(Debug, Default)]
 pub struct Judge {
     /// What callers got before the trial.
     past: Sample,
     active_until: Option<Duration>,
     trial: Option<Box<Trial>>,
-}
-
-#[derive(Debug, Default)]
-struct Trial {
-    /// The name of the new one.
-    revision: String,
-    new: Evidence,
-    old: Evidence,
-    pods: WatchedPods,
-    /// For how long some new pod has served.
-    served: Duration,
-    last_look: Duration,
-    last_crash: Option<Duration>,
-    /// Requests that the new pods have rejected, and the old ones have served.
-    rejected: u64,
-    adapter_failing_since: Option<Duration>,
-}
-
-/// The new pods and the old ones. Those of a revision that a later edit has overtaken are neither.
-struct Sides<'a> {
-    new: Vec<Replica<'a>>,
-    old: Vec<Replica<'a>>,
 }
 
 impl Judge {
@@ -108,7 +66,7 @@ impl Judge {
             return Ruling::Passed;
         };
         self.trial.take_if(|trial| trial.revision != revision);
-        let trial = self.trial.get_or_insert_with(|| Trial { revision, last_look: now, ..Trial::default() }.into());
+        let trial = self.trial.get_or_insert_with(|| Trial::new(revision, now).into());
         let those =
             |is_one: &dyn Fn(&Replica<'_>) -> bool| running.replicas.iter().filter(|it| is_one(it)).cloned().collect();
         let sides = Sides {
@@ -132,124 +90,5 @@ impl Judge {
     /// The new side's and the old side's.
     pub fn figures(&self) -> Option<[TrialFigures; 2]> {
         self.trial.as_ref().map(|trial| [trial.new.figures(), trial.old.figures()])
-    }
-}
-
-impl Trial {
-    fn observe(&mut self, now: Duration, sides: &Sides<'_>, counted: &Counted<'_>, deadline: Option<Deadline>) {
-        // A longer gap means that the operator itself was held up.
-        let elapsed = (now - std::mem::replace(&mut self.last_look, now)).min(Duration::from_secs(2));
-        if sides.new.iter().any(Replica::is_serving) {
-            self.served += elapsed;
-        }
-        self.pods.keep_only(sides.new.iter().chain(&sides.old));
-        // Lateness says nothing of a canary that still lacks pods, or whose caches are cold.
-        let is_warm = sides.new.iter().all(|replica| replica.is_draining() || self.pods.is_warm(replica));
-        let target = deadline.filter(|_| is_warm).map(|deadline| deadline.target.first_token);
-        let crashes_before = self.new.crashes;
-        let blame = counted.blame;
-        self.rejected += blame.rejected;
-        // Pods of the first release do not tell what they fail, so the new ones' own count would stand alone.
-        let are_counts_alike = sides.old.iter().all(|replica| replica.pod.revision.takes_settings);
-        for (replicas, evidence, blamed) in
-            [(&sides.new, &mut self.new, blame.new), (&sides.old, &mut self.old, blame.old)]
-        {
-            let mut totals = Totals { failed: blamed, ..Totals::default() };
-            let mut crashes = 0;
-            for replica in replicas {
-                let own = counted.of(&replica.pod.name);
-                crashes += self.pods.observe(replica, &own, elapsed);
-                totals = totals.plus(Totals { failed: if are_counts_alike { own.failed } else { 0 }, ..own });
-            }
-            if !self.served.is_zero() {
-                evidence.add(now, &totals, crashes, target, how_many(replicas, Replica::is_serving));
-            }
-        }
-        if self.new.crashes > crashes_before {
-            self.last_crash = Some(now);
-        }
-        self.adapter_failing_since =
-            self.adapter_failing_since.or(Some(now)).filter(|_| sides.lost_adapter().is_some());
-    }
-
-    fn fault(&self, now: Duration, sides: &Sides<'_>, baseline: Sample, deadline: Option<Deadline>) -> Option<Failure> {
-        let Self { new, old, .. } = self;
-        let percent = |sample: Sample| format!("{:.1}%", sample.bad_share() * 100.0);
-        let hanging = |replicas| self.pods.hanging(replicas, old.usual_slot_time());
-        let (reason, message) = if new.failures.is_clearly_worse_than(baseline) {
-            let (failed, all) = (new.failed(), new.failed() + new.answered());
-            (
-                Reason::RequestsFailing,
-                format!("They failed {failed} of {all} requests, and the old ones {}.", percent(baseline)),
-            )
-        } else if self.turned_away() >= TURNED_AWAY_TO_FAIL {
-            let (refused, answered) = (self.turned_away(), new.answered());
-            (
-                Reason::RequestsFailing,
-                format!("They turned away {refused} requests that the old ones could serve, and answered {answered}."),
-            )
-        } else if new.crashes >= old.crashes + CRASHES_TO_FAIL {
-            let message = format!("Their engines crashed {} times, and the old ones' {}.", new.crashes, old.crashes);
-            (Reason::EngineCrashed, message)
-        } else if let Some(pod) = hanging(&sides.new).filter(|_| hanging(&sides.old).is_none()) {
-            (Reason::EngineStalled, format!("Pod {pod} took requests and answered none."))
-        } else if let Some(adapter) = sides.lost_adapter()
-            && self.adapter_failing_since.is_some_and(|since| now >= since + ADAPTER_PATIENCE)
-        {
-            (Reason::AdapterFailed, format!("They cannot load the adapter {adapter}, which the old ones serve."))
-        } else if deadline.is_some_and(|deadline| self.misses(deadline)) {
-            let (theirs, others) = (percent(new.lateness), percent(old.lateness));
-            (Reason::TargetMissed, format!("{theirs} of their first tokens were late, and {others} of the old ones'."))
-        } else {
-            return None;
-        };
-        Some(Failure::new(reason, message))
-    }
-
-    /// With a 4xx, a 429 or a 503, none of which counts as a failure. It is 0 while they answer more than that.
-    fn turned_away(&self) -> u64 {
-        let answers_none = self.new.answered() == 0 && self.old.answered() >= TURNED_AWAY_TO_FAIL;
-        // An engine may be busy compiling kernels for its first requests.
-        let unanswered = if answers_none && self.served >= SHORTEST_HANG { self.new.engine_failures() } else { 0 };
-        Some(self.rejected + unanswered).filter(|&count| count > self.new.answered()).unwrap_or(0)
-    }
-
-    fn misses(&self, Deadline { target, percent }: Deadline) -> bool {
-        let (new, old, allowed) = (self.new.lateness, self.old.lateness, 1.0 - target.attainment);
-        let (own, others) = (self.new.answered() as f64, self.old.answered() as f64);
-        let is_flooded = own > (own + others) * f64::from(percent) / 100.0 * FAIR_SHARE_MARGIN;
-        new.bad_share() > allowed && old.bad_share() <= allowed && new.is_clearly_worse_than(old) && !is_flooded
-    }
-
-    fn has_passed(&self, now: Duration, sides: &Sides<'_>, baseline: Sample, is_idle: bool) -> bool {
-        let new = self.new.failures;
-        // A rollout that mends an outage must not be held up.
-        if self.served >= LONGEST_TRIAL || (baseline.is_clearly_worse_than(new) && new.bad == 0.0) {
-            return true;
-        }
-        let has_crashed =
-            self.new.crashes > self.old.crashes && self.last_crash.is_some_and(|at| now < at + CRASH_DOUBT);
-        let may_refuse_all = self.turned_away() > 0 || (self.new.answered() == 0 && self.new.engine_failures() > 0);
-        let is_in_doubt =
-            has_crashed || may_refuse_all || self.new.has_unweighed_failures() || self.pods.is_any_in_doubt(&sides.new);
-        !is_in_doubt && !sides.lacks_adapter() && new.has_passed(baseline, self.served, is_idle)
-    }
-}
-
-impl Sides<'_> {
-    /// Each adapter that an old pod has loaded, with the report of each new pod that serves.
-    fn adapters_to_keep(&self) -> impl Iterator<Item = (&str, &LoadReport)> {
-        let of_old = self.old.iter().filter_map(|replica| replica.report).flat_map(LoadReport::loaded_adapters);
-        let of_new = || self.new.iter().filter(|replica| replica.is_serving()).filter_map(|replica| replica.report);
-        of_old.flat_map(move |name| of_new().map(move |report| (name, report)))
-    }
-
-    fn lacks_adapter(&self) -> bool {
-        self.adapters_to_keep()
-            .any(|(name, report)| report.adapters.iter().any(|it| it.name == name && it.state != AdapterState::Loaded))
-    }
-
-    fn lost_adapter(&self) -> Option<&str> {
-        self.adapters_to_keep().find(|(name, report)| report.failed_adapter(name).is_some()).map(|(name, _)| name)
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod bucket;
 pub mod hub;
+mod login;
 pub mod registry;
 mod stores;
 mod wanted;

@@ -1,11 +1,9 @@
 //! A model in an OCI registry: an artifact whose layers are its files, or an image that has them in `/models`.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::Range;
 use std::path::Path;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use oci_client::client::{
@@ -15,11 +13,11 @@ use oci_client::errors::{OciDistributionError as Error, OciErrorCode};
 use oci_client::manifest::{ImageIndexEntry, OciDescriptor, OciImageManifest};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
-use serde::Deserialize;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 use weir_protocol::source::{REPOSITORY_DIR, parts};
 
+use super::login::Login;
 use super::wanted::Wanted;
 use crate::fetch::access::{Access, CONNECT_LIMIT, SILENCE_LIMIT, USER_AGENT};
 use crate::fetch::failures::{broken, contained, failed, invalid_spec};
@@ -181,50 +179,6 @@ fn client(access: &Access, protocol: ClientProtocol) -> Result<Client, Failure> 
         ..ClientConfig::default()
     };
     Client::try_from(config).map_err(|error| failed("Cannot set up HTTP", error))
-}
-
-/// One registry's entry in a Secret that `kubectl create secret docker-registry` has made.
-struct Login {
-    user: String,
-    password: String,
-    /// Its server is written with `http://`.
-    is_plain: bool,
-}
-
-#[derive(Deserialize)]
-struct DockerConfig {
-    auths: BTreeMap<String, DockerAuth>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct DockerAuth {
-    username: String,
-    password: String,
-    /// Both, in Base64.
-    auth: String,
-}
-
-impl Login {
-    fn find(access: &Access, reference: &Reference) -> Result<Option<Self>, Failure> {
-        let Some(config) = access.credentials.get(".dockerconfigjson") else { return Ok(None) };
-        let malformed = |_| {
-            Failure::new(
-                Reason::ModelAccessDenied,
-                "Make model.secretName with `kubectl create secret docker-registry`.",
-            )
-        };
-        let config: DockerConfig = serde_json::from_str(&config.value).map_err(malformed)?;
-        let is_its = |server: &str| {
-            let host = server.rsplit("://").next().and_then(|rest| rest.split('/').next());
-            host == Some(reference.registry()) || host == Some(reference.resolve_registry())
-        };
-        Ok(config.auths.into_iter().find(|(server, _)| is_its(server)).map(|(server, entry)| {
-            let both = String::from_utf8_lossy(&BASE64_STANDARD.decode(&entry.auth).unwrap_or_default()).into_owned();
-            let (user, password) = both.split_once(':').unwrap_or((&entry.username, &entry.password));
-            Self { user: user.into(), password: password.into(), is_plain: server.starts_with("http://") }
-        }))
-    }
 }
 
 impl Image {

@@ -111,7 +111,7 @@ async fn a_canary_gets_its_share_is_promoted_by_hand_and_by_time_and_can_be_undo
     assert_all_run("birch").await;
     let by_time = json!({"engine": version("cedar"), "rollout": {"canary": {"promote": "Auto"}}});
     namespace.patch("infer chat", &json!({"spec": by_time})).await;
-    namespace.until("chat", |status| status["trial"]["message"].to_string().contains("It is promoted from")).await;
+    namespace.until("chat", |status| status["trial"]["message"].to_string().contains("It is promoted once")).await;
     assert_all_run("cedar").await;
     rollout(&namespace, "undo").await;
     assert_all_run("birch").await;
