@@ -73,7 +73,8 @@ impl PartialStatus {
             None => (&self.trial["revision"], Split::BySlots),
         };
         let old = &self.revisions[1];
-        let awaits_old_side = old["readyReplicas"] == 0 && old["replicas"] != 0 && self.has_starting_pod();
+        let awaits_old_side =
+            old["readyReplicas"] == 0 && old["replicas"] != 0 && old["reason"].is_null() && self.has_starting_pod();
         Some(Rollout { revision: RevisionId::parse(name.as_str()?)?, split, awaits_old_side })
     }
 

@@ -42,10 +42,13 @@ pub fn settings_text(
         keys,
         service_uid: gateway_key.map(|_| resource.uid.clone()),
         gateway_token_digest: gateway_key.map(|key| token_digest(&key.token(&resource.uid))),
-        adapters: kept_adapters
-            .map_or_else(|| spec.adapters().iter().map(|it| as_the_pod_sees(it, spec)).collect(), Into::into),
+        adapters: kept_adapters.map_or_else(|| adapters(spec), Into::into),
     };
     serde_json::json!(settings).to_string()
+}
+
+pub fn adapters(spec: &InferenceServiceSpec) -> Vec<Adapter> {
+    spec.adapters().iter().map(|adapter| as_the_pod_sees(adapter, spec)).collect()
 }
 
 /// An adapter on a claim becomes a path in the engine's container. If that lacks the claim, the pod reports so.

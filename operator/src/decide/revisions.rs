@@ -7,6 +7,8 @@ use super::pins;
 use super::rollout::{Fleet, Pacer};
 use super::running::Running;
 use crate::build::pod::template::pod_template;
+use crate::build::settings;
+use crate::model::adapter_set::AdapterSet;
 use crate::model::digests::SpecDigests;
 use crate::model::installation::PodOptions;
 use crate::model::model_size::ModelSize;
@@ -49,7 +51,7 @@ impl Rollout {
         let restarted_at = running.deployment.and_then(|deployment| deployment.restarted_at.as_ref());
         let lacked_disk = observed.objects.ending.as_ref().is_some_and(|ending| ending.was_for_disk(observed.time));
         let mut rollout = match wish.next_record(record.as_ref(), restarted_at, lacked_disk) {
-            Ok(next) => Self { record: Some(next), refusal: None },
+            Ok(next) => Self { record: Some(with_adapters(next, spec)), refusal: None },
             // The pods that run are still looked after.
             Err(refusal) => Self { record, refusal: Some(refusal) },
         };
@@ -58,6 +60,16 @@ impl Rollout {
         }
         rollout
     }
+}
+
+fn with_adapters(mut record: Record, spec: &InferenceServiceSpec) -> Record {
+    let of_proven =
+        record.adapters.first().filter(|set| record.phase != Phase::Proven && set.base != spec.model.source);
+    let takes_adapters = spec.adapters.is_some() || record.current.revision.takes_adapters;
+    let of_spec =
+        takes_adapters.then(|| AdapterSet { base: spec.model.source.clone(), listed: settings::adapters(spec) });
+    record.adapters = of_proven.cloned().into_iter().chain(of_spec).collect();
+    record
 }
 
 /// What one generation of the spec asks for.
@@ -158,6 +170,7 @@ impl Wish {
                 served_before: None,
                 model_sizes: Vec::new(),
                 pins: Vec::new(),
+                adapters: Vec::new(),
                 first_format_spec: None,
             });
         };

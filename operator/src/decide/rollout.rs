@@ -273,6 +273,7 @@ mod tests {
             served_before: None,
             model_sizes: Vec::new(),
             pins: Vec::new(),
+            adapters: Vec::new(),
             first_format_spec: None,
         }
     }

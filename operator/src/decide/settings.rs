@@ -71,9 +71,15 @@ pub fn deliver(
         let pod = replica.pod;
         let mounts_secret = secret.is_some_and(|secret| pod.revision.mounts(secret));
         let checks_secret = secret.is_some_and(|secret| pod.checks(secret));
-        // The spec's adapters were made for the spec's model. On another they would answer, but wrongly.
-        let kept_adapters = pod.adapters.as_ref().filter(|adapters| adapters.base != spec.model.source);
-        let own_text = kept_adapters.map(|adapters| text_for(mounts_secret, Some(&adapters.listed)));
+        let of_other_model = pod.adapters.as_deref().filter(|own| own.base != spec.model.source).map(|own| {
+            records
+                .into_iter()
+                .flatten()
+                .flat_map(|record| &record.adapters)
+                .find(|it| it.base == own.base)
+                .unwrap_or(own)
+        });
+        let own_text = of_other_model.map(|adapters| text_for(mounts_secret, Some(&adapters.listed)));
         let progress = match &own_text {
             _ if !pod.revision.takes_settings || (!mounts_secret && checks_secret && !knows_keys) => {
                 Progress::LeftAlone

@@ -1,5 +1,6 @@
 //! Plain data: what is observed of a service, and what is planned for it.
 
+pub(crate) mod adapter_set;
 pub(crate) mod books;
 pub(crate) mod children;
 pub(crate) mod digests;

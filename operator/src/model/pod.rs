@@ -8,15 +8,14 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::jiff::Timestamp;
 use weir_crds::{ONLY_CALLERS, count_gpus};
-use weir_protocol::adapters::Adapter;
 use weir_protocol::failure::Failure;
 use weir_protocol::settings::{self, Keys, Settings};
 
+use super::adapter_set::AdapterSet;
 use super::faults::{self, condition, containers};
 use super::group::{GroupPhase, Leader, Member, Role};
 use super::names::{
-    ADAPTERS, DELETION_COST_ANNOTATION, ENGINE, FETCH, KEYS_LABEL_PREFIX, LOWEST_DELETION_COST, SETTINGS_ANNOTATION,
-    SIDECAR, SOURCE_VARIABLE,
+    DELETION_COST_ANNOTATION, ENGINE, FETCH, KEYS_LABEL_PREFIX, LOWEST_DELETION_COST, SETTINGS_ANNOTATION, SIDECAR,
 };
 use super::pin::Pinning;
 use super::revision::{Revision, annotation};
@@ -31,7 +30,7 @@ pub struct Pod {
     /// The id of the settings in its annotation.
     pub settings_id: Option<String>,
     /// Those of its settings, if it takes any.
-    pub adapters: Option<Box<PodAdapters>>,
+    pub adapters: Option<Box<AdapterSet>>,
     /// The Secret whose keys it checks, by those settings.
     pub checked_secret: Option<String>,
     /// Of the resource that those settings are for. A new one may take its name while the pod drains.
@@ -67,21 +66,6 @@ pub struct Pod {
     pub member: Option<Box<Member>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct PodAdapters {
-    /// The source of the pod's model.
-    pub base: String,
-    pub listed: Vec<Adapter>,
-}
-
-impl PodAdapters {
-    fn of(pod: &core::Pod, settings: Option<&Settings>) -> Option<Box<Self>> {
-        let container = pod.spec.as_ref()?.init_containers.iter().flatten().find(|it| it.name == ADAPTERS)?;
-        let base = container.env.iter().flatten().find(|variable| variable.name == SOURCE_VARIABLE)?.value.clone()?;
-        Some(Box::new(Self { base, listed: settings?.adapters.clone() }))
-    }
-}
-
 impl Pod {
     /// `None` for a pod that has ended for good, such as an evicted one.
     pub fn of(pod: &core::Pod) -> Option<Self> {
@@ -103,7 +87,7 @@ impl Pod {
             labels: Arc::new(metadata.labels.clone().unwrap_or_default()),
             settings_id: settings.map(settings::id),
             service_uid: parsed.as_ref().and_then(|settings| settings.service_uid.clone()),
-            adapters: PodAdapters::of(pod, parsed.as_ref()),
+            adapters: AdapterSet::of(pod, parsed.as_ref()),
             checked_secret: checked_secret(&revision, parsed),
             revision,
             has_lowest_deletion_cost: annotation(metadata, DELETION_COST_ANNOTATION) == Some(LOWEST_DELETION_COST),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use weir_crds::InferenceServiceSpec;
 
+use super::adapter_set::AdapterSet;
 use super::digests::SpecDigests;
 use super::model_size::ModelSize;
 use super::pin::Pin;
@@ -27,6 +28,9 @@ pub struct Record {
     pub model_sizes: Vec<ModelSize>,
     /// At most one for `current`, and one for the fallback.
     pub pins: Vec<Pin>,
+    /// Those of the last proven model, and then of any other that the spec names. A template has only those that it
+    /// was built with.
+    pub adapters: Vec<AdapterSet>,
     /// What `asked` was computed from, until a record of the first format has been rewritten.
     pub first_format_spec: Option<Arc<InferenceServiceSpec>>,
 }

@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 use weir_crds::InferenceServiceSpec;
 
+use super::adapter_set::AdapterSet;
 use super::digests::SpecDigests;
 use super::model_size::ModelSize;
 use super::names::RECORD_ANNOTATION;
@@ -36,6 +37,8 @@ pub struct StoredRecord {
     trial: Option<Trial>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pins: Vec<Pin>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    adapters: Vec<AdapterSet>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -72,6 +75,7 @@ impl StoredRecord {
             model_sizes: record.model_sizes.clone(),
             trial: None,
             pins: record.pins.clone(),
+            adapters: record.adapters.clone(),
         };
         match &record.phase {
             Phase::OnTrial { fallback, generation, since } => {
@@ -117,6 +121,7 @@ impl StoredRecord {
             served_before: self.served_before,
             model_sizes: self.model_sizes.clone(),
             pins: self.pins.clone(),
+            adapters: self.adapters.clone(),
             first_format_spec,
         }
     }

@@ -29,7 +29,7 @@ const SECONDS_TO_DRAIN: u32 = 2;
 const NODES: [&str; 2] = ["a", "b"];
 
 /// Words in its image say how its engine does: "broken" cannot be pulled, "slow" has a fifth of the speed, "late" queues
-/// each request for 0.9 s, "fails N" fails every Nth request, "hangs" answers none, and "crashes" restarts every ten seconds.
+/// each request for 0.9 s, "fails N" fails every Nth request, "hangs" answers none, "busy" gives only 503s, and "crashes" restarts every ten seconds.
 pub struct FakePod {
     pub object: core::Pod,
     /// As the operator's cache keeps it.
@@ -145,6 +145,9 @@ impl FakePod {
         self.running = requests;
         if self.image().contains("hangs") {
             return;
+        }
+        if self.image().contains("busy") {
+            return self.totals.engine_failures += u64::from(requests);
         }
         let fails_every = self.image().strip_prefix("fails ").map(|number| number.parse::<u64>().unwrap());
         let before = self.totals.measured + self.totals.failed;

@@ -49,13 +49,24 @@ fn adapters_come_and_go_with_no_restart_and_status_shows_one_that_fails() {
 fn an_adapter_for_a_new_model_never_reaches_the_pods_of_the_old_one() {
     let version = |number| json!({"model": {"source": format!("hf://o/{number}")}, "adapters": [{"name": "a", "source": format!("hf://a/{number}")}]});
     let mut fields = version(1);
+    fields["adapters"] = json!([]);
     fields["engine"] = json!({"kind": "vllm"});
     fields["rollout"] = json!({"canary": {"promote": "Manual"}});
     let mut world = World::serving(fields);
+    world.edit(version(1));
+    world.run(5);
     world.edit(version(2));
     world.edit(json!({"queue": {"maxLength": 3}}));
     world.run(20);
     let settings: Vec<_> = world.endpoints().map(|pod| pod.settings().unwrap()).collect();
     let shown: Vec<_> = settings.iter().map(|it| (it.adapters[0].source.as_str(), it.max_queue)).collect();
     assert_eq!(shown, [("hf://a/1", 3), ("hf://a/2", 3)]);
+
+    // A further old pod is born with no adapter.
+    world.restart_operators();
+    world.edit(json!({"replicas": 2}));
+    world.run(20);
+    let sources: Vec<_> =
+        world.endpoints().flat_map(|pod| pod.settings().unwrap().adapters).map(|it| it.source).collect();
+    assert_eq!(sources, ["hf://a/1", "hf://a/2", "hf://a/1"]);
 }

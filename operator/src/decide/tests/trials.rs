@@ -43,11 +43,13 @@ fn a_clearly_worse_revision_is_rolled_back_within_two_minutes_and_costs_no_old_p
 
 #[test]
 fn one_that_has_taken_the_only_gpu_is_judged_against_the_past() {
-    let mut world = busy(on_gpus(1, 1), 4);
-    world.edit(image("fails 1"));
-    world.run_until(|world| world.images() == ["fails 1"]);
-    world.run(30);
-    assert_eq!((world.images(), world.shown()), (vec!["first"], "Warning RolloutFailed".into()));
+    for (new, seconds) in [("fails 1", 30), ("busy", 70)] {
+        let mut world = busy(on_gpus(1, 1), 4);
+        world.edit(image(new));
+        world.run_until(|world| world.images() == [new]);
+        world.run(seconds);
+        assert_eq!((world.images(), world.shown()), (vec!["first"], "Warning RolloutFailed".into()), "{new}");
+    }
 }
 
 #[test]

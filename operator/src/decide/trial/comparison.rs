@@ -107,12 +107,13 @@ impl Trial {
         let hanging = |replicas| self.pods.hanging(replicas, old.usual_slot_time());
         let (reason, message) = if new.failures.is_clearly_worse_than(baseline) {
             let (failed, all) = (new.failed(), new.failed() + new.answered());
+            // Clients that give up on a hang show as failures, and gateways must know that it is one.
             (
-                Reason::RequestsFailing,
+                if self.pods.is_any_silent(&sides.new) { Reason::EngineStalled } else { Reason::RequestsFailing },
                 format!("They failed {failed} of {all} requests, and the old ones {}.", percent(baseline)),
             )
-        } else if self.turned_away() >= TURNED_AWAY_TO_FAIL {
-            let (refused, answered) = (self.turned_away(), new.answered());
+        } else if self.turned_away(baseline) >= TURNED_AWAY_TO_FAIL {
+            let (refused, answered) = (self.turned_away(baseline), new.begun());
             (
                 Reason::RequestsFailing,
                 format!("They turned away {refused} requests that the old ones could serve, and answered {answered}."),
@@ -136,11 +137,11 @@ impl Trial {
     }
 
     /// With a 4xx, a 429 or a 503, none of which counts as a failure. It is 0 while they answer more than that.
-    fn turned_away(&self) -> u64 {
-        let answers_none = self.new.answered() == 0 && self.old.answered() >= TURNED_AWAY_TO_FAIL;
+    fn turned_away(&self, baseline: Sample) -> u64 {
+        let answers_none = self.new.begun() == 0 && baseline.good >= TURNED_AWAY_TO_FAIL as f64;
         // An engine may be busy compiling kernels for its first requests.
         let unanswered = if answers_none && self.served >= SHORTEST_HANG { self.new.engine_failures() } else { 0 };
-        Some(self.rejected + unanswered).filter(|&count| count > self.new.answered()).unwrap_or(0)
+        Some(self.rejected + unanswered).filter(|&count| count > self.new.begun()).unwrap_or(0)
     }
 
     fn misses(&self, Deadline { target, percent }: Deadline) -> bool {
@@ -158,7 +159,8 @@ impl Trial {
         }
         let has_crashed =
             self.new.crashes > self.old.crashes && self.last_crash.is_some_and(|at| now < at + CRASH_DOUBT);
-        let may_refuse_all = self.turned_away() > 0 || (self.new.answered() == 0 && self.new.engine_failures() > 0);
+        let may_refuse_all =
+            self.turned_away(baseline) > 0 || (self.new.answered() == 0 && self.new.engine_failures() > 0);
         let is_in_doubt =
             has_crashed || may_refuse_all || self.new.has_unweighed_failures() || self.pods.is_any_in_doubt(&sides.new);
         !is_in_doubt && !sides.lacks_adapter() && new.has_passed(baseline, self.served, is_idle)

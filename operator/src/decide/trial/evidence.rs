@@ -56,6 +56,11 @@ impl Evidence {
         self.totals.measured.min(u32::MAX.into())
     }
 
+    /// With the streams that have yet to end.
+    pub fn begun(&self) -> u64 {
+        self.answered().max(self.totals.first_tokens)
+    }
+
     pub fn failed(&self) -> u64 {
         self.totals.failed.min(u32::MAX.into())
     }

@@ -64,6 +64,10 @@ impl WatchedPods {
         self.0.get(&replica.pod.name).is_some_and(|watched| watched.served >= WARM_AFTER)
     }
 
+    pub fn is_any_silent(&self, replicas: &[Replica<'_>]) -> bool {
+        self.of(replicas).any(|(_, watched)| watched.silence >= SHORTEST_HANG / 3)
+    }
+
     /// Whether one of them may yet turn out to hang.
     pub fn is_any_in_doubt(&self, replicas: &[Replica<'_>]) -> bool {
         self.of(replicas).any(|(replica, watched)| {
