@@ -23,7 +23,16 @@ async fn everything_answers_with_zeros_at_first_and_while_every_slot_is_busy() {
     let pod = Pod::start("", "--slots 1").await;
     let first = token_metrics(&pod, "").await;
     let not_zero: Vec<_> = first.as_object().unwrap().iter().filter(|(_, value)| value.as_f64() != Some(0.0)).collect();
-    assert_eq!(json!(not_zero), json!([["slots_total", 1], ["slots_free", 1], ["active_slots", []]]));
+    assert_eq!(
+        json!(not_zero),
+        json!([
+            ["slots_total", 1],
+            ["revision", null],
+            ["takes_adapters", false],
+            ["slots_free", 1],
+            ["active_slots", []]
+        ])
+    );
     assert_eq!(text(pod.sidecar.get("/tokenMetrics")).await, first.to_string());
     let zeros = json!({"slot_id": 0, "prompt_json_for_slot": "", "tokens_per_second": 0, "tokens_generated": 0, "prompt_tokens_processed": 0});
     assert_eq!(grpcurl(&pod).await, zeros);
