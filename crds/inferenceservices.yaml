@@ -1791,6 +1791,43 @@ spec:
                     x-kubernetes-validations:
                     - message: write a duration such as 500ms, 90s, 1m30s or 2h, of at most 168h
                       rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m|h)){1,4}$') && duration(self) <= duration('168h')
+                  schedules:
+                    description: Times at which `minReplicas` is higher. In `HPA` mode they act through `weir_desired_replicas`.
+                    items:
+                      properties:
+                        cron:
+                          description: 'When it begins: the minute, hour, day of the month, month and day of the week, such as `30 7 * * 1-5`.'
+                          maxLength: 128
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'write five fields, such as: 30 7 * * 1-5'
+                            rule: self.matches(r'^\s*([-0-9A-Za-z*/,?#]+\s+){4}[-0-9A-Za-z*/,?#]+\s*$')
+                        duration:
+                          description: How long it lasts, whatever the clock does meanwhile.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration such as 500ms, 90s, 1m30s or 2h, of at most 168h
+                            rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m|h)){1,4}$') && duration(self) <= duration('168h')
+                        minReplicas:
+                          description: The fewest replicas while it lasts.
+                          format: int32
+                          maximum: 10000.0
+                          minimum: 1.0
+                          type: integer
+                        timeZone:
+                          default: UTC
+                          description: The zone of `cron`, such as `Europe/Paris`.
+                          maxLength: 64
+                          pattern: ^[A-Za-z][-+A-Za-z0-9_/]*$
+                          type: string
+                      required:
+                      - cron
+                      - duration
+                      - minReplicas
+                      type: object
+                    maxItems: 16
+                    type: array
                   target:
                     default:
                       timeToFirstToken: 2s
@@ -1804,6 +1841,14 @@ spec:
                         maximum: 99.99
                         minimum: 50.0
                         type: number
+                      timeBetweenTokens:
+                        description: The most that the mean time between an answer's tokens should be. A pod keeps it by running fewer requests at once, which may take more replicas. A change restarts no pod.
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a duration such as 500ms, 90s, 1m30s or 2h, of at most 168h
+                          rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m|h)){1,4}$') && duration(self) <= duration('168h')
                       timeToFirstToken:
                         default: 2s
                         description: A request is on time if its first token comes within this, plus 1.3 times the time to read its own prompt.
@@ -1816,6 +1861,8 @@ spec:
                     x-kubernetes-validations:
                     - message: timeToFirstToken must be at least 50ms
                       rule: duration(self.timeToFirstToken) >= duration('50ms')
+                    - message: timeBetweenTokens must be at least 1ms
+                      rule: '!has(self.timeBetweenTokens) || duration(self.timeBetweenTokens) >= duration(''1ms'')'
                 type: object
                 x-kubernetes-validations:
                 - message: set maxReplicas, or use mode Manual
@@ -1824,6 +1871,8 @@ spec:
                   rule: '!has(self.maxReplicas) || self.minReplicas <= self.maxReplicas'
                 - message: minReplicas may be 0 only in mode Auto
                   rule: self.minReplicas > 0 || self.mode == 'Auto'
+                - message: a schedule's minReplicas must not be above maxReplicas
+                  rule: '!has(self.schedules) || !has(self.maxReplicas) || self.schedules.all(s, s.minReplicas <= self.maxReplicas)'
             required:
             - model
             type: object
@@ -2029,11 +2078,37 @@ spec:
                     format: double
                     nullable: true
                     type: number
+                  pastWork:
+                    description: What rhythms are learned from.
+                    items:
+                      properties:
+                        peaks:
+                          description: In base64, a byte for each step, oldest first. 0 is no work, 255 is unknown, and any other N is 0.05 × 1.045^N replicas.
+                          type: string
+                        stepSeconds:
+                          description: The length of each step.
+                          format: int32
+                          type: integer
+                        until:
+                          description: When the last step ended.
+                          format: date-time
+                          type: string
+                      required:
+                      - peaks
+                      - stepSeconds
+                      - until
+                      type: object
+                    type: array
                   prefillTokensPerSecond:
                     description: How fast one replica reads prompts.
                     format: double
                     nullable: true
                     type: number
+                  rhythmSeconds:
+                    description: The longest period at which the load repeats. Replicas are started ahead of it.
+                    format: int64
+                    nullable: true
+                    type: integer
                 required:
                 - fingerprint
                 type: object

@@ -33,7 +33,7 @@ spec:
                 format: double
                 type: number
               lines:
-                description: One for each caller and adapter, in the order of their names. The time that they do not account for was idle.
+                description: One for each caller, adapter and tier, in the order of their names. The time that they do not account for was idle.
                 items:
                   properties:
                     adapter:
@@ -47,6 +47,9 @@ spec:
                     caller:
                       description: A Caller's name, `(no caller)`, `(others)` or `(unmeasured)`.
                       type: string
+                    flex:
+                      description: Whether it is of flex requests.
+                      type: boolean
                     generatedTokens:
                       description: Those of cancelled requests included.
                       format: int64

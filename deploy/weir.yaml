@@ -248,6 +248,241 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     helm.sh/resource-policy: keep
+  name: gpupools.serving.weir.dev
+spec:
+  group: serving.weir.dev
+  names:
+    kind: GpuPool
+    plural: gpupools
+    singular: gpupool
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.gpus
+      name: GPUs
+      type: integer
+    - jsonPath: .status.heldGpus
+      name: Held
+      type: integer
+    - jsonPath: .status.wantedGpus
+      name: Wanted
+      type: integer
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: GPUs that several services share. It belongs in Weir's own namespace.
+        properties:
+          spec:
+            properties:
+              gpus:
+                description: How many GPUs its services may hold together. If absent,
+                  what those nodes offer, less what other pods hold.
+                format: int32
+                maximum: 100000
+                minimum: 0
+                nullable: true
+                type: integer
+              members:
+                description: Its tenants. A service belongs to the first that matches
+                  it.
+                items:
+                  properties:
+                    guaranteed:
+                      default: 0
+                      description: The GPUs that its services get whenever they need
+                        them. Others use them meanwhile.
+                      format: int32
+                      maximum: 100000
+                      minimum: 0
+                      type: integer
+                    namespace:
+                      description: The namespace of its services.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    priority:
+                      default: 0
+                      description: Beyond the guarantees, a higher one gets all that
+                        it needs before a lower one gets any.
+                      format: int32
+                      maximum: 1000000
+                      minimum: -1000000
+                      type: integer
+                    selector:
+                      description: Picks some of that namespace's services, by their
+                        labels. If absent, all.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: matchExpressions is a list of label selector
+                            requirements. The requirements are ANDed.
+                          items:
+                            description: A label selector requirement is a selector
+                              that contains values, a key, and an operator that relates
+                              the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector
+                                  applies to.
+                                type: string
+                              operator:
+                                description: operator represents a key's relationship
+                                  to a set of values. Valid operators are In, NotIn,
+                                  Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: values is an array of string values.
+                                  If the operator is In or NotIn, the values array
+                                  must be non-empty. If the operator is Exists or
+                                  DoesNotExist, the values array must be empty. This
+                                  array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: matchLabels is a map of {key,value} pairs.
+                            A single {key,value} in the matchLabels map is equivalent
+                            to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains
+                            only "value". The requirements are ANDed.
+                          type: object
+                      type: object
+                  required:
+                  - namespace
+                  type: object
+                maxItems: 1000
+                minItems: 1
+                type: array
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: The labels of its nodes. A service whose `pod.nodeSelector`
+                  contradicts them is not in the pool.
+                type: object
+              resource:
+                default: nvidia.com/gpu
+                description: The resource that pods ask for. Only services that ask
+                  for it are in the pool.
+                maxLength: 253
+                minLength: 1
+                type: string
+            required:
+            - members
+            type: object
+          status:
+            nullable: true
+            properties:
+              gpus:
+                description: The GPUs that it divides.
+                format: int64
+                nullable: true
+                type: integer
+              heldGpus:
+                default: 0
+                description: Those that its services hold, with pods that start or
+                  drain.
+                format: int64
+                type: integer
+              members:
+                description: In the order of the spec.
+                items:
+                  properties:
+                    heldGpus:
+                      default: 0
+                      description: With pods that start or drain.
+                      format: int64
+                      type: integer
+                    name:
+                      default: ""
+                      description: A member's namespace, or a service's `NAMESPACE/NAME`.
+                      type: string
+                    wantedGpus:
+                      default: 0
+                      description: What it would hold if there were enough.
+                      format: int64
+                      type: integer
+                    why:
+                      description: Why a service is held back.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
+              message:
+                default: ""
+                description: What that means, and what to do.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                format: int64
+                nullable: true
+                type: integer
+              reason:
+                default: ""
+                description: '`Ready`, `Full`, `OverPromised`, `SizeUnknown`, `WrongNamespace`
+                  or `Invalid`.'
+                type: string
+              services:
+                description: 'At most 100 services: those that are held back, and
+                  then those that hold most.'
+                items:
+                  properties:
+                    heldGpus:
+                      default: 0
+                      description: With pods that start or drain.
+                      format: int64
+                      type: integer
+                    name:
+                      default: ""
+                      description: A member's namespace, or a service's `NAMESPACE/NAME`.
+                      type: string
+                    wantedGpus:
+                      default: 0
+                      description: What it would hold if there were enough.
+                      format: int64
+                      type: integer
+                    why:
+                      description: Why a service is held back.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
+              wantedGpus:
+                default: 0
+                description: Those that they would hold if there were enough.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: GpuPool
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: weir/templates/crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: inferenceservices.serving.weir.dev
 spec:
   group: serving.weir.dev
@@ -3052,6 +3287,48 @@ spec:
                         at most 168h
                       rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m|h)){1,4}$')
                         && duration(self) <= duration('168h')
+                  schedules:
+                    description: Times at which `minReplicas` is higher. In `HPA`
+                      mode they act through `weir_desired_replicas`.
+                    items:
+                      properties:
+                        cron:
+                          description: 'When it begins: the minute, hour, day of the
+                            month, month and day of the week, such as `30 7 * * 1-5`.'
+                          maxLength: 128
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'write five fields, such as: 30 7 * * 1-5'
+                            rule: self.matches(r'^\s*([-0-9A-Za-z*/,?#]+\s+){4}[-0-9A-Za-z*/,?#]+\s*$')
+                        duration:
+                          description: How long it lasts, whatever the clock does
+                            meanwhile.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration such as 500ms, 90s, 1m30s or
+                              2h, of at most 168h
+                            rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m|h)){1,4}$')
+                              && duration(self) <= duration('168h')
+                        minReplicas:
+                          description: The fewest replicas while it lasts.
+                          format: int32
+                          maximum: 10000
+                          minimum: 1
+                          type: integer
+                        timeZone:
+                          default: UTC
+                          description: The zone of `cron`, such as `Europe/Paris`.
+                          maxLength: 64
+                          pattern: ^[A-Za-z][-+A-Za-z0-9_/]*$
+                          type: string
+                      required:
+                      - cron
+                      - duration
+                      - minReplicas
+                      type: object
+                    maxItems: 16
+                    type: array
                   target:
                     default:
                       attainmentPercent: 95
@@ -3066,6 +3343,19 @@ spec:
                         maximum: 99.99
                         minimum: 50
                         type: number
+                      timeBetweenTokens:
+                        description: The most that the mean time between an answer's
+                          tokens should be. A pod keeps it by running fewer requests
+                          at once, which may take more replicas. A change restarts
+                          no pod.
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a duration such as 500ms, 90s, 1m30s or 2h,
+                            of at most 168h
+                          rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,6})?(ms|s|m|h)){1,4}$')
+                            && duration(self) <= duration('168h')
                       timeToFirstToken:
                         default: 2s
                         description: A request is on time if its first token comes
@@ -3081,6 +3371,9 @@ spec:
                     x-kubernetes-validations:
                     - message: timeToFirstToken must be at least 50ms
                       rule: duration(self.timeToFirstToken) >= duration('50ms')
+                    - message: timeBetweenTokens must be at least 1ms
+                      rule: '!has(self.timeBetweenTokens) || duration(self.timeBetweenTokens)
+                        >= duration(''1ms'')'
                 type: object
                 x-kubernetes-validations:
                 - message: set maxReplicas, or use mode Manual
@@ -3089,6 +3382,9 @@ spec:
                   rule: '!has(self.maxReplicas) || self.minReplicas <= self.maxReplicas'
                 - message: minReplicas may be 0 only in mode Auto
                   rule: self.minReplicas > 0 || self.mode == 'Auto'
+                - message: a schedule's minReplicas must not be above maxReplicas
+                  rule: '!has(self.schedules) || !has(self.maxReplicas) || self.schedules.all(s,
+                    s.minReplicas <= self.maxReplicas)'
             required:
             - model
             type: object
@@ -3336,11 +3632,40 @@ spec:
                     format: double
                     nullable: true
                     type: number
+                  pastWork:
+                    description: What rhythms are learned from.
+                    items:
+                      properties:
+                        peaks:
+                          description: In base64, a byte for each step, oldest first.
+                            0 is no work, 255 is unknown, and any other N is 0.05
+                            × 1.045^N replicas.
+                          type: string
+                        stepSeconds:
+                          description: The length of each step.
+                          format: int32
+                          type: integer
+                        until:
+                          description: When the last step ended.
+                          format: date-time
+                          type: string
+                      required:
+                      - peaks
+                      - stepSeconds
+                      - until
+                      type: object
+                    type: array
                   prefillTokensPerSecond:
                     description: How fast one replica reads prompts.
                     format: double
                     nullable: true
                     type: number
+                  rhythmSeconds:
+                    description: The longest period at which the load repeats. Replicas
+                      are started ahead of it.
+                    format: int64
+                    nullable: true
+                    type: integer
                 required:
                 - fingerprint
                 type: object
@@ -3880,8 +4205,8 @@ spec:
                 format: double
                 type: number
               lines:
-                description: One for each caller and adapter, in the order of their
-                  names. The time that they do not account for was idle.
+                description: One for each caller, adapter and tier, in the order of
+                  their names. The time that they do not account for was idle.
                 items:
                   properties:
                     adapter:
@@ -3896,6 +4221,9 @@ spec:
                     caller:
                       description: A Caller's name, `(no caller)`, `(others)` or `(unmeasured)`.
                       type: string
+                    flex:
+                      description: Whether it is of flex requests.
+                      type: boolean
                     generatedTokens:
                       description: Those of cancelled requests included.
                       format: int64
@@ -4015,9 +4343,9 @@ rules:
   # The list tells why a volume is not mounted.
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
-  # Only to say in its status that a Caller or an alias outside Weir's own namespace does nothing.
-  - {apiGroups: [serving.weir.dev], resources: [callers, modelaliases], verbs: [list, watch]}
-  - {apiGroups: [serving.weir.dev], resources: [callers/status, modelaliases/status], verbs: [patch]}
+  # Only to say in its status that a Caller, an alias or a pool outside Weir's own namespace does nothing.
+  - {apiGroups: [serving.weir.dev], resources: [callers, modelaliases, gpupools], verbs: [list, watch]}
+  - {apiGroups: [serving.weir.dev], resources: [callers/status, modelaliases/status, gpupools/status], verbs: [patch]}
 ---
 # Source: weir/templates/operator-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -4025,7 +4353,7 @@ kind: ClusterRole
 metadata:
   name: weir-nodes
 rules:
-  # To start a pod's successor when its node is cordoned or lost.
+  # To start a pod's successor when its node is cordoned or lost, and to count the GPUs of a pool.
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 ---
 # Source: weir/templates/user-roles.yaml
@@ -4109,8 +4437,8 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [weir-operator], verbs: [get, patch]}
   # To find the gateways.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  - {apiGroups: [serving.weir.dev], resources: [callers, modelaliases], verbs: [list, watch]}
-  - {apiGroups: [serving.weir.dev], resources: [callers/status, modelaliases/status], verbs: [patch]}
+  - {apiGroups: [serving.weir.dev], resources: [callers, modelaliases, gpupools], verbs: [list, watch]}
+  - {apiGroups: [serving.weir.dev], resources: [callers/status, modelaliases/status, gpupools/status], verbs: [patch]}
   - {apiGroups: [serving.weir.dev], resources: [usagerecords], verbs: [get, list, create, update, deletecollection]}
 ---
 # Source: weir/templates/gateway.yaml

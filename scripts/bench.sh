@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Prints the figures of docs/benchmarks.md.
-# Usage: bench.sh [TRACES [NAME...]]    TRACES is the folder of request traces, which only the last three need.
+# Usage: bench.sh [TRACES [NAME...]]    TRACES is the folder of request traces, which only the last four need.
 #                                       With no NAME, every benchmark runs.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
@@ -9,7 +9,7 @@ traces=${1:+$(realpath "$1")}
 cd "$ROOT"
 
 readonly LITELLM=1.108.22
-readonly ALL=(sidecar gateway server metrics-api waiting hardship download trials verdict reaction operator chaos soak routing scaling reality)
+readonly ALL=(sidecar gateway server metrics-api waiting hardship download trials rhythms verdict reaction operator chaos soak routing scaling fleet reality)
 names=("${@:2}")
 ((${#names[@]})) || names=("${ALL[@]}")
 for name in "${names[@]}"; do
@@ -64,7 +64,7 @@ runner=()
 trap 'tests/cluster/cluster.sh bench down' EXIT
 for name in "${names[@]}"; do
   case $name in
-    sidecar | metrics-api | waiting | hardship | download | trials) bench "$name" ;;
+    sidecar | metrics-api | waiting | hardship | download | trials | rhythms) bench "$name" ;;
     gateway)
       peer=$(litellm_program)
       bench gateway "$peer"
@@ -76,7 +76,7 @@ for name in "${names[@]}"; do
     verdict | reaction | soak) bench_on_cluster "$name" ;;
     operator) bench_operator ;;
     chaos) chaos ;;
-    routing | scaling)
+    routing | scaling | fleet)
       need_traces "$name"
       bench "$name" "$traces"
       ;;

@@ -24,7 +24,7 @@ const WATCH_SECONDS: u32 = 20;
 const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
 /// An API server is busy for a moment after it has started, or has been given the CRD.
 const RETRIES_WHEN_BUSY: u32 = 3;
-const OWN_NAMESPACE: &str = "weir-system";
+pub const OWN_NAMESPACE: &str = "weir-system";
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub struct Connection {
     user: Option<String>,
 }
 
-fn label(text: &str) -> Result<String, &'static str> {
+pub fn label(text: &str) -> Result<String, &'static str> {
     let is_allowed = |it: char| it.is_ascii_lowercase() || it.is_ascii_digit() || it == '-';
     let is_label = !text.is_empty() && text.chars().all(is_allowed);
     is_label.then(|| text.into()).ok_or("a name has only lower-case letters, digits and hyphens")
@@ -83,6 +83,18 @@ impl Connection {
         let config = self.config().await?;
         let server = Server(config.cluster_url.to_string());
         Ok((Api::namespaced(Client::try_from(config)?, self.own_namespace()), server))
+    }
+
+    /// A client that waits for as long as an answer takes, and the namespace that the user works in.
+    pub async fn open_patient(&self) -> anyhow::Result<(Client, String)> {
+        let mut config = self.config().await?;
+        config.read_timeout = None;
+        let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        Ok((Client::try_from(config)?, namespace))
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
     }
 
     pub fn own_namespace(&self) -> &str {

@@ -1,5 +1,6 @@
 //! `kubectl weir`.
 
+mod batch;
 mod cluster;
 pub mod complete;
 mod explain;
@@ -8,6 +9,7 @@ mod output;
 pub mod replay;
 mod rollout;
 mod service;
+mod text_file;
 mod top;
 pub mod trace;
 mod usage;
@@ -41,7 +43,9 @@ enum Command {
     Key(key::Command),
     /// Print what each caller has used of each service in a month, and what that cost
     Usage(usage::Args),
-    /// Simulate a request trace under Weir's policy and others, and print what each costs
+    /// Run a file of OpenAI's batch lines as flex work, and write their answers. Run it again to resume
+    Batch(batch::Args),
+    /// Simulate a request trace under Weir's policy and others, or a fleet on one pool of GPUs
     Replay(replay::Args),
 }
 
@@ -56,6 +60,7 @@ impl Cli {
             Command::Rollout(command) => rollout::run(&self.connection, command).await,
             Command::Key(command) => key::run(&self.connection, command).await,
             Command::Usage(args) => usage::run(&self.connection, args).await,
+            Command::Batch(args) => batch::run(&self.connection, args).await,
             Command::Replay(args) => replay::run(args),
         }
     }

@@ -10,6 +10,7 @@ use crate::cluster::{Connection, with_retries};
 use crate::output::{self, plain};
 
 const PAGE_SIZE: u32 = 50;
+const FLEX: &str = "flex";
 const HOUR_SECONDS: f64 = 3600.0;
 
 #[derive(clap::Args)]
@@ -55,6 +56,8 @@ struct Row {
     cost: Option<f64>,
     /// Empty for the base model.
     adapter: String,
+    /// `default` or `flex`, as a request's `service_tier` has it.
+    tier: &'static str,
 }
 
 pub async fn run(connection: &Connection, args: &Args) -> anyhow::Result<String> {
@@ -98,6 +101,7 @@ fn rows(records: &[UsageRecordSpec], args: &Args) -> Vec<Row> {
         gpu_seconds: rounded(line.gpu_seconds),
         cost: args.gpu_hour_price.map(|price| rounded(line.gpu_seconds / HOUR_SECONDS * price)),
         adapter: line.adapter.unwrap_or_default(),
+        tier: if line.flex { FLEX } else { "default" },
     };
     let mut rows = Vec::new();
     for record in records {
@@ -145,7 +149,10 @@ fn table(rows: &[Row]) -> String {
     let total = cells("TOTAL", "", rows);
     let titles = ["CALLER", "SERVICE", "REQUESTS", "PROMPT", "CACHED", "GENERATED", "POD-HOURS", "GPU-HOURS", "COST"];
     let mut lines = vec![titles[..total.len()].iter().map(ToString::to_string).collect()];
-    let model = |row: &Row| format!("{}/{}", row.service, row.adapter).trim_end_matches('/').to_owned();
+    let model = |row: &Row| {
+        let name = format!("{}/{}", row.service, row.adapter);
+        format!("{}{}", name.trim_end_matches('/'), if row.tier == FLEX { " (flex)" } else { "" })
+    };
     lines.extend(rows.iter().map(|row| cells(&row.caller, &model(row), std::slice::from_ref(row))));
     lines.push(total);
 
@@ -161,6 +168,7 @@ mod tests {
         let line = UsageLine {
             caller: "team-a".into(),
             adapter: None,
+            flex: false,
             requests: 2,
             prompt_tokens: 30,
             cached_tokens: 10,
@@ -178,9 +186,9 @@ mod tests {
             TOTAL                       2      30      10          7      1.000      2.000  5.00\n";
         assert_eq!(write(&rows, None).unwrap(), table);
         let csv = "\
-            month,caller,service,requests,promptTokens,cachedTokens,generatedTokens,podSeconds,gpuSeconds,cost,adapter\n\
-            2027-01,team-a,shared/chat,2,30,10,7,900.0,1800.0,1.25,\n\
-            2027-01,(idle),shared/chat,0,0,0,0,2700.0,5400.0,3.75,\n";
+            month,caller,service,requests,promptTokens,cachedTokens,generatedTokens,podSeconds,gpuSeconds,cost,adapter,tier\n\
+            2027-01,team-a,shared/chat,2,30,10,7,900.0,1800.0,1.25,,default\n\
+            2027-01,(idle),shared/chat,0,0,0,0,2700.0,5400.0,3.75,,default\n";
         assert_eq!(write(&rows, Some(Format::Csv)).unwrap(), csv);
         assert_eq!(write(&[], Some(Format::Json)).unwrap(), "[]\n");
     }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::alias::ModelAlias;
 use crate::caller::Caller;
+use crate::pool::GpuPool;
 use crate::spec::InferenceService;
 use crate::usage::UsageRecord;
 
@@ -20,13 +21,13 @@ pub fn definition_files() -> Result<Vec<(String, String)>, serde_yaml::Error> {
 /// Where a definition has the schemas of `spec` and `status`.
 pub const PARTS: &str = "/spec/versions/0/schema/openAPIV3Schema/properties";
 
-pub fn definitions() -> [Value; 4] {
+pub fn definitions() -> [Value; 5] {
     let mut service = json!(InferenceService::crd());
     if let Some(parts) = service.pointer_mut(PARTS) {
         // Flux takes a resource with no status for one that is ready.
         parts["status"]["default"] = json!({"observedGeneration": -1});
     }
-    [service, json!(Caller::crd()), json!(ModelAlias::crd()), json!(UsageRecord::crd())]
+    [service, json!(Caller::crd()), json!(ModelAlias::crd()), json!(GpuPool::crd()), json!(UsageRecord::crd())]
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ mod definition;
 mod engine;
 mod model;
 mod pod;
+mod pool;
 mod raw;
 mod reference;
 mod rollout;
@@ -28,16 +29,18 @@ pub use definition::definition_files;
 pub use engine::{Engine, EngineKind, ResourceClaim};
 pub use model::Model;
 pub use pod::{Pod, Volume};
-pub use raw::{RawAlias, RawCaller};
+pub use pool::{GpuPool, GpuPoolSpec, GpuPoolStatus, PoolMember, PoolShare};
+pub use raw::{RawAlias, RawCaller, RawPool};
 pub use reference::reference;
 pub use rollout::{
     Canary, PROMOTE_ANNOTATION, PastRollout, PodsSpec, Promotion, REVISION_ANNOTATION, Rollout, SPEC_ANNOTATION,
     TrialFigures, TrialStatus, restart_suffix,
 };
-pub use scaling::{Mode, Scaling, Target};
+pub use scaling::{Mode, Scaling, Schedule, Target};
 pub use spec::{Access, Health, InferenceService, InferenceServiceSpec, ONLY_CALLERS, Queue};
 pub use status::{
-    Decision, GpuStatus, InferenceServiceStatus, Learned, Load, PodStatus, RevisionState, RevisionStatus, STAGES,
+    Decision, GpuStatus, InferenceServiceStatus, Learned, Load, PastWork, PodStatus, RevisionState, RevisionStatus,
+    STAGES,
 };
 pub use units::{Duration, Quantity, Resources};
 pub use usage::{MONTH_LABEL, PodCursor, UsageLine, UsageRecord, UsageRecordSpec};

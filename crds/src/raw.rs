@@ -1,4 +1,4 @@
-//! Callers and aliases as they are watched, so that one that cannot be read harms no other.
+//! Callers, aliases and pools as they are watched, so that one that cannot be read harms no other.
 
 use kube::api::ObjectMeta;
 use serde::Deserialize;
@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::alias::{ModelAlias, ModelAliasSpec};
 use crate::caller::{Caller, CallerSpec};
+use crate::pool::{GpuPool, GpuPoolSpec};
 
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
 #[resource(inherit = Caller)]
@@ -46,6 +47,27 @@ impl RawAlias {
     }
 
     pub fn status(&self) -> Option<crate::ModelAliasStatus> {
+        Deserialize::deserialize(&self.status).ok().flatten()
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = GpuPool)]
+pub struct RawPool {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Value,
+    #[serde(default)]
+    status: Value,
+}
+
+impl RawPool {
+    pub fn read(&self) -> Result<GpuPool, serde_json::Error> {
+        let spec = GpuPoolSpec::deserialize(&self.spec)?;
+        Ok(GpuPool { metadata: identity(&self.metadata), spec, status: None })
+    }
+
+    pub fn status(&self) -> Option<crate::GpuPoolStatus> {
         Deserialize::deserialize(&self.status).ok().flatten()
     }
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::definition::{PARTS, definitions};
 
 /// Fields whose insides are Kubernetes' own.
-const FOREIGN: [&str; 14] = [
+const FOREIGN: [&str; 15] = [
     "affinity",
     "behavior",
     "conditions",
@@ -17,6 +17,7 @@ const FOREIGN: [&str; 14] = [
     "metrics",
     "persistentVolumeClaim",
     "secret",
+    "selector",
     "tolerations",
     "topologySpreadConstraints",
     "volumeMounts",

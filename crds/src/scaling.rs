@@ -29,6 +29,10 @@ pub enum Mode {
         "rule": "self.minReplicas > 0 || self.mode == 'Auto'",
         "message": "minReplicas may be 0 only in mode Auto",
     },
+    {
+        "rule": "!has(self.schedules) || !has(self.maxReplicas) || self.schedules.all(s, s.minReplicas <= self.maxReplicas)",
+        "message": "a schedule's minReplicas must not be above maxReplicas",
+    },
 ]))]
 pub struct Scaling {
     /// `Auto`: Weir sets the count from queue depth and tokens per second. `HPA`: an HPA that Weir owns sets `spec.replicas`. `Manual`: the count is `spec.replicas`, which you, your own HPA or KEDA may set.
@@ -45,6 +49,10 @@ pub struct Scaling {
     /// How soon first tokens should come. `Auto` runs the fewest replicas that meet it.
     #[serde(default)]
     pub target: Target,
+    /// Times at which `minReplicas` is higher. In `HPA` mode they act through `weir_desired_replicas`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub schedules: Vec<Schedule>,
     /// How long after the last request the last pod goes, when `minReplicas` is 0.
     #[serde(default = "five_minutes")]
     pub idle_timeout: Duration,
@@ -65,10 +73,16 @@ pub struct Scaling {
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "duration(self.timeToFirstToken) >= duration('50ms')",
     "message": "timeToFirstToken must be at least 50ms",
+}, {
+    "rule": "!has(self.timeBetweenTokens) || duration(self.timeBetweenTokens) >= duration('1ms')",
+    "message": "timeBetweenTokens must be at least 1ms",
 }]))]
 pub struct Target {
     /// A request is on time if its first token comes within this, plus 1.3 times the time to read its own prompt.
     pub time_to_first_token: Duration,
+    /// The most that the mean time between an answer's tokens should be. A pod keeps it by running fewer requests at once, which may take more replicas. A change restarts no pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_between_tokens: Option<Duration>,
     /// The share of requests that should be on time.
     #[schemars(range(min = 50, max = 99.99))]
     pub attainment_percent: f64,
@@ -76,6 +90,30 @@ pub struct Target {
 
 impl Default for Target {
     fn default() -> Self {
-        Self { time_to_first_token: Duration::seconds(2), attainment_percent: 95.0 }
+        Self { time_to_first_token: Duration::seconds(2), time_between_tokens: None, attainment_percent: 95.0 }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Schedule {
+    /// When it begins: the minute, hour, day of the month, month and day of the week, such as `30 7 * * 1-5`.
+    #[schemars(length(max = 128), extend("x-kubernetes-validations" = [{
+        "rule": r"self.matches(r'^\s*([-0-9A-Za-z*/,?#]+\s+){4}[-0-9A-Za-z*/,?#]+\s*$')",
+        "message": "write five fields, such as: 30 7 * * 1-5",
+    }]))]
+    pub cron: String,
+    /// How long it lasts, whatever the clock does meanwhile.
+    pub duration: Duration,
+    /// The zone of `cron`, such as `Europe/Paris`.
+    #[serde(default = "utc")]
+    #[schemars(length(max = 64), regex(pattern = "^[A-Za-z][-+A-Za-z0-9_/]*$"))]
+    pub time_zone: String,
+    /// The fewest replicas while it lasts.
+    #[schemars(with = "i32", range(min = 1, max = 10_000))]
+    pub min_replicas: u32,
+}
+
+fn utc() -> String {
+    "UTC".into()
 }

@@ -149,6 +149,23 @@ pub struct Learned {
     /// The standard deviations of headroom that late or punctual requests have added or taken away.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub headroom_trim: Option<f64>,
+    /// The longest period at which the load repeats. Replicas are started ahead of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rhythm_seconds: Option<i64>,
+    /// What rhythms are learned from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub past_work: Vec<PastWork>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PastWork {
+    /// The length of each step.
+    pub step_seconds: i32,
+    /// When the last step ended.
+    pub until: Time,
+    /// In base64, a byte for each step, oldest first. 0 is no work, 255 is unknown, and any other N is 0.05 × 1.045^N replicas.
+    pub peaks: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

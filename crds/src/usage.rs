@@ -32,7 +32,7 @@ pub struct UsageRecordSpec {
     pub pod_seconds: f64,
     /// The same, with each pod's time multiplied by its GPUs.
     pub gpu_seconds: f64,
-    /// One for each caller and adapter, in the order of their names. The time that they do not account for was idle.
+    /// One for each caller, adapter and tier, in the order of their names. The time that they do not account for was idle.
     pub lines: Vec<UsageLine>,
     /// How far each recent pod has been counted.
     pub pods: Vec<PodCursor>,
@@ -46,6 +46,9 @@ pub struct UsageLine {
     /// Absent for the base model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adapter: Option<String>,
+    /// Whether it is of flex requests.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub flex: bool,
     /// Requests that an engine has answered, or that their client gave up on while they ran.
     #[schemars(with = "i64")]
     pub requests: u64,

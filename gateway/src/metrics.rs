@@ -52,6 +52,8 @@ impl Metrics {
             &labels,
             registry
         )?;
+        let help = "Flex requests waiting here for spare capacity.";
+        let flex = register_int_gauge_vec_with_registry!("weir_gateway_flex_queue_depth", help, &labels, registry)?;
         let counter = |name, help| register_int_counter_vec_with_registry!(name, help, &labels, registry);
         let arrived = counter("weir_gateway_requests_total", "Requests that came to the queue.")?;
         let refused = counter(
@@ -62,6 +64,7 @@ impl Metrics {
         for (key, queue) in &report.services {
             let values: [&str; 2] = key.split_once('/').unwrap_or_default().into();
             depth.with_label_values(&values).set(queue.queued.into());
+            flex.with_label_values(&values).set(queue.flex.into());
             arrived.with_label_values(&values).inc_by(queue.arrived);
             refused.with_label_values(&values).inc_by(queue.refused);
             failed.with_label_values(&values).inc_by(queue.failed);

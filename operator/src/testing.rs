@@ -49,6 +49,8 @@ pub fn report(in_flight: u32) -> LoadReport {
         slots: 1,
         running: in_flight.min(1),
         queued: in_flight.saturating_sub(1),
+        flex: 0,
+        is_paced: false,
         peak_in_flight: in_flight,
         tokens_per_second: 0.0,
         totals: Totals::default(),

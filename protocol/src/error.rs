@@ -66,6 +66,11 @@ impl ApiError {
         Self::new(429, "queue_full", "The queue holds as many bytes as it may. Try again shortly.")
     }
 
+    /// For a flex request, with the code that OpenAI gives it.
+    pub fn no_spare_capacity() -> Self {
+        Self::new(429, "resource_unavailable", "No capacity is spare for a flex request. Try again later.")
+    }
+
     pub fn queue_timeout(limit: Duration) -> Self {
         let message = format!("No slot came free within {} s. Try again shortly.", limit.as_secs_f64());
         Self::new(503, "queue_timeout", message)

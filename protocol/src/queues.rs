@@ -17,7 +17,7 @@ pub const MAX_BYTES: usize = 16 << 20;
 pub struct GatewayReport {
     /// Changes when the gateway restarts, and its counts with it.
     pub boot_id: String,
-    /// Times that a request has come to a service with no pod and nothing waiting.
+    /// Times that a request has come to a service with no pod and nothing waiting, or a queue has shot up.
     pub wakes: u64,
     /// By `NAMESPACE/NAME`. One that has had no request is left out.
     pub services: BTreeMap<String, QueueReport>,
@@ -35,6 +35,8 @@ pub struct QueueReport {
     /// Requests that wait for a pod to check their key, or that an alias has just sent elsewhere for lack of a pod. They
     /// wake one pod, and are not demand.
     pub unverified: u32,
+    /// Flex requests that wait. They are in no other figure, and wake one pod.
+    pub flex: u32,
     /// The rest count from the gateway's start.
     pub wakes: u64,
     pub arrived: u64,

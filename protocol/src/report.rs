@@ -28,6 +28,12 @@ pub struct LoadReport {
     pub slots: u32,
     pub running: u32,
     pub queued: u32,
+    /// The slots of flex requests, which are in none of the other counts of requests.
+    #[serde(default)]
+    pub flex: u32,
+    /// Whether `slots` has been lowered to keep the time between tokens.
+    #[serde(default)]
+    pub is_paced: bool,
     /// The most requests in flight during the last calm period, so that a spike between two polls is seen.
     pub peak_in_flight: u32,
     /// Tokens generated in the last 10 s, per second.
@@ -64,7 +70,7 @@ impl LoadReport {
         if report.version != VERSION {
             return Err(ReportError::Version(report.version));
         }
-        let counts = [report.slots, report.running, report.queued, report.peak_in_flight];
+        let counts = [report.slots, report.running, report.queued, report.flex, report.peak_in_flight];
         let possible = report.slots > 0
             && counts.iter().all(|&count| count <= MAX_REQUESTS)
             && report
@@ -135,6 +141,9 @@ pub struct Totals {
     pub generated_tokens: u64,
     /// Time that requests have held slots, added over the slots.
     pub slot_micros: u64,
+    /// The parts of `generated_tokens` and `slot_micros` that are of flex requests, and so are no demand.
+    pub flex_tokens: u64,
+    pub flex_slot_micros: u64,
     /// Time with every slot taken, up to the latest token.
     pub full_micros: u64,
     /// Tokens generated with every slot taken.
@@ -170,6 +179,13 @@ impl Totals {
         Self { measured: 0, measured_bytes: 0, measured_prompt_tokens: 0, measured_output_tokens: 0, evidence, ..self }
     }
 
+    #[must_use]
+    pub fn without_flex(self) -> Self {
+        let generated_tokens = self.generated_tokens.saturating_sub(self.flex_tokens);
+        let slot_micros = self.slot_micros.saturating_sub(self.flex_slot_micros);
+        Self { generated_tokens, slot_micros, flex_tokens: 0, flex_slot_micros: 0, ..self }
+    }
+
     fn combine(self, other: Self, operation: impl Fn(u64, u64) -> u64, on_sums: impl Fn(f64, f64) -> f64) -> Self {
         Self {
             arrived: operation(self.arrived, other.arrived),
@@ -181,6 +197,8 @@ impl Totals {
             prompt_tokens: operation(self.prompt_tokens, other.prompt_tokens),
             generated_tokens: operation(self.generated_tokens, other.generated_tokens),
             slot_micros: operation(self.slot_micros, other.slot_micros),
+            flex_tokens: operation(self.flex_tokens, other.flex_tokens),
+            flex_slot_micros: operation(self.flex_slot_micros, other.flex_slot_micros),
             full_micros: operation(self.full_micros, other.full_micros),
             full_tokens: operation(self.full_tokens, other.full_tokens),
             first_tokens: operation(self.first_tokens, other.first_tokens),

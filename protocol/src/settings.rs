@@ -3,6 +3,9 @@
 //! The operator writes them as JSON into an annotation of the pod, and the kubelet copies that into a file that the
 //! sidecar follows. So only someone who may edit the pod can change them.
 
+use std::num::NonZeroU64;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -10,7 +13,7 @@ use crate::adapters::Adapter;
 use crate::priority::Priority;
 
 /// A sidecar may be older than its operator, so it ignores fields that it does not know.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Settings {
     pub max_queue: u32,
@@ -29,6 +32,24 @@ pub struct Settings {
     pub gateway_token_digest: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub adapters: Vec<Adapter>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token_target: Option<TokenTarget>,
+}
+
+/// This share of the answers has at most this mean time between its tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenTarget {
+    pub between_tokens_micros: NonZeroU64,
+    /// From 0 to 1.
+    pub attainment: f64,
+}
+
+impl TokenTarget {
+    /// `None` for no time at all.
+    pub fn new(between_tokens: Duration, attainment: f64) -> Option<Self> {
+        Some(Self { between_tokens_micros: NonZeroU64::new(between_tokens.as_micros() as u64)?, attainment })
+    }
 }
 
 /// Which API keys a sidecar accepts.

@@ -4,6 +4,7 @@
 //! operator stores the number with the sums, in one write. So a batch counts once, whoever restarts.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,35 @@ pub const OTHERS: &str = "(others)";
 pub const IDLE: &str = "(idle)";
 /// The time of pods whose sidecar cannot tell who used them.
 pub const UNMEASURED: &str = "(unmeasured)";
+/// Ends the key of a line of flex requests.
+const FLEX_SUFFIX: &str = ":flex";
+
+/// What a line is of. As text it is `CALLER[/ADAPTER][:flex]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LineKey<'a> {
+    pub caller: &'a str,
+    pub adapter: Option<&'a str>,
+    pub is_flex: bool,
+}
+
+impl<'a> LineKey<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        let (names, is_flex) = text.strip_suffix(FLEX_SUFFIX).map_or((text, false), |names| (names, true));
+        let (caller, adapter) =
+            names.split_once('/').map_or((names, None), |(caller, adapter)| (caller, Some(adapter)));
+        Self { caller, adapter, is_flex }
+    }
+}
+
+impl fmt::Display for LineKey<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.caller)?;
+        if let Some(adapter) = self.adapter {
+            write!(formatter, "/{adapter}")?;
+        }
+        formatter.write_str(if self.is_flex { FLEX_SUFFIX } else { "" })
+    }
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -54,7 +84,7 @@ pub struct BatchId {
 pub struct Batch {
     pub id: BatchId,
     pub month: Month,
-    /// By the caller's name, and after a slash that of any adapter.
+    /// By [`LineKey`].
     pub lines: BTreeMap<Arc<str>, Line>,
 }
 
@@ -94,8 +124,8 @@ impl Batch {
             let counts = [line.requests, line.prompt_tokens, line.cached_tokens, line.generated_tokens];
             counts.iter().all(|&count| count < MAX_COUNT) && (0.0..2.0 * MONTH_SECONDS).contains(&line.seconds)
         };
-        let is_key = |key: &str| key.splitn(2, '/').all(is_name);
-        self.id.boot_id.len() <= 32 && self.lines.iter().all(|(key, line)| is_key(key) && is_line(line))
+        let is_key = |key: LineKey<'_>| is_name(key.caller) && key.adapter.is_none_or(is_name);
+        self.id.boot_id.len() <= 32 && self.lines.iter().all(|(key, line)| is_key(LineKey::parse(key)) && is_line(line))
     }
 }
 
@@ -110,6 +140,8 @@ mod tests {
         for (lines, expected) in [
             (json!({"team-a": {"requests": 1}, NO_CALLER: {"seconds": 1.5}}), true),
             (json!({"team-a/legal": {}}), true),
+            (json!({"team-a/legal:flex": {}, "(no caller):flex": {}}), true),
+            (json!({"team-a:other": {}}), false),
             (json!({"team-a/=cmd()": {}}), false),
             (json!({IDLE: {}}), false),
             (json!({"=cmd()": {}}), false),

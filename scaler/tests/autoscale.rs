@@ -311,7 +311,7 @@ proptest! {
             let flow = Totals { arrived, arrived_bytes, refused, generated_tokens, slot_micros, first_tokens, measured, measured_bytes, measured_prompt_tokens, measured_output_tokens, evidence, ..Totals::default() };
             at += Duration::from_micros(micros % 3_000_000);
             let startup = Some(Duration::from_secs(startup));
-            let observation = Observation { at, serving, slots_per_replica, running, queued, flow, complete, has_unverified_requests: false, is_stuck: false, startup };
+            let observation = Observation { at, serving, slots_per_replica, running, queued, flow, complete, has_unverified_requests: false, is_stuck: false, startup, clock: at.as_secs(), flex: Default::default() };
             let decision = autoscaler.decide(&observation, &policy, count);
             prop_assert!((2..=32).contains(&decision.replicas));
             prop_assert_eq!(decision.why.is_some(), std::mem::replace(&mut count, decision.replicas) != decision.replicas);

@@ -136,7 +136,7 @@ fn a_full_queue_sheds_from_whoever_has_the_most_waiting_for_its_share() {
         }
     }
     let shed = [0; 4].map(|_| {
-        let id = service.dispatcher.first_to_shed().unwrap();
+        let id = service.dispatcher.first_to_shed(false).unwrap();
         service.dispatcher.leave(Duration::ZERO, id);
         service.requests[&id].0
     });

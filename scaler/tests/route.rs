@@ -35,10 +35,11 @@ fn offers(dispatcher: &mut Dispatcher<char>, millis: u64) -> Vec<(RequestId, cha
 #[test]
 fn a_request_waits_for_the_pod_that_first_has_no_prefill_ahead_though_both_have_slots() {
     let mut dispatcher = dispatcher(8, "ab");
-    for (letter, bytes) in [(0, 50_000), (1, 5000), (2, 100), (3, 100)] {
+    let offered = [(0, 50_000), (1, 5000), (2, 100), (3, 100)].map(|(letter, bytes)| {
         dispatcher.arrive(at(0), stream(letter, bytes));
-    }
-    assert_eq!(offers(&mut dispatcher, 0), [(1, 'a'), (2, 'b')]);
+        offers(&mut dispatcher, 0)
+    });
+    assert_eq!(offered.concat(), [(1, 'a'), (2, 'b')]);
     assert_eq!(offers(&mut dispatcher, 300), []);
     assert_eq!(offers(&mut dispatcher, 450), [(3, 'b'), (4, 'b')]);
 }
@@ -60,18 +61,46 @@ fn a_conversation_returns_to_its_pod_unless_that_is_overloaded() {
 }
 
 #[test]
-fn a_late_request_gives_way_for_thirty_seconds_and_a_refused_one_keeps_its_position() {
-    let order_with_second_at = |millis| {
-        let mut dispatcher = dispatcher(1, "ab");
-        dispatcher.arrive(at(0), stream(0, 1));
-        dispatcher.arrive(at(millis), stream(0, 1));
-        dispatcher.arrive(at(millis), stream(0, 1));
-        let [(first, 'a'), (second, 'b')] = offers(&mut dispatcher, millis)[..] else { panic!("no two offers") };
-        dispatcher.refused(at(millis), first, Refusal::Unavailable);
-        dispatcher.leave(at(millis), second);
-        (first, offers(&mut dispatcher, millis))
+fn a_refused_request_keeps_its_position() {
+    let mut dispatcher = dispatcher(1, "ab");
+    (0..3).for_each(|_| _ = dispatcher.arrive(at(0), stream(0, 1)));
+    assert_eq!(offers(&mut dispatcher, 0), [(1, 'a'), (2, 'b')]);
+    dispatcher.refused(at(0), 1, Refusal::Unavailable);
+    dispatcher.leave(at(0), 2);
+    assert_eq!(offers(&mut dispatcher, 0), [(1, 'b')]);
+}
+
+/// Whether a request that came at 0 still goes before a small one that comes at `millis`.
+fn goes_first(bytes: u32, millis: u64, is_held_back: bool) -> bool {
+    let mut dispatcher = dispatcher(1, "a");
+    dispatcher.is_held_back = is_held_back;
+    let first = dispatcher.arrive(at(0), Request { handicap: at(30_000), ..stream(0, bytes) });
+    dispatcher.arrive(at(millis), Request { handicap: at(30_000), ..stream(1, 1) });
+    offers(&mut dispatcher, millis) == [(first, 'a')]
+}
+
+#[test]
+fn a_long_prompt_gives_way_for_three_times_its_prefill() {
+    assert_eq!([1400, 1600].map(|millis| goes_first(5000, millis, false)), [false, true]);
+}
+
+#[test]
+fn a_late_request_gives_way_only_if_no_more_replicas_can_come_and_then_for_two_minutes() {
+    assert_eq!([1000, 9000, 119_000].map(|millis| goes_first(1, millis, false)), [true; 3]);
+    assert_eq!([1000, 9000, 119_000, 121_000].map(|millis| goes_first(1, millis, true)), [true, false, false, true]);
+}
+
+#[test]
+fn the_longer_a_queue_has_stood_the_further_back_its_late_requests_go() {
+    let served_at = |millis| {
+        let mut dispatcher = dispatcher(1, "a");
+        dispatcher.arrive(at(0), Request { handicap: at(60_000), ..stream(0, 1) });
+        for arrived in [millis - 5000, millis] {
+            dispatcher.arrive(at(arrived), stream(0, 1));
+        }
+        offers(&mut dispatcher, millis)[0].0
     };
-    assert_eq!([1000, 29_000, 31_000].map(order_with_second_at), [1, 2, 1].map(|id| (id, vec![(id, 'b')])));
+    assert_eq!([14_000, 16_000].map(served_at), [2, 3]);
 }
 
 #[test]
@@ -185,7 +214,7 @@ proptest! {
         }
         // In the end every slot is used, whatever has gone before.
         dispatcher.set_pods(each_with(2, "abc"));
-        for later in [60_000, 70_000] {
+        for later in [150_000, 160_000] {
             offers(&mut dispatcher, now + later);
         }
         prop_assert_eq!(dispatcher.queued() as usize, pod_of.len().saturating_sub(6));

@@ -41,3 +41,9 @@ impl Engine {
 pub fn mean_work(trace: &[Arrival], engine: &Engine) -> f64 {
     trace.iter().map(|arrival| engine.work(arrival)).sum::<f64>() / span_seconds(trace)
 }
+
+impl Default for Engine {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
+}

@@ -1,10 +1,13 @@
 //! The modelled pods: how they start, drain and exit.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use weir_protocol::report::Totals;
 
+use crate::job::Job;
 use crate::replica::Replica;
+use crate::setting::Setting;
 use crate::sidecar::Sidecar;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -19,14 +22,42 @@ pub struct Pod {
     pub phase: Phase,
     pub replica: Replica,
     /// The requests that wait for a slot. Behind a gateway none does.
-    pub queue: VecDeque<usize>,
+    pub queue: VecDeque<Job>,
     /// `None` without a gateway, since nothing would read it.
     pub sidecar: Option<Box<Sidecar>>,
 }
 
 impl Pod {
+    /// Flex jobs aside.
     pub fn in_flight(&self) -> u32 {
-        self.replica.running() + self.queue.len() as u32
+        let flex = self.sidecar.as_ref().map_or(0, |sidecar| sidecar.flex.len() as u32);
+        self.replica.running() + self.queue.len() as u32 - flex
+    }
+
+    /// How many jobs it runs at once.
+    pub fn slots(&self, setting: &Setting) -> u32 {
+        self.sidecar.as_ref().and_then(|sidecar| sidecar.meter.slot_limit()).unwrap_or(setting.engine.slots)
+    }
+
+    /// Stops one flex job that is in the way of a new request, and returns it.
+    pub fn make_way(&mut self, now: f64, setting: &Setting) -> Option<Job> {
+        let sidecar = self.sidecar.as_ref().filter(|sidecar| !sidecar.flex.is_empty())?;
+        let reading = sidecar.meter.flex_in_the_way(Duration::from_secs_f64(now));
+        match sidecar.flex.iter().find(|job| Some(job.id()) == reading) {
+            Some(&job) => self.evict(now, job),
+            None if self.replica.running() >= self.slots(setting) => self.evict_newest_flex(now),
+            None => None,
+        }
+    }
+
+    pub fn evict_newest_flex(&mut self, now: f64) -> Option<Job> {
+        self.evict(now, *self.sidecar.as_ref()?.flex.last()?)
+    }
+
+    fn evict(&mut self, now: f64, job: Job) -> Option<Job> {
+        self.sidecar.as_mut()?.end(now, &self.replica, job, None);
+        self.replica.cancel(now, job);
+        Some(job)
     }
 }
 
@@ -49,10 +80,10 @@ impl Fleet {
     }
 
     /// Adds pods in `phase`, or drains some. Those that are starting go first, newest first, and then the least busy.
-    pub fn resize(&mut self, count: u32, phase: Phase, metered: bool) {
+    pub fn resize(&mut self, count: u32, phase: Phase, setting: &Setting, metered: bool) {
         for _ in self.count()..count {
             self.created += 1;
-            let sidecar = metered.then(Box::default);
+            let sidecar = metered.then(|| Box::new(Sidecar::new(setting)));
             self.pods.push(Pod {
                 id: self.created,
                 phase,

@@ -26,6 +26,9 @@ pub struct Setting {
     /// These two apply to Weir alone: `queue.maxLength` in all its gateways, and `scaling.scaleDownDelay`.
     pub max_queue: u32,
     pub scale_down_delay: Option<Duration>,
+    /// So do these: `target.timeBetweenTokens`, and the size of the requests of an endless backlog of flex work.
+    pub time_between_tokens: Option<Duration>,
+    pub flex: Option<Arrival>,
 }
 
 impl Setting {
@@ -42,11 +45,19 @@ impl Setting {
         // That of two gateways.
         max_queue: 512,
         scale_down_delay: None,
+        time_between_tokens: None,
+        flex: None,
     };
 
     pub fn unscored_seconds(&self, trace: &[Arrival]) -> f64 {
         let median = trace.get(trace.len() / 2).map_or(0.0, |arrival| arrival.seconds);
         self.warm_up.as_secs_f64().min(span_seconds(trace) / 4.0).min(median)
+    }
+
+    /// Whether an answer that took so long after its first token keeps any target for the time between tokens.
+    pub fn keeps_pace(&self, arrival: &Arrival, seconds: f64) -> bool {
+        let gaps = f64::from(arrival.output_tokens.saturating_sub(1));
+        self.time_between_tokens.is_none_or(|most| seconds <= gaps * most.as_secs_f64() + 1e-6)
     }
 
     pub fn is_on_time(&self, arrival: &Arrival, first_token_seconds: f64) -> bool {

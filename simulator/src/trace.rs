@@ -4,7 +4,7 @@
 const BYTES_PER_TOKEN: u32 = 4;
 
 /// One request. A trace is a list of these, in order of time from 0.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Arrival {
     pub seconds: f64,
     pub prompt_tokens: u32,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use weir_scaler::Target;
-use weir_simulator::{Arrival, Contender, Engine, Outcome, Setting};
+use weir_simulator::{Arrival, Contender, Engine, Outcome, Setting, Sharing, run_pool};
 
 const FROM_ONE: Setting = Setting { first_replicas: Some(1), max_replicas: 32, ..Setting::DEFAULT };
 
@@ -146,4 +146,58 @@ fn the_headroom_follows_the_attainment_target() {
         lax.attainment >= 0.8 && strict.attainment >= 0.99 && lax.mean_replicas < strict.mean_replicas * 0.9,
         "{seen:?}"
     );
+}
+
+#[test]
+fn a_rhythm_of_minutes_keeps_the_target_for_less_than_a_fixed_count() {
+    let trace = trace(&[[(300.0, 4.5), (300.0, 0.6)]; 12].concat(), true);
+    let [weir, fixed] = [Contender::Weir { headroom: None }, Contender::Static { replicas: 5 }]
+        .map(|contender| weir_simulator::run(&trace, &Setting::DEFAULT, contender));
+    let seen = [&weir, &fixed].map(|outcome| (outcome.mean_replicas, outcome.attainment));
+    assert!(weir.attainment >= 0.95 && weir.mean_replicas < fixed.mean_replicas, "{seen:?}");
+    // The last rise, at 6,600 s, is met by replicas that were asked for a cold start before it.
+    assert!(weir.counts[6450] <= 2 && weir.counts[6540] >= 5, "{:?}", &weir.counts[6400..6700]);
+}
+
+#[test]
+fn a_steady_load_near_a_whole_number_of_replicas_changes_the_count_at_most_twice_an_hour() {
+    for work in [0.9, 1.8, 2.9, 5.8] {
+        let trace = trace(&[(7800.0, work)], true);
+        let outcome = weir_simulator::run(&trace, &Setting::DEFAULT, Contender::Weir { headroom: None });
+        let changes = outcome.counts[600..7800].windows(2).filter(|pair| pair[0] != pair[1]).count();
+        assert!(changes <= 4 && outcome.attainment >= 0.95, "{work}: {changes}, {}", outcome.attainment);
+    }
+}
+
+#[test]
+fn a_time_between_tokens_is_kept_with_more_replicas() {
+    let trace = trace(&[(3600.0, 3.5)], true);
+    let [free, paced] = [None, Some(Duration::from_millis(50))].map(|time_between_tokens| {
+        let setting = Setting { time_between_tokens, ..Setting::DEFAULT };
+        weir_simulator::run(&trace, &setting, Contender::Weir { headroom: None })
+    });
+    let seen = (free.mean_replicas, paced.mean_replicas, paced.token_attainment(), paced.attainment);
+    assert!(paced.token_attainment() >= 0.95 && paced.attainment >= 0.95, "{seen:?}");
+    assert!(paced.mean_replicas > free.mean_replicas + 1.0, "{seen:?}");
+}
+
+#[test]
+fn flex_work_fills_the_replicas_and_adds_none() {
+    let trace = trace(&[(1800.0, 2.2)], true);
+    let [alone, filled] = [None, Some(Arrival { seconds: 0.0, prompt_tokens: 1000, output_tokens: 200 })].map(|flex| {
+        weir_simulator::run(&trace, &Setting { flex, ..Setting::DEFAULT }, Contender::Weir { headroom: None })
+    });
+    let seen = [&alone, &filled].map(|outcome| (outcome.mean_replicas, outcome.busy(), outcome.attainment));
+    assert!(filled.busy() > alone.busy() + 0.15 && filled.attainment >= 0.95, "{seen:?}");
+    assert!(filled.mean_replicas <= alone.mean_replicas * 1.02, "{seen:?}");
+}
+
+#[test]
+fn a_pool_hands_an_idle_services_gpus_to_its_neighbour_and_first_come_does_not() {
+    let traces = [trace(&[(900.0, 4.5), (900.0, 0.3)], true), trace(&[(900.0, 0.3), (900.0, 4.5)], true)];
+    let traces = traces.each_ref().map(Vec::as_slice);
+    let setting = Setting { scale_down_delay: Some(Duration::from_mins(30)), ..Setting::DEFAULT };
+    let [weir, first_come] = [Sharing::Weir, Sharing::FirstCome].map(|sharing| run_pool(&traces, &setting, 7, sharing));
+    let late = [&weir, &first_come].map(|outcome| 1.0 - outcome.attainment());
+    assert!(late[0] < late[1] / 2.0 && weir.peak_gpus == 7 && first_come.peak_gpus == 7, "{late:?}");
 }

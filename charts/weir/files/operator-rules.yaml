@@ -20,6 +20,6 @@
 # The list tells why a volume is not mounted.
 - {apiGroups: [""], resources: [events], verbs: [create, list]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
-# Only to say in its status that a Caller or an alias outside Weir's own namespace does nothing.
-- {apiGroups: [serving.weir.dev], resources: [callers, modelaliases], verbs: [list, watch]}
-- {apiGroups: [serving.weir.dev], resources: [callers/status, modelaliases/status], verbs: [patch]}
+# Only to say in its status that a Caller, an alias or a pool outside Weir's own namespace does nothing.
+- {apiGroups: [serving.weir.dev], resources: [callers, modelaliases, gpupools], verbs: [list, watch]}
+- {apiGroups: [serving.weir.dev], resources: [callers/status, modelaliases/status, gpupools/status], verbs: [patch]}

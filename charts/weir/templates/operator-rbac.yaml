@@ -16,8 +16,8 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [weir-operator], verbs: [get, patch]}
   # To find the gateways.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  - {apiGroups: [serving.weir.dev], resources: [callers, modelaliases], verbs: [list, watch]}
-  - {apiGroups: [serving.weir.dev], resources: [callers/status, modelaliases/status], verbs: [patch]}
+  - {apiGroups: [serving.weir.dev], resources: [callers, modelaliases, gpupools], verbs: [list, watch]}
+  - {apiGroups: [serving.weir.dev], resources: [callers/status, modelaliases/status, gpupools/status], verbs: [patch]}
   - {apiGroups: [serving.weir.dev], resources: [usagerecords], verbs: [get, list, create, update, deletecollection]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -35,7 +35,7 @@ kind: ClusterRole
 metadata:
   name: weir-nodes
 rules:
-  # To start a pod's successor when its node is cordoned or lost.
+  # To start a pod's successor when its node is cordoned or lost, and to count the GPUs of a pool.
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

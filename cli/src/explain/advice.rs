@@ -51,6 +51,9 @@ fn for_count(service: &Service, spec: &InferenceServiceSpec) -> Option<String> {
     let inactive_hpa = status.condition("ScalingActive").filter(|it| it.status != "True" && spec.mode() == Mode::Hpa);
     match service.holds("ScalingLimited").map(|condition| condition.reason.as_str()) {
         Some("MaxReplicas") => Some(format!("Raise scaling.maxReplicas above {}.", most?)),
+        Some("PoolFull") => {
+            Some("Ask whoever runs its GpuPool for a guarantee, a higher priority or more GPUs.".into())
+        }
         Some(_) if service.reason() == PodRejected => None,
         Some(_) => Some("Make room for more pods, or ask for less in engine.resources.".into()),
         None if inactive_hpa.is_some() => {
@@ -140,6 +143,7 @@ mod tests {
             (auto, format!("{busy}, desiredReplicas: 2"), "more replicas are starting"),
             (auto, format!("{busy}, conditions: [{limited}]"), "Raise scaling.maxReplicas above 3."),
             (auto, format!("{busy}, desiredReplicas: 2, pods: [{broken}]"), "describe pod chat-1 -n team"),
+            (auto, format!("{busy}, conditions: [{}]", condition("ScalingLimited", "True", "PoolFull")), "its GpuPool"),
             (auto, "health: OK, reason: ScaledToZero".into(), "Nothing."),
             (auto, "health: Warning, reason: ScaledToZero".into(), "kept its pods from starting"),
             (auto, "health: Critical, reason: KeysNotEnforced".into(), "cannot check the keys"),

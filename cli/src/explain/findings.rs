@@ -65,6 +65,10 @@ pub fn learned(service: &Service) -> Vec<String> {
         work.map(|(work, bursts)| {
             format!("The work of late fills {work:.2} replicas, with bursts of {:.0}% of that.", bursts * 100.0)
         }),
+        learned.rhythm_seconds.map(|seconds| {
+            let period = humantime::format_duration(Duration::from_secs(seconds.unsigned_abs()));
+            format!("The load repeats every {period}, and replicas are started ahead of it.")
+        }),
         sizes.is_none().then(|| "Its speed is not known until three answers have been measured.".into()),
     ];
     lines.into_iter().flatten().collect()

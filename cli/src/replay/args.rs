@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::value_parser;
 use weir_scaler::Target;
-use weir_simulator::{Engine, Setting};
+use weir_simulator::{Arrival, Engine, Setting, Sharing};
 
 /// A trace up to this long is swept thoroughly in about a second.
 pub const THOROUGH_REQUESTS: usize = 30_000;
@@ -23,13 +23,47 @@ pub enum PolicyName {
     All,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum SharingName {
+    /// As a GpuPool does
+    Weir,
+    /// As Kubernetes does: a service keeps what it has
+    FirstCome,
+}
+
+impl From<SharingName> for Sharing {
+    fn from(name: SharingName) -> Self {
+        match name {
+            SharingName::Weir => Self::Weir,
+            SharingName::FirstCome => Self::FirstCome,
+        }
+    }
+}
+
+/// The size of a pool.
+#[derive(Clone, Copy)]
+pub enum Gpus {
+    /// The fewest that keep the target.
+    Auto,
+    Count(u32),
+}
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// A CSV of seconds,prompt_tokens,output_tokens; Azure's CSV; or Mooncake's JSON lines
+    /// A CSV of seconds,prompt_tokens,output_tokens; Azure's or BurstGPT's CSV; or Mooncake's or Bailian's JSON lines
     pub trace: PathBuf,
     /// The policies to run [default: all, or with --json only weir]
     #[arg(long, env = "WEIR_POLICY", value_name = "NAME", value_delimiter = ',', ignore_case = true)]
     policy: Vec<PolicyName>,
+    /// Replay each value of the column `service` as a service, all on one pool of so many GPUs. `auto` finds how many
+    #[arg(long, env = "WEIR_GPUS", value_name = "N", value_parser = gpus, conflicts_with_all = ["policy", "replicas", "peer_target"])]
+    pub gpus: Option<Gpus>,
+    /// Who gets a GPU when that pool has too few [default: weir]
+    #[arg(long, env = "WEIR_SHARING", value_name = "NAME", requires = "gpus", ignore_case = true)]
+    pub sharing: Option<SharingName>,
+    /// Give each of Weir's services an endless backlog of flex requests, with so many tokens
+    #[arg(long, env = "WEIR_FLEX", value_name = "PROMPT,OUTPUT", value_parser = flex)]
+    flex: Option<Arrival>,
     /// Print one JSON object: the first policy's figures, and all of them under `policies`
     #[arg(long, env = "WEIR_JSON")]
     pub json: bool,
@@ -42,6 +76,9 @@ pub struct Args {
     /// A request is on time if its first token comes within this, plus 1.3 times its own prefill
     #[arg(long, env = "WEIR_TIME_TO_FIRST_TOKEN", value_name = "D", default_value = "2s", value_parser = duration)]
     time_to_first_token: Duration,
+    /// The most that the mean time between an answer's tokens should be. Only weir heeds it
+    #[arg(long, env = "WEIR_TIME_BETWEEN_TOKENS", value_name = "D", value_parser = duration)]
+    time_between_tokens: Option<Duration>,
     /// The share of requests that should be on time
     #[arg(long, env = "WEIR_ATTAINMENT_PERCENT", value_name = "N", default_value = "95", value_parser = within(50.0..=99.99))]
     attainment_percent: f64,
@@ -85,6 +122,22 @@ fn duration(text: &str) -> anyhow::Result<Duration> {
     Ok(duration)
 }
 
+fn gpus(text: &str) -> Result<Gpus, &'static str> {
+    match text.parse() {
+        Ok(count @ 1..=100_000) => Ok(Gpus::Count(count)),
+        _ if text.eq_ignore_ascii_case("auto") => Ok(Gpus::Auto),
+        _ => Err("write a number from 1 to 100000, or auto"),
+    }
+}
+
+fn flex(text: &str) -> Result<Arrival, &'static str> {
+    let count = |text: &str| text.trim().parse().ok().filter(|count| (1..=1_000_000).contains(count));
+    let counts = text.split_once(',').and_then(|(prompt, output)| count(prompt).zip(count(output)));
+    let (prompt_tokens, output_tokens) =
+        counts.ok_or("write two numbers of tokens from 1 to 1000000, such as 1000,200")?;
+    Ok(Arrival { seconds: 0.0, prompt_tokens, output_tokens })
+}
+
 fn within(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
     move |text| {
         text.parse()
@@ -107,6 +160,7 @@ impl Args {
     pub fn setting(&self, engine: Engine) -> anyhow::Result<Setting> {
         ensure!(self.min_replicas <= self.max_replicas, "--min-replicas must not be above --max-replicas");
         ensure!(self.step != Some(Duration::ZERO), "--step must be above 0");
+        ensure!(self.time_between_tokens != Some(Duration::ZERO), "--time-between-tokens must be above 0");
         Ok(Setting {
             engine: Engine {
                 slots: self.slots,
@@ -121,6 +175,8 @@ impl Args {
             max_replicas: self.max_replicas,
             max_queue: self.max_queue,
             streamed: !self.unstreamed,
+            time_between_tokens: self.time_between_tokens,
+            flex: self.flex,
             ..Setting::DEFAULT
         })
     }

@@ -1,10 +1,11 @@
 //! `kubectl weir replay`.
 
 mod args;
+mod fleet;
 mod page;
 mod report;
+mod threads;
 
-use anyhow::Context;
 use clap::ValueEnum;
 use weir_simulator::{Arrival, Contender, Peer, Setting, Sweep, Tuned};
 
@@ -12,26 +13,25 @@ use crate::trace;
 pub use args::Args;
 use args::PolicyName;
 use report::Replayed;
+use threads::side_by_side;
 
 /// Returns what to print.
 pub fn run(args: &Args) -> anyhow::Result<String> {
     let trace = trace::read(&args.trace)?;
     let setting = args.setting(trace.engine)?;
-    let arrivals = &trace.arrivals;
-    let results = std::thread::scope(|scope| {
-        let policies = args.policies();
-        let runs: Vec<_> =
-            policies.iter().map(|&policy| scope.spawn(move || replay(args, arrivals, &setting, policy))).collect();
-        runs.into_iter()
-            .map(|run| run.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect::<Vec<_>>()
-    });
-    let summary = report::summary(arrivals, &setting);
-    if let Some(path) = &args.html {
-        let title = args.trace.file_name().unwrap_or_default().to_string_lossy();
-        std::fs::write(path, page::render(&title, &summary, arrivals, &setting, &results)?)
-            .with_context(|| format!("cannot write {}", path.display()))?;
+    if let Some(gpus) = args.gpus {
+        return fleet::run(args, &trace, &setting, gpus);
     }
+    if trace.services.len() > 1 {
+        eprintln!(
+            "The trace names {} services, which are replayed as one. For a pool, add: --gpus auto",
+            trace.services.len()
+        );
+    }
+    let arrivals = &trace.arrivals;
+    let results = side_by_side(&args.policies(), |&policy| replay(args, arrivals, &setting, policy));
+    let summary = report::summary(arrivals, &setting);
+    page::write(args, || page::of_policies(&summary, arrivals, &setting, &results))?;
     Ok(if args.json {
         report::json(&setting, &results)
     } else {

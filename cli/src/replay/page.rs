@@ -1,22 +1,24 @@
 //! One HTML page of plots, which needs no script and no other file.
 
+use anyhow::Context;
 use minijinja::Environment;
 use serde::Serialize;
 use weir_simulator::{Arrival, Setting, span_seconds};
 
+use super::args::Args;
 use super::report::{self, Replayed};
 
 const WIDTH: f64 = 860.0;
 const HEIGHT: f64 = 220.0;
 const MOST_BUCKETS: f64 = 240.0;
 
-struct Series {
-    name: String,
-    points: Vec<(f64, f64)>,
+pub struct Series {
+    pub name: String,
+    pub points: Vec<(f64, f64)>,
 }
 
 #[derive(Serialize)]
-struct Plot {
+pub struct Plot {
     title: &'static str,
     x_label: &'static str,
     /// Each series' name and its points on the page.
@@ -26,13 +28,28 @@ struct Plot {
     y_ticks: Vec<(f64, String)>,
 }
 
-pub fn render(
-    title: &str,
-    summary: &str,
-    trace: &[Arrival],
-    setting: &Setting,
-    results: &[Replayed],
-) -> anyhow::Result<String> {
+#[derive(Serialize)]
+pub struct Page {
+    pub summary: String,
+    pub headings: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+    pub plots: Vec<Plot>,
+}
+
+/// Writes the page, if one is asked for.
+pub fn write(args: &Args, page: impl FnOnce() -> Page) -> anyhow::Result<()> {
+    let Some(path) = &args.html else { return Ok(()) };
+    let mut values = serde_json::json!(page());
+    values["title"] = args.trace.file_name().unwrap_or_default().to_string_lossy().into();
+    values["width"] = WIDTH.into();
+    values["height"] = HEIGHT.into();
+    // The template's name turns escaping on.
+    let text =
+        Environment::new().render_named_str("page.html", include_str!("page.html"), minijinja::value::Serde(values))?;
+    std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn of_policies(summary: &str, trace: &[Arrival], setting: &Setting, results: &[Replayed]) -> Page {
     let span = span_seconds(trace);
     let width = (span / MOST_BUCKETS).ceil();
     let (x_label, unit) = if span > 3.0 * 3600.0 { ("hours", 3600.0) } else { ("minutes", 60.0) };
@@ -79,13 +96,15 @@ pub fn render(
             results.iter().map(trade).collect(),
         ),
     ];
-    let rows: Vec<_> = results.iter().map(|result| report::cells(setting, result)).collect();
-    let values = serde_json::json!({"title": title, "summary": summary, "headings": report::HEADINGS, "rows": rows, "plots": plots, "width": WIDTH, "height": HEIGHT});
-    // The template's name turns escaping on.
-    Ok(Environment::new().render_named_str("page.html", include_str!("page.html"), minijinja::value::Serde(values))?)
+    Page {
+        summary: summary.into(),
+        headings: report::HEADINGS.map(String::from).into(),
+        rows: results.iter().map(|result| report::cells(setting, result).into()).collect(),
+        plots: plots.into(),
+    }
 }
 
-fn plot(title: &'static str, x_label: &'static str, series: Vec<Series>) -> Plot {
+pub fn plot(title: &'static str, x_label: &'static str, series: Vec<Series>) -> Plot {
     let points = || series.iter().flat_map(|series| &series.points);
     let (x_step, y_step) = (step(points().map(|point| point.0)), step(points().map(|point| point.1)));
     let place =

@@ -39,6 +39,13 @@ pub fn cells(setting: &Setting, Replayed { name, contender, outcome }: &Replayed
         Contender::Peer { target, .. } => format!("{target:.2} in flight a replica"),
     };
     let verdict = if outcome.attainment < setting.target.attainment { " (misses the target)" } else { "" };
+    let mut notes = String::new();
+    if outcome.flex_requests > 0 {
+        notes += &format!("; {:.1}% busy, with {} flex requests", outcome.busy() * 100.0, outcome.flex_requests);
+    }
+    if setting.time_between_tokens.is_some() {
+        notes += &format!("; {:.2}% have their tokens in time", outcome.token_attainment() * 100.0);
+    }
     let [p50, p95, p99, p999] = outcome
         .percentiles(SHARES)
         .map(|seconds| if seconds.is_finite() { format!("{seconds:.2}s") } else { "never".into() });
@@ -50,7 +57,7 @@ pub fn cells(setting: &Setting, Replayed { name, contender, outcome }: &Replayed
         p95,
         p99,
         p999,
-        chosen + verdict,
+        chosen + verdict + &notes,
     ]
 }
 
@@ -66,10 +73,17 @@ pub fn json(setting: &Setting, results: &[Replayed]) -> String {
             "policy": name,
             "mean_replicas": outcome.mean_replicas,
             "attainment": outcome.attainment,
+            "busy": outcome.busy(),
             "unanswered": outcome.first_token_seconds.iter().filter(|seconds| seconds.is_infinite()).count(),
             "meets_target": outcome.attainment >= setting.target.attainment,
             "time_to_first_token_seconds": {"p50": p50, "p95": p95, "p99": p99, "p999": p999},
         });
+        if setting.flex.is_some() {
+            object["flex_requests"] = outcome.flex_requests.into();
+        }
+        if setting.time_between_tokens.is_some() {
+            object["token_attainment"] = outcome.token_attainment().into();
+        }
         match *contender {
             Contender::Weir { .. } => {}
             Contender::Static { replicas } => object["replicas"] = replicas.into(),

@@ -1,18 +1,23 @@
-//! Mooncake's format: a JSON object on each line.
+//! Mooncake's format, and Bailian's: a JSON object on each line.
 
 use anyhow::{Context, anyhow};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use weir_simulator::Arrival;
 
 use super::row::{Row, tokens};
+use crate::text_file::json_problem;
 
 /// Mooncake's times lie on a grid of this many seconds.
 const GRID: f64 = 3.0;
 
 #[derive(Deserialize)]
 struct Line {
-    /// In milliseconds.
+    /// Mooncake's is in milliseconds, and Bailian's in seconds.
     timestamp: f64,
+    /// Only Bailian's lines have it.
+    chat_id: Option<IgnoredAny>,
+    service: Option<String>,
     input_length: f64,
     output_length: f64,
     #[serde(default)]
@@ -40,21 +45,15 @@ fn row(line: u64, text: &str) -> anyhow::Result<Row> {
         !text.trim_start().starts_with('['),
         "line {line}, column 1: write one object on each line, with no list around them"
     );
-    let fields: Line = serde_json::from_str(text).map_err(|error| {
-        let cause = error.to_string();
-        anyhow!(
-            "line {line}, column {}: {}",
-            error.column(),
-            cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause)
-        )
-    })?;
+    let fields: Line = serde_json::from_str(text).map_err(|error| anyhow!("line {line}, {}", json_problem(&error)))?;
     let count =
         |name, count| tokens(count).with_context(|| format!("line {line}, {name}: {count} is not a number of tokens"));
     let (prompt_tokens, output_tokens) =
         (count("input_length", fields.input_length)?, count("output_length", fields.output_length)?);
-    Ok(Row {
-        line,
-        arrival: Arrival { seconds: fields.timestamp / 1e3, prompt_tokens, output_tokens },
-        blocks: fields.hash_ids.into_iter().map(|id| id as u64).collect(),
-    })
+    // Bailian's blocks are of another size.
+    let (seconds, blocks) = match fields.chat_id {
+        Some(_) => (fields.timestamp, Vec::new()),
+        None => (fields.timestamp / 1e3, fields.hash_ids.into_iter().map(|id| id as u64).collect()),
+    };
+    Ok(Row { line, arrival: Arrival { seconds, prompt_tokens, output_tokens }, blocks, service: fields.service })
 }

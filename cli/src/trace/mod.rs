@@ -1,24 +1,27 @@
-//! Reads request traces: Azure's CSV, a plain CSV of seconds and tokens, and Mooncake's JSON lines.
+//! Reads request traces: CSV as Azure and BurstGPT publish it or with plain columns, and Mooncake's and Bailian's JSON lines.
 
 mod lines;
 mod row;
 mod table;
 
-use std::io::Read;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
 use weir_simulator::{Arrival, Engine};
 
-const MAX_BYTES: u64 = 2 << 30;
+use crate::text_file;
+
 const MAX_SPAN_DAYS: f64 = 62.0;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Trace {
     /// In order of time, from 0.
     pub arrivals: Vec<Arrival>,
     /// For each arrival, ids of its prompt's blocks of [`BLOCK_TOKENS`]. Only Mooncake's format has any.
     pub blocks: Vec<Vec<u64>>,
+    /// If it names services: the places in `arrivals` of the requests of each.
+    pub services: BTreeMap<String, Vec<usize>>,
     /// The replica that suits its format.
     pub engine: Engine,
 }
@@ -26,20 +29,11 @@ pub struct Trace {
 pub const BLOCK_TOKENS: u32 = 512;
 
 pub fn read(path: &Path) -> anyhow::Result<Trace> {
-    let read = || {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 2 GiB; cut it into parts");
-        parse(&bytes)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+    text_file::read(path).and_then(|bytes| parse(&bytes)).with_context(|| format!("cannot read {}", path.display()))
 }
 
 pub fn parse(bytes: &[u8]) -> anyhow::Result<Trace> {
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    ensure!(!text.contains('\0'), "it is not text; unpack it, or save it as CSV");
-    // One ending for all, so that lines are counted as an editor counts them.
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = text_file::decode(bytes).context("it is not text; unpack it, or save it as CSV")?.text;
     let (mut rows, engine) = if text.trim_start().starts_with(['{', '[']) {
         (lines::parse(&text)?, Engine::FAST)
     } else {
@@ -54,11 +48,15 @@ pub fn parse(bytes: &[u8]) -> anyhow::Result<Trace> {
         first.line,
         last.line
     );
-    let (arrivals, blocks) = rows
-        .into_iter()
-        .map(|row| (Arrival { seconds: row.arrival.seconds - start, ..row.arrival }, row.blocks))
-        .unzip();
-    Ok(Trace { arrivals, blocks, engine })
+    let mut trace = Trace { engine, ..Trace::default() };
+    for (index, row) in rows.into_iter().enumerate() {
+        trace.arrivals.push(Arrival { seconds: row.arrival.seconds - start, ..row.arrival });
+        trace.blocks.push(row.blocks);
+        if let Some(service) = row.service {
+            trace.services.entry(service).or_default().push(index);
+        }
+    }
+    Ok(trace)
 }
 
 #[cfg(test)]
@@ -80,6 +78,9 @@ mod tests {
             "\n\"seconds\"\t\"prompt_tokens\"\t\"output_tokens\"\r1\t1.2E+03\t7\r5.5\t30\t0\r",
             "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 23:59:58.0000000,1200,7\n2023-11-17 00:00:02.5,30,0\n",
             "TIMESTAMP;ContextTokens;GeneratedTokens\n2024/05/10 01:00:00+01:00;1200;7\n2024-05-10T00:00:04,500Z;30;0\n",
+            "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n5,ChatGPT,1200,7,1207,API log\n9.5,GPT-4,30,0,30,API log",
+            "timestamp,prompt_tokens,output_tokens\n1700000000000,1200,7\n1700000004500,30,0",
+            "{\"chat_id\": 0, \"timestamp\": 0.5, \"input_length\": 1200, \"output_length\": 7}\n{\"chat_id\": 1, \"timestamp\": 5, \"input_length\": 30, \"output_length\": 0}",
             "{\"timestamp\": 500, \"input_length\": 1200, \"output_length\": 7}\r\n\n{\"timestamp\": 5000, \"input_length\": 30, \"output_length\": 0, \"hash_ids\": [1]}",
         ] {
             assert_eq!(requests(text), expected, "{text}");
@@ -97,7 +98,7 @@ mod tests {
             (azure.into(), "it has no requests"),
             ("PK\u{3}\u{4}\0".into(), "save it as CSV"),
             (format!("A title\n{plain}x,1,1"), "line 4, column 1"),
-            ("seconds,tokens\n1,2".into(), "line 1: no column is named prompt_tokens or ContextTokens"),
+            ("seconds,tokens\n1,2".into(), "line 1: no column is named prompt_tokens, ContextTokens or Request tokens"),
             (format!("{plain}\r\n1,many,1"), "line 4, column 2 (prompt_tokens): \"many\" is not"),
             (format!("{plain}1,1,-1"), "line 3, column 3 (output_tokens)"),
             (format!("{plain}1,1.5,1"), "line 3, column 2"),
@@ -106,6 +107,7 @@ mod tests {
             (format!("{plain}NaN,1,1"), "line 3, column 1 (seconds)"),
             (format!("{plain}1e9,1,1"), "lines 2 and 3 are more than 62 days apart"),
             (format!("{azure}17:04.0,1,1"), "yyyy-mm-dd hh:mm:ss.000"),
+            (format!("{azure}45246.76,1,1"), "yyyy-mm-dd hh:mm:ss.000"),
             (format!("{azure}2023-11-16 18:17,1,1"), "line 2, column 1 (TIMESTAMP)"),
             ("\n{\"timestamp\": 0, \"input_length\": \"x\"}".into(), "line 2, column 36: invalid type"),
         ] {

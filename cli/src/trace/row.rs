@@ -9,6 +9,7 @@ pub struct Row {
     pub line: u64,
     pub arrival: Arrival,
     pub blocks: Vec<u64>,
+    pub service: Option<String>,
 }
 
 /// A count of tokens, if the number can be one.

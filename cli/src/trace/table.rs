@@ -1,4 +1,4 @@
-//! The two CSV formats, as programs and spreadsheets save them.
+//! The CSV formats, as programs and spreadsheets save them.
 
 use anyhow::{Context, anyhow, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
@@ -9,16 +9,21 @@ use weir_simulator::Arrival;
 
 use super::row::{Row, tokens};
 
-/// The names of the time, the prompt and the output, in the plain format and in Azure's.
-const NAMES: [[&str; 2]; 3] =
-    [["seconds", "TIMESTAMP"], ["prompt_tokens", "ContextTokens"], ["output_tokens", "GeneratedTokens"]];
+/// The names of the time, the prompt and the output: in the plain format, in Azure's and in BurstGPT's.
+const NAMES: [&[&str]; 3] = [
+    &["seconds", "TIMESTAMP"],
+    &["prompt_tokens", "ContextTokens", "Request tokens"],
+    &["output_tokens", "GeneratedTokens", "Response tokens"],
+];
+/// A timestamp above this counts milliseconds since 1970.
+const MOST_SECONDS: f64 = 1e11;
 const DATE_ADVICE: &str = "a time such as 2023-11-16 18:17:03.979. In a spreadsheet, give the column the format yyyy-mm-dd hh:mm:ss.000 before saving";
 
 pub fn parse(text: &str) -> anyhow::Result<Vec<Row>> {
     // A title may stand above the header.
     let is_header = |text: &str| {
         let text: String = letters(text).collect();
-        NAMES.as_flattened().iter().filter(|name| text.contains(&letters(name).collect::<String>())).count() >= 2
+        NAMES.into_iter().flatten().filter(|name| text.contains(&letters(name).collect::<String>())).count() >= 2
     };
     let (lines_above, header_line) = text.lines().enumerate().find(|(_, line)| is_header(line)).unwrap_or((0, text));
     let delimiter = header_line.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
@@ -40,12 +45,22 @@ pub fn parse(text: &str) -> anyhow::Result<Vec<Row>> {
                 + text.bytes().skip(at.byte() as usize).take_while(|&byte| byte == b'\n').count() as u64
         })
     };
+    let find = |names: &[&str]| header.iter().position(|cell| names.iter().any(|name| letters(name).eq(letters(cell))));
     let [time, prompt, output] = NAMES.map(|names| {
-        let found = header.iter().position(|cell| names.iter().any(|name| letters(name).eq(letters(cell))));
-        found.with_context(|| format!("line {}: no column is named {} or {}", line_of(&header), names[0], names[1]))
+        let (others, last) = names.split_at(names.len() - 1);
+        find(names).with_context(|| {
+            format!("line {}: no column is named {} or {}", line_of(&header), others.join(", "), last[0])
+        })
     });
+    let service = find(&["service"]);
     let (time, prompt, output) = (time?, prompt?, output?);
     let is_dated = letters(&header[time]).eq(letters(NAMES[0][1]));
+    // Azure's times are dates, so a number among them is a spreadsheet's count of days.
+    let is_azures = letters(&header[prompt]).eq(letters(NAMES[1][1]));
+    let timestamp = |cell: &str| {
+        let number = number(cell, delimiter).filter(|_| !is_azures);
+        number.map(|number| if number > MOST_SECONDS { number / 1e3 } else { number }).or_else(|| date(cell))
+    };
 
     let row = |record: csv::Result<StringRecord>| {
         let record = record?;
@@ -60,7 +75,7 @@ pub fn parse(text: &str) -> anyhow::Result<Vec<Row>> {
             header.len() + 1
         );
         let seconds = match is_dated {
-            true => date(cell(time)).ok_or_else(|| unreadable(time, DATE_ADVICE)),
+            true => timestamp(cell(time)).ok_or_else(|| unreadable(time, DATE_ADVICE)),
             false => number(cell(time), delimiter).ok_or_else(|| unreadable(time, "a number of seconds")),
         }?;
         let count = |column| count(cell(column), delimiter).ok_or_else(|| unreadable(column, "a number of tokens"));
@@ -68,6 +83,7 @@ pub fn parse(text: &str) -> anyhow::Result<Vec<Row>> {
             line,
             arrival: Arrival { seconds, prompt_tokens: count(prompt)?, output_tokens: count(output)? },
             blocks: Vec::new(),
+            service: service.map(|column| cell(column).into()),
         })
     };
     records.map(row).collect()

@@ -25,10 +25,15 @@ enum Verdict {
 }
 
 /// Waits for a usable pod and asks it, for as long as it takes to get an answer.
-pub async fn verify(keys: &AcceptedKeys, service: &Service, authorization: &HeaderValue) -> Result<(), ApiError> {
+pub async fn verify(
+    keys: &AcceptedKeys,
+    service: &Service,
+    authorization: &HeaderValue,
+    is_flex: bool,
+) -> Result<(), ApiError> {
     while !keys.allow(service, Some(authorization)) {
         let Some(pod) = service.use_any_pod() else {
-            service.wait_unverified().await?;
+            service.wait_unverified(is_flex).await?;
             continue;
         };
         if !verify_at(keys, service, &pod, authorization).await? {

@@ -19,6 +19,8 @@ pub struct Settings {
     pub final_fault: Option<Reason>,
     /// No pod is on its way: each has failed, or waits for a node.
     pub is_stuck: bool,
+    /// It needs more replicas than it can have.
+    pub is_held_back: bool,
     /// A services file gives none.
     pub uid: Option<String>,
     /// What proves to its sidecars that an offer is a gateway's.
@@ -92,6 +94,7 @@ impl Settings {
             slots,
             final_fault: None,
             is_stuck: false,
+            is_held_back: false,
             uid: None,
             token: None,
             rollout: None,

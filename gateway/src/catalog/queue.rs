@@ -26,6 +26,7 @@ const EXTRA_LENGTH_WHILE_PROBING: u32 = 256;
 const PASSED_OVER_WAKE_PERIOD: Duration = Duration::from_secs(1);
 /// Long enough for the operator to have seen it.
 const PASSED_OVER_LASTS: Duration = Duration::from_secs(3);
+const FLEX_RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// What ends a wait.
 type Turn = Result<Assignment<SocketAddr>, ApiError>;
@@ -45,6 +46,8 @@ pub struct Capacity {
     pub has_usable_pods: bool,
     pub has_unprobed_pods: bool,
     pub no_wait: Option<NoWait>,
+    pub is_held_back: bool,
+    pub is_gateway_stopping: bool,
     pub split: Option<Split>,
     pub awaits_old_side: bool,
 }
@@ -66,6 +69,8 @@ pub struct Ticket {
     queue: Arc<Queue>,
     id: RequestId,
     bytes: u32,
+    /// It is then in none of the counts, since it is no demand and cannot worsen the level.
+    is_flex: bool,
     offer: OfferReceiver,
     ending: Ending,
     /// What its caller is charged in the order of the queue, when it leaves its pod.
@@ -89,6 +94,10 @@ impl QueueState {
                 let _ = sender.send(Ok(offer));
             }
         }
+        // A backlog would hold up the gateway's drain.
+        for _ in 0..if self.capacity.is_gateway_stopping { self.queued(true) } else { 0 } {
+            self.shed(now, true);
+        }
         if let Some(no_wait) = self.capacity.no_wait {
             for (id, sender) in self.waiting.drain() {
                 self.dispatcher.leave(now, id);
@@ -97,19 +106,33 @@ impl QueueState {
         }
     }
 
-    /// Turns away one waiting request, which may be the newest.
-    fn shed(&mut self, now: Duration) {
-        let Some(id) = self.dispatcher.first_to_shed() else { return };
+    /// Turns away one waiting request of this kind, which may be the newest.
+    fn shed(&mut self, now: Duration, is_flex: bool) {
+        let Some(id) = self.dispatcher.first_to_shed(is_flex) else { return };
         self.dispatcher.leave(now, id);
-        self.count_refusal(now);
+        let error = self.turn_away(now, is_flex, ApiError::queue_full());
         if let Some(sender) = self.waiting.remove(&id) {
-            let _ = sender.send(Err(ApiError::queue_full().with_wait(self.dispatcher.expected_wait(now))));
+            let _ = sender.send(Err(error));
         }
     }
 
-    fn is_over_limit(&self) -> bool {
+    /// Counts a request that gets no slot, and gives its answer. `error` is that of an ordinary one.
+    fn turn_away(&mut self, now: Duration, is_flex: bool, error: ApiError) -> ApiError {
+        if is_flex {
+            return ApiError::no_spare_capacity().with_wait(Some(FLEX_RETRY_AFTER));
+        }
+        self.count_refusal(now);
+        error.with_wait(self.dispatcher.expected_wait(now))
+    }
+
+    /// Flex requests have a queue of the same length for themselves.
+    fn is_over_limit(&self, is_flex: bool) -> bool {
         let extra = if self.capacity.has_unprobed_pods { EXTRA_LENGTH_WHILE_PROBING } else { 0 };
-        self.dispatcher.queued() > self.dispatcher.rules.max_queue.saturating_add(extra)
+        self.queued(is_flex) > self.dispatcher.rules.max_queue.saturating_add(extra)
+    }
+
+    fn queued(&self, is_flex: bool) -> u32 {
+        if is_flex { self.dispatcher.queued_flex() } else { self.dispatcher.queued() }
     }
 
     fn count_refusal(&mut self, now: Duration) {
@@ -123,7 +146,7 @@ impl QueueState {
     }
 
     fn needs_rechecks(&self) -> bool {
-        self.capacity.has_usable_pods && self.dispatcher.queued() > 0
+        self.capacity.has_usable_pods && self.dispatcher.queued() + self.dispatcher.queued_flex() > 0
     }
 }
 
@@ -155,6 +178,7 @@ impl Queue {
             state.capacity = capacity;
             state.dispatcher.rules = rules;
             state.dispatcher.awaits_old_side = capacity.awaits_old_side;
+            state.dispatcher.is_held_back = capacity.is_held_back;
             state.dispatcher.set_pods(slots);
             state.dispatcher.set_split(capacity.split, is_new);
         });
@@ -172,22 +196,25 @@ impl Queue {
     /// A request that may not wait learns that from [`Ticket::next_assignment`], at once.
     pub fn enter(self: &Arc<Self>, arrived: Instant, request: Request) -> Ticket {
         let mut is_wake = false;
-        let bytes = request.bytes;
+        let Request { bytes, is_flex, .. } = request;
         let ticket = self.change(|state, now| {
             let Capacity { has_listed_pods, no_wait, .. } = state.capacity;
-            is_wake = !has_listed_pods && no_wait.is_none() && state.dispatcher.queued() == 0;
-            state.counts.arrived += 1;
-            state.counts.arrived_bytes += u64::from(bytes);
-            if no_wait.is_some() {
-                state.discount(bytes);
+            is_wake = !has_listed_pods && no_wait.is_none() && state.queued(is_flex) == 0;
+            if !is_flex {
+                state.counts.arrived += 1;
+                state.counts.arrived_bytes += u64::from(bytes);
+                if no_wait.is_some() {
+                    state.discount(bytes);
+                }
             }
             let id = state.dispatcher.arrive(arrived - self.started, request);
             let offer = state.expect_offer(id);
             state.dispatch(now);
-            if state.is_over_limit() && state.waiting.contains_key(&id) {
-                state.shed(now);
+            is_wake |= state.dispatcher.rings_alarm(now);
+            if state.is_over_limit(is_flex) && state.waiting.contains_key(&id) {
+                state.shed(now, is_flex);
             }
-            Ticket { queue: self.clone(), id, bytes, offer, ending: Ending::Abandoned, used: Used::default() }
+            Ticket { queue: self.clone(), id, bytes, is_flex, offer, ending: Ending::Abandoned, used: Used::default() }
         });
         if is_wake {
             self.wake();
@@ -224,6 +251,7 @@ impl Queue {
         let unproven = state.dispatcher.unproven(now);
         QueueReport {
             queued: state.dispatcher.queued(),
+            flex: state.dispatcher.queued_flex(),
             not_demand: state.counts.not_demand + unproven.count,
             not_demand_bytes: state.counts.not_demand_bytes + unproven.bytes,
             peak_in_flight: state.peak.within(now, CALM_PERIOD),
@@ -273,8 +301,7 @@ impl Ticket {
     pub fn time_out(&self, max_wait: Duration) -> ApiError {
         self.queue.change(|state, now| {
             state.dispatcher.leave(now, self.id);
-            state.count_refusal(now);
-            ApiError::queue_timeout(max_wait).with_wait(state.dispatcher.expected_wait(now))
+            state.turn_away(now, self.is_flex, ApiError::queue_timeout(max_wait))
         })
     }
 
@@ -295,7 +322,7 @@ impl Ticket {
                 self.offer = state.expect_offer(self.id);
             } else {
                 state.dispatcher.leave(now, self.id);
-                state.counts.failed += 1;
+                state.counts.failed += u64::from(!self.is_flex);
             }
             next
         })
@@ -317,7 +344,9 @@ impl Ticket {
         self.queue.change(|state, now| {
             state.dispatcher.settle(self.id, self.used);
             state.dispatcher.leave(now, self.id);
-            state.discount(self.bytes);
+            if !self.is_flex {
+                state.discount(self.bytes);
+            }
         });
     }
 
@@ -327,7 +356,7 @@ impl Ticket {
 
     /// The sidecar has gone in the middle of the stream, and so cannot count that itself.
     pub fn lose_pod(self) {
-        self.queue.state.lock().counts.failed += 1;
+        self.queue.state.lock().counts.failed += u64::from(!self.is_flex);
         self.end(Ending::Cut);
     }
 
@@ -409,6 +438,15 @@ mod tests {
         }
         let report = queue.report();
         assert_eq!((report.queued, report.wakes, report.arrived - report.not_demand), (0, 1, 1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_gateway_that_is_stopping_turns_away_the_flex_requests_that_wait() {
+        let queue = Queue::new(RULES, watch::Sender::new(0));
+        let _ordinary = enter(&queue);
+        let _flex = queue.enter(Instant::now(), Request { is_flex: true, ..Request::default() });
+        queue.update(RULES, Capacity { is_gateway_stopping: true, ..Capacity::default() }, BTreeMap::new(), |_| false);
+        assert_eq!((queue.report().queued, queue.report().flex), (1, 0));
     }
 
     #[tokio::test(start_paused = true)]

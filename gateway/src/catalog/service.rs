@@ -40,8 +40,10 @@ pub struct Service {
     pub share: Arc<Budget>,
     /// For requests whose key no sidecar has accepted, so that they take no memory from the others.
     pub unverified_share: Arc<Budget>,
+    pub flex_share: Arc<Budget>,
     /// Requests that wait for a pod to check their key.
     unverified: AtomicU32,
+    unverified_flex: AtomicU32,
     /// The queue is told of each change under this lock, so that it hears of them in order.
     state: watch::Sender<ServiceState>,
     service_permits: Arc<Permits>,
@@ -85,6 +87,7 @@ impl Service {
         name: Arc<str>,
         settings: Settings,
         memory: &Arc<Budget>,
+        flex_memory: &Arc<Budget>,
         gateway_permits: Arc<Permits>,
         wakes: watch::Sender<u64>,
     ) -> Self {
@@ -101,7 +104,9 @@ impl Service {
             queue,
             share: memory.fair_share(),
             unverified_share: memory.fair_share(),
+            flex_share: flex_memory.fair_share(),
             unverified: AtomicU32::new(0),
+            unverified_flex: AtomicU32::new(0),
             state: watch::Sender::new(state),
             service_permits: Permits::for_service(),
             gateway_permits,
@@ -238,9 +243,10 @@ impl Service {
     }
 
     /// The wait of a request whose key no pod is there to check. It can wake one pod, and is no demand.
-    pub async fn wait_unverified(&self) -> Result<(), ApiError> {
-        let ahead = self.unverified.fetch_add(1, Ordering::Relaxed);
-        let _guard = UnverifiedGuard(&self.unverified);
+    pub async fn wait_unverified(&self, is_flex: bool) -> Result<(), ApiError> {
+        let waiting = if is_flex { &self.unverified_flex } else { &self.unverified };
+        let ahead = waiting.fetch_add(1, Ordering::Relaxed);
+        let _guard = UnverifiedGuard(waiting);
         if ahead >= self.queue_settings().rules.max_queue.max(MIN_UNVERIFIED_LIMIT) {
             return Err(ApiError::queue_full());
         }
@@ -258,7 +264,11 @@ impl Service {
 
     pub fn report(&self) -> QueueReport {
         let report = self.queue.report();
-        QueueReport { unverified: report.unverified + self.unverified.load(Ordering::Relaxed), ..report }
+        QueueReport {
+            unverified: report.unverified + self.unverified.load(Ordering::Relaxed),
+            flex: report.flex + self.unverified_flex.load(Ordering::Relaxed),
+            ..report
+        }
     }
 
     async fn until(&self, holds: impl FnMut(&ServiceState) -> bool) {
@@ -299,6 +309,8 @@ impl Service {
             has_usable_pods: state.has_usable_pod(),
             has_unprobed_pods: !state.pods.are_all_probed(),
             no_wait: state.no_wait(),
+            is_held_back: state.settings.is_held_back,
+            is_gateway_stopping: state.is_gateway_stopping,
             split: rollout.map(|rollout| rollout.split),
             awaits_old_side: rollout.is_some_and(|rollout| rollout.awaits_old_side),
         };

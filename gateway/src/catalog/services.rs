@@ -23,6 +23,8 @@ pub struct Catalog {
     /// By `NAMESPACE/NAME`.
     services: RwLock<BTreeMap<Arc<str>, Arc<Service>>>,
     memory: Arc<Budget>,
+    /// The part of it for flex requests.
+    flex_memory: Arc<Budget>,
     probe_permits: Arc<Permits>,
     boot_id: String,
 }
@@ -36,6 +38,7 @@ impl Catalog {
             large_unresolved_share: memory.fair_share(),
             wakes: watch::Sender::new(0),
             services: RwLock::default(),
+            flex_memory: memory.part(memory.limit() / 4),
             memory,
             probe_permits: Permits::for_gateway(),
             boot_id: format!("{:016x}", fastrand::u64(..)),
@@ -48,7 +51,14 @@ impl Catalog {
             return service.update(settings, endpoints);
         }
         let permits = self.probe_permits.clone();
-        let service = Arc::new(Service::new(name.into(), settings.clone(), &self.memory, permits, self.wakes.clone()));
+        let service = Arc::new(Service::new(
+            name.into(),
+            settings.clone(),
+            &self.memory,
+            &self.flex_memory,
+            permits,
+            self.wakes.clone(),
+        ));
         // Before any request can find it, or that request would take it for asleep.
         service.update(settings, endpoints);
         self.services.write().insert(service.name.clone(), service);

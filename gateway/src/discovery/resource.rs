@@ -30,6 +30,7 @@ struct PartialStatus {
     ready_replicas: Value,
     desired_replicas: Value,
     pods: Value,
+    conditions: Value,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -62,6 +63,11 @@ impl PartialStatus {
 
     fn is_stuck(&self) -> bool {
         !self.has_starting_pod() && (self.health == "Critical" || self.reason == "WaitingForNode")
+    }
+
+    fn is_held_back(&self) -> bool {
+        let mut conditions = self.conditions.as_array().into_iter().flatten();
+        conditions.any(|condition| condition["type"] == "ScalingLimited" && condition["status"] == "True")
     }
 
     fn rollout(&self) -> Option<Rollout> {
@@ -116,6 +122,7 @@ impl PartialService {
         Some(Settings {
             final_fault: self.final_fault(),
             is_stuck,
+            is_held_back: self.status.as_ref().is_some_and(PartialStatus::is_held_back),
             uid: self.metadata.uid.clone(),
             rollout: self.status.as_ref().and_then(PartialStatus::rollout),
             adapters: spec.adapters.as_ref().map(|all| all.iter().map(adapter).collect()),

@@ -85,7 +85,10 @@ pub async fn admit(
             }
             if client.caller().is_none() {
                 let moved = memory.move_to(client.memory(shared, &found.service, headers));
-                memory = moved.ok_or_else(|| out_of_memory(shared, &client, &found.service, headers))?;
+                memory = moved.ok_or_else(|| match asked.is_flex {
+                    true => ApiError::no_spare_capacity(),
+                    false => out_of_memory(shared, &client, &found.service, headers),
+                })?;
             }
             found
         }
@@ -157,13 +160,27 @@ impl Admitted {
         Ok(())
     }
 
+    /// Counts a flex request against the memory for those, so that no backlog of them crowds out another request.
+    pub fn set_flex_apart(&mut self) -> Result<(), ApiError> {
+        if self.summary.is_flex {
+            let share = &self.service.flex_share;
+            let moved = std::mem::replace(&mut self.memory, share.reservation()).move_to(share);
+            self.memory = moved.ok_or_else(ApiError::no_spare_capacity)?;
+        }
+        Ok(())
+    }
+
     /// Returns once the request has any key that it needs. That may take until a pod has started.
     pub async fn authorize(&mut self, shared: &Shared, headers: &HeaderMap) -> Result<(), ApiError> {
-        let Self { client, service, memory, .. } = self;
+        let Self { client, service, memory, summary, .. } = self;
         let Some(key) = client.unverified_key(shared, service, headers)? else { return Ok(()) };
         let max_wait = service.queue_settings().max_wait;
-        let verified = timeout(max_wait.max(CHECK_LIMIT), Box::pin(verify(&shared.keys, service, key))).await;
+        let verified =
+            timeout(max_wait.max(CHECK_LIMIT), Box::pin(verify(&shared.keys, service, key, summary.is_flex))).await;
         verified.map_err(|_| ApiError::queue_timeout(max_wait))??;
+        if summary.is_flex {
+            return Ok(());
+        }
         let moved = std::mem::replace(memory, service.share.reservation()).move_to(&service.share);
         *memory = moved.ok_or_else(|| out_of_memory(shared, client, service, headers))?;
         Ok(())

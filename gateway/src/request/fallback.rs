@@ -28,9 +28,14 @@ pub async fn serve(shared: &Shared, head: &Parts, mut request: Admitted) -> Answ
 async fn through_alias(shared: &Shared, head: &Parts, mut request: Admitted, mut left: Vec<Arc<Service>>) -> Answer {
     left.insert(0, request.service.clone());
     let mut best_error = None;
+    // A flex request wakes a service only by waiting for it.
+    let is_flex = request.summary.is_flex;
+    let pass_over = |services: &[Arc<Service>]| {
+        services.iter().filter(|_| !is_flex).for_each(|service| service.queue.note_passed_over());
+    };
     loop {
         let next = left.iter().position(|service| service.has_usable_pod()).unwrap_or(0);
-        left[..next].iter().for_each(|service| service.queue.note_passed_over());
+        pass_over(&left[..next]);
         let service = left.remove(next);
 
         let mut head = head.clone();
@@ -52,7 +57,7 @@ async fn through_alias(shared: &Shared, head: &Parts, mut request: Admitted, mut
         };
         let has_hope = if was_barred { !left.is_empty() } else { left.iter().any(|other| other.has_usable_pod()) };
         if !has_hope || request.deaths >= MOST_DEATHS {
-            left.iter().for_each(|other| other.queue.note_passed_over());
+            pass_over(&left);
             return answer;
         }
         best_error = Some(answer);

@@ -45,6 +45,9 @@ pub async fn forward(
     if let Err(error) = request.authorize(shared, &head.headers).await {
         return Outcome::Unserved(Err(error));
     }
+    if let Err(error) = request.set_flex_apart() {
+        return Outcome::Unserved(Err(error));
+    }
     let is_for_adapter = match &request.is_for_adapter {
         Ok(is_for_adapter) => *is_for_adapter,
         Err(error) => return Outcome::Final(Err(ApiError::clone(error))),
@@ -88,6 +91,10 @@ pub async fn forward(
             }
             None => Attempt::Refused(Refusal::Unavailable),
         };
+        if summary.is_flex && matches!(attempt, Attempt::Refused(_)) {
+            // It may have run for a while before it made way, and may do so every time.
+            max_wait = (max_wait + offered.elapsed()).min(settings.max_wait * 2);
+        }
         if !matches!(attempt, Attempt::Served(_)) {
             tab.set_used(&mut ticket, Used::default());
             // It costs nothing against a limit. But a caller whose every request fails must not keep the turn.

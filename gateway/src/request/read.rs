@@ -29,6 +29,7 @@ pub fn summary(format: &dyn Format, asked: &Asked<'_>) -> route::Request {
         most_output_tokens: if format.is_all_prefill() { Some(0) } else { most_output_tokens },
         bytes: asked.prompt_bytes,
         streamed: asked.streamed,
+        is_flex: asked.is_flex,
         prefix: Prefix::of(asked.prefix.into_iter().flatten().map(str::as_bytes)),
         extra_sequences: asked.sequences.count().saturating_sub(1),
         lot: Lot { conversation: None, own: fastrand::u16(..) },

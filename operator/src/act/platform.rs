@@ -1,4 +1,4 @@
-//! Writes the status of a Caller or an alias.
+//! Writes the status of a Caller, an alias or a pool.
 
 use serde::Serialize;
 use serde_json::json;
@@ -8,7 +8,7 @@ use super::call::{self, Setback};
 use crate::model::platform::Watched;
 use crate::observe::api_server::{ApiServer, Lane};
 
-const WRITING: &str = "write the status of a Caller or an alias";
+const WRITING: &str = "write the status of a Caller, an alias or a pool";
 
 /// One that fails is logged, and is still due in the next round.
 pub async fn report<K: Watchable, T, Status: Serialize>(

@@ -3,7 +3,7 @@
 use weir_crds::{InferenceServiceSpec, ONLY_CALLERS};
 use weir_protocol::adapters::Adapter;
 use weir_protocol::pod::MODEL_DIR;
-use weir_protocol::settings::{Keys, Settings};
+use weir_protocol::settings::{Keys, Settings, TokenTarget};
 use weir_protocol::source::ModelSource;
 use weir_protocol::token::token_digest;
 
@@ -43,8 +43,14 @@ pub fn settings_text(
         service_uid: gateway_key.map(|_| resource.uid.clone()),
         gateway_token_digest: gateway_key.map(|key| token_digest(&key.token(&resource.uid))),
         adapters: kept_adapters.map_or_else(|| adapters(spec), Into::into),
+        token_target: token_target(spec),
     };
     serde_json::json!(settings).to_string()
+}
+
+fn token_target(spec: &InferenceServiceSpec) -> Option<TokenTarget> {
+    let target = &spec.scaling.as_ref()?.target;
+    TokenTarget::new(target.time_between_tokens.as_ref()?.get(), target.attainment_percent / 100.0)
 }
 
 pub fn adapters(spec: &InferenceServiceSpec) -> Vec<Adapter> {

@@ -16,7 +16,7 @@ pub struct CallerStatuses {
     changed_at: HashMap<String, Timestamp>,
 }
 
-/// The reason and the message of a Caller or an alias that the gateways do not use.
+/// The reason and the message of a Caller, an alias or a pool that has no effect.
 pub fn unusable<T, S>(watched: &Watched<T, S>, own_namespace: &str) -> Option<(&'static str, String)> {
     match &watched.resource {
         _ if watched.namespace != own_namespace => {

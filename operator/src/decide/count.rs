@@ -22,6 +22,7 @@ pub fn observation(replicas: &[Replica<'_>], queues: Queues, is_rejected: bool) 
         serving: ready().count() as u32,
         running: total(reports(), |report| report.running),
         queued: total(reports(), |report| report.queued).saturating_add(queues.queued),
+        flex: total(reports(), |report| report.flex).saturating_add(queues.flex),
         complete: !queues.stale && reports().count() == ready().count(),
         has_unverified_requests: queues.unverified > 0,
         is_stuck: has_failed && !has_hope,
@@ -39,7 +40,7 @@ pub fn slots_of(replicas: &[Replica<'_>], fingerprint: &str) -> Option<u32> {
 }
 
 /// The policy runs in every mode: other autoscalers read its answer, and a change of mode finds its history whole.
-pub fn policy(spec: &InferenceServiceSpec, has_gateway: bool) -> Policy {
+pub fn policy(spec: &InferenceServiceSpec, has_gateway: bool, scheduled: u32) -> Policy {
     let scaling = spec.scaling.as_ref();
     let target = spec.target();
     // An HPA applies its own maximum, and can say that it is held back only if it is asked for more.
@@ -47,7 +48,7 @@ pub fn policy(spec: &InferenceServiceSpec, has_gateway: bool) -> Policy {
     // Nothing but a gateway could wake it.
     let fewest = if has_gateway { 0 } else { 1 };
     Policy {
-        min_replicas: scaling.map_or(1, |scaling| scaling.min_replicas).max(fewest),
+        min_replicas: scaling.map_or(1, |scaling| scaling.min_replicas).max(fewest).max(scheduled),
         max_replicas: maximum.unwrap_or(MOST_REPLICAS),
         target: Target { first_token: target.time_to_first_token.get(), attainment: target.attainment_percent / 100.0 },
         scale_down_delay: scaling.and_then(|scaling| scaling.scale_down_delay.as_ref()).map(weir_crds::Duration::get),
@@ -63,7 +64,7 @@ pub fn in_mode(mode: Mode, spec: &InferenceServiceSpec, recommendation: Decision
         Mode::Manual => "",
     };
     let why = (spec.replicas != current).then(|| format!("spec.replicas{writer} is {}.", spec.replicas));
-    Decision { replicas: spec.replicas, limit: None, why }
+    Decision { replicas: spec.replicas, limit: None, why, ..recommendation }
 }
 
 /// The changes that make pods on leaving nodes go first, and then the least busy, when `count` remain. Kubernetes removes

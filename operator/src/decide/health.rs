@@ -14,6 +14,7 @@ use weir_scaler::{Autoscaler, Target};
 
 use super::queues::Queues;
 use crate::model::node::Departure;
+use crate::model::pool::HeldBack;
 use crate::model::replica::{Replica, how_many, serving_reports, total};
 
 /// What is remembered of the traffic, so that the level falls only after a calm period.
@@ -39,6 +40,12 @@ pub struct Situation<'a> {
     pub ending: Option<&'a Failure>,
     /// Old pods are going first, so the new ones are expected to lack a GPU for a while.
     pub is_making_room: bool,
+    /// If its pool allows it fewer replicas than it needs.
+    pub held_back: Option<&'a HeldBack>,
+    /// It wishes for a replica, whether or not it may have one yet.
+    pub is_waking: bool,
+    /// A sentence on who holds the cluster's GPUs.
+    pub gpu_holders: Option<&'a str>,
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +64,21 @@ pub fn missed_target(spec: &InferenceServiceSpec, autoscaler: &Autoscaler, targe
 }
 
 pub fn grade(situation: &Situation<'_>, traffic: &mut RecentTraffic, now: Duration) -> Verdict {
+    let verdict = worst_finding(situation, traffic, now);
+    let cause = match verdict.reason {
+        Reason::NoGpu if situation.desired > 0 => situation.gpu_holders,
+        Reason::HighLoad | Reason::Overloaded | Reason::RefusingRequests | Reason::TargetMissed => {
+            situation.held_back.map(|held_back| &*held_back.message)
+        }
+        _ => None,
+    };
+    match cause {
+        Some(cause) => Verdict { message: format!("{} {cause}", verdict.message), ..verdict },
+        None => verdict,
+    }
+}
+
+fn worst_finding(situation: &Situation<'_>, traffic: &mut RecentTraffic, now: Duration) -> Verdict {
     let Situation { replicas, queues, .. } = *situation;
     let in_flight = total(serving_reports(replicas), LoadReport::in_flight).saturating_add(queues.queued);
     traffic.in_flight.set(now, in_flight);
@@ -194,6 +216,10 @@ fn with_none_serving(situation: &Situation<'_>) -> Verdict {
     } else if situation.desired > 0 {
         let message = format!("Starting {}.{}", count(situation.desired, "replica"), progress(situation.replicas));
         Verdict::new(Level::Warning, Reason::Starting, message)
+    } else if let Some(HeldBack { is_moving, message }) = situation.held_back {
+        Verdict::new(if *is_moving { Level::Warning } else { Level::Critical }, Reason::NoGpu, message)
+    } else if situation.is_waking {
+        Verdict::new(Level::Warning, Reason::Starting, "It is asking its pool for GPUs.")
     } else if situation.queues.queued > 0 {
         Verdict::new(Level::Critical, Reason::ScaledToZero, "Requests are waiting, and spec.replicas is 0.")
     } else if let Some(fault) = situation.last_fault {
@@ -259,6 +285,9 @@ mod tests {
             last_fault: None,
             ending: None,
             is_making_room: false,
+            held_back: None,
+            is_waking: false,
+            gpu_holders: None,
         }
     }
 

@@ -2,9 +2,41 @@
 
 use std::time::Duration;
 
-use weir_scaler::{Costs, Learned};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use weir_crds::PastWork;
+use weir_scaler::{Autoscaler, Costs, Learned, WorkRecord};
 
-pub fn restore(stored: &weir_crds::Learned) -> Learned {
+pub fn autoscaler_of(stored: &weir_crds::Learned) -> Autoscaler {
+    let record = |past: &PastWork| {
+        Some(WorkRecord {
+            step_seconds: past.step_seconds.try_into().ok()?,
+            until: past.until.0.as_second().try_into().ok()?,
+            codes: BASE64_STANDARD.decode(&past.peaks).ok()?,
+        })
+    };
+    let mut autoscaler = Autoscaler::restore(restore(stored));
+    autoscaler.restore_work(&stored.past_work.iter().filter_map(record).collect::<Vec<_>>());
+    autoscaler
+}
+
+pub fn of_autoscaler(autoscaler: &Autoscaler, fingerprint: &str) -> weir_crds::Learned {
+    let past_work = |record: WorkRecord| {
+        Some(PastWork {
+            step_seconds: record.step_seconds.cast_signed(),
+            until: Time(Timestamp::from_second(record.until.cast_signed()).ok()?),
+            peaks: BASE64_STANDARD.encode(record.codes),
+        })
+    };
+    weir_crds::Learned {
+        rhythm_seconds: autoscaler.rhythm().map(|period| period.as_secs().cast_signed()),
+        past_work: autoscaler.work_records().into_iter().filter_map(past_work).collect(),
+        ..for_status(&autoscaler.learned(), fingerprint)
+    }
+}
+
+fn restore(stored: &weir_crds::Learned) -> Learned {
     let costs = || {
         let prompt_bytes = stored.mean_request_bytes?;
         let prompt_tokens = stored.mean_prompt_tokens?;
@@ -32,7 +64,7 @@ pub fn significant(figure: f64) -> Option<f64> {
     format!("{figure:.3e}").parse().ok()
 }
 
-pub fn for_status(learned: &Learned, fingerprint: &str) -> weir_crds::Learned {
+fn for_status(learned: &Learned, fingerprint: &str) -> weir_crds::Learned {
     let of_costs = |figure: fn(Costs) -> Option<f64>| significant(figure(learned.costs?)?);
     let of_traffic = |figure: f64| learned.costs.and_then(|_| significant(figure));
     weir_crds::Learned {
@@ -46,6 +78,7 @@ pub fn for_status(learned: &Learned, fingerprint: &str) -> weir_crds::Learned {
         mean_work_replicas: of_traffic(learned.mean_work),
         burstiness: of_traffic(learned.burstiness),
         headroom_trim: of_traffic(learned.headroom_trim),
+        ..weir_crds::Learned::default()
     }
 }
 

@@ -12,6 +12,7 @@ pub struct Queues {
     pub peak_in_flight: u32,
     pub refusing: bool,
     pub unverified: u32,
+    pub flex: u32,
     /// A gateway that takes requests is not reporting.
     pub stale: bool,
 }
@@ -22,6 +23,7 @@ impl Queues {
         for report in gateways.by_boot_id.values() {
             queues.queued = queues.queued.saturating_add(report.queued);
             queues.unverified = queues.unverified.saturating_add(report.unverified);
+            queues.flex = queues.flex.saturating_add(report.flex);
             queues.peak_in_flight = queues.peak_in_flight.max(report.peak_in_flight);
             queues.refusing |= report.refusing;
         }

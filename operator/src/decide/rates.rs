@@ -28,7 +28,7 @@ impl Rates {
     pub fn restore(status: &InferenceServiceStatus) -> Self {
         let stored = status.learned.as_ref();
         Self {
-            autoscaler: stored.map(learned::restore).map(Autoscaler::restore).unwrap_or_default(),
+            autoscaler: stored.map(learned::autoscaler_of).unwrap_or_default(),
             planned: stored.map(|stored| stored.fingerprint.clone()).unwrap_or_default(),
             others: Vec::new(),
         }

@@ -2,17 +2,20 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use weir_crds::{InferenceServiceSpec, InferenceServiceStatus, Mode};
-use weir_scaler::{Costs, Limit, Observation, Target};
+use weir_scaler::{Activity, Costs, Limit, Observation, Target};
 
+use super::claim::{self, Claimer};
 use super::rates::Rates;
 use super::reports::Counted;
 use super::retry::Retry;
 use super::running::Running;
+use super::schedules::Calendar;
 use super::startup::Startups;
 use super::write_log::WriteLog;
 use super::{canary, count, moves};
 use crate::model::observed::Observed;
-use crate::model::plan::{Activity, CountChange};
+use crate::model::plan::CountChange;
+use crate::model::pool::{GpuClaim, HeldBack};
 use crate::model::record::Record;
 use crate::model::size::Size;
 
@@ -25,6 +28,8 @@ pub struct Scaler {
     /// The most that the canary has seemed slower than the old pods, so that its size does not flap.
     slowdown: f64,
     startups: Startups,
+    calendar: Calendar,
+    claimer: Claimer,
 }
 
 pub struct Count {
@@ -39,12 +44,22 @@ pub struct Count {
     /// The policy's own answer, whatever the mode.
     pub recommended: u32,
     pub target: Target,
-    pub activity: Activity,
+    pub is_queueing: bool,
+    pub gpus: Option<GpuClaim>,
+    /// If its pool allows it fewer replicas than it needs.
+    pub held_back: Option<HeldBack>,
+    pub schedule_problem: Option<String>,
 }
 
 impl Scaler {
     pub fn restore(status: &InferenceServiceStatus) -> Self {
-        Self { rates: Rates::restore(status), slowdown: 1.0, startups: Startups::default() }
+        Self {
+            rates: Rates::restore(status),
+            slowdown: 1.0,
+            startups: Startups::default(),
+            calendar: Calendar::default(),
+            claimer: Claimer::default(),
+        }
     }
 
     pub fn decide(
@@ -57,8 +72,14 @@ impl Scaler {
         most_replicas: Option<u32>,
     ) -> Count {
         let observation = self.observe(observed, running, counted);
-        let policy = count::policy(spec, spec.gateway && observed.installation.gateway_url.is_some());
-        let recommendation = self.rates.autoscaler.decide(&observation, &policy, running.size.count);
+        let schedules = spec.scaling.as_ref().map_or(&[][..], |scaling| &scaling.schedules);
+        let scheduled = self.calendar.at(schedules, observed.resource.generation, observed.time.as_second()).clone();
+        let has_gateway = spec.gateway && observed.installation.gateway_url.is_some();
+        let policy = count::policy(spec, has_gateway, scheduled.min_replicas);
+        let mut recommendation = self.rates.autoscaler.decide(&observation, &policy, running.size.count);
+        if recommendation.replicas == scheduled.min_replicas && recommendation.replicas > running.size.count {
+            recommendation.why = Some(format!("A schedule asks for at least {}.", scheduled.min_replicas));
+        }
         let recommended = recommendation.replicas;
 
         let hand_over = running.deployment.and_then(|_| count::handover(spec, &log.status.status, running.size.count));
@@ -68,6 +89,9 @@ impl Scaler {
             wanted.replicas = most;
             wanted.why = Some("A quota has refused a worker, so the replicas start one at a time.".into());
         }
+        let gpus = self.claimer.claim(observed, spec, running, &wanted, observation.is_stuck);
+        let held_back =
+            gpus.as_ref().and_then(|_| claim::obey(&observed.readings.share, running.size.count, &mut wanted));
         let canary = canary::of(spec, running);
         if canary.is_some() && wanted.replicas > 0 {
             // Kubernetes shrinks both sides in proportion, and a larger step would round the smaller one away.
@@ -87,12 +111,19 @@ impl Scaler {
             log.count = Retry::Clear;
         }
         let desired = if log.count.failure().is_some() { running.size.count } else { wanted.replicas };
-        let activity = match recommended {
-            0 => Activity::Asleep,
-            _ if observation.queued > 0 => Activity::Queueing,
-            _ => Activity::Steady,
-        };
-        Count { mode, hand_over, wanted, size, desired, recommended, target: policy.target, activity }
+        Count {
+            mode,
+            hand_over,
+            wanted,
+            size,
+            desired,
+            recommended,
+            target: policy.target,
+            is_queueing: observation.queued > 0,
+            gpus,
+            held_back,
+            schedule_problem: scheduled.problem,
+        }
     }
 
     fn note_slowdown(&mut self, running: &Running<'_>, is_wanted: bool) {
@@ -130,6 +161,7 @@ impl Scaler {
         let load = count::observation(replicas, running.queues, running.rejection().is_some());
         Observation {
             at: observed.now,
+            clock: observed.time.as_second().unsigned_abs(),
             slots_per_replica: slots.or(revision.as_ref().and_then(|revision| revision.slots)).unwrap_or(1),
             flow: self.rates.share_out(replicas, &counted.by_pod).plus(counted.at_gateways),
             complete: load.complete && counted.is_complete,
@@ -142,6 +174,10 @@ impl Scaler {
 impl Count {
     pub fn limit(&self) -> Option<Limit> {
         self.wanted.limit
+    }
+
+    pub fn is_only_for_flex(&self) -> bool {
+        self.wanted.pressure.activity == Activity::OnlyFlex
     }
 
     /// The change to write, if there is one.

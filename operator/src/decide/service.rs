@@ -182,7 +182,7 @@ pub fn decide(memory: &mut Memory, observed: &Observed<'_>) -> Plan {
     *awaits_outcome_since = awaits_outcome_since.or(Some(now)).filter(|_| decided.awaits_outcome(log));
     let is_held = awaits_outcome_since.is_some_and(|since| now < since + LONGEST_WAIT_FOR_OUTCOME);
     let status = if is_held { None } else { status_write(log, &snapshot.status, now) };
-    Plan { writes, status, snapshot, activity: decided.count.activity }
+    Plan { writes, status, snapshot, is_queueing: decided.count.is_queueing, gpus: decided.count.gpus }
 }
 
 fn drain<'a>(
@@ -307,6 +307,10 @@ impl Decided<'_> {
             last_fault: last_fault.as_ref(),
             ending: ending.and_then(|ending| ending.recent_cause(observed.time)),
             is_making_room: count.desired > 0 && running.is_making_room(),
+            // One that only flex requests would wake loses nothing by it.
+            held_back: count.held_back.as_ref().filter(|_| !count.is_only_for_flex()),
+            is_waking: count.gpus.as_ref().is_some_and(|gpus| gpus.claim.wanted > 0) && !count.is_only_for_flex(),
+            gpu_holders: observed.readings.gpu_holders.as_deref(),
         };
         let findings = Findings {
             observed,
@@ -317,6 +321,8 @@ impl Decided<'_> {
             desired: count.desired,
             recommended: count.recommended,
             limit: count.limit(),
+            held_back: situation.held_back,
+            schedule_problem: count.schedule_problem.as_deref(),
             verdict: health::grade(&situation, traffic, observed.now),
             outcomes: traffic.outcomes.get(observed.now),
             blocked: blocked.or(last_fault.as_ref()),

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use weir_crds::{PodCursor, UsageLine, UsageRecordSpec};
-use weir_protocol::usage::{Batch, BatchId, MAX_LINES, OTHERS, UNMEASURED};
+use weir_protocol::usage::{Batch, BatchId, LineKey, MAX_LINES, OTHERS, UNMEASURED};
 
 use crate::model::pod::Pod;
 
@@ -116,7 +116,7 @@ impl HeldPods {
             record.pod_seconds += seconds;
             record.gpu_seconds += gpu_seconds;
             if !pod.is_measured {
-                let line = line(record, UNMEASURED);
+                let line = line(record, LineKey::parse(UNMEASURED));
                 line.pod_seconds += seconds;
                 line.gpu_seconds += gpu_seconds;
             }
@@ -135,8 +135,8 @@ impl HeldPods {
         // The API server holds signed numbers, and long fractions would only take room.
         let count = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more).min(i64::MAX as u64);
         let time = |sum: &mut f64, more: f64| *sum = ((*sum + more) * 1e4).round() / 1e4;
-        for (caller, used) in &batch.lines {
-            let line = line(record, caller);
+        for (key, used) in &batch.lines {
+            let line = line(record, LineKey::parse(key));
             count(&mut line.requests, used.requests);
             count(&mut line.prompt_tokens, used.prompt_tokens);
             count(&mut line.cached_tokens, used.cached_tokens);
@@ -156,19 +156,26 @@ fn cursor<'a>(record: &'a mut UsageRecordSpec, uid: &str, pod: &HeldPod) -> &'a 
     &mut record.pods[place]
 }
 
-/// `key` is as a batch has it.
-fn line<'a>(record: &'a mut UsageRecordSpec, key: &str) -> &'a mut UsageLine {
-    let (caller, adapter) = key.split_once('/').map_or((key, None), |(caller, adapter)| (caller, Some(adapter)));
-    let place = match record.lines.binary_search_by_key(&(caller, adapter), |it| (&it.caller, it.adapter.as_deref())) {
+fn line<'a>(record: &'a mut UsageRecordSpec, key: LineKey<'_>) -> &'a mut UsageLine {
+    let LineKey { caller, adapter, is_flex } = key;
+    let is_plain = adapter.is_none() && !is_flex;
+    let found = record.lines.binary_search_by_key(&key, |it| LineKey {
+        caller: &it.caller,
+        adapter: it.adapter.as_deref(),
+        is_flex: it.flex,
+    });
+    let place = match found {
         Ok(place) => place,
-        // A line with an adapter takes the room of two.
-        Err(_) if adapter.is_some() && record.lines.len() >= MAX_LINES / 2 => return line(record, caller),
-        Err(_) if record.lines.len() >= MAX_LINES && !caller.starts_with('(') => return line(record, OTHERS),
+        // Any other line takes the room of two.
+        Err(_) if !is_plain && record.lines.len() >= MAX_LINES / 2 => return line(record, LineKey::parse(caller)),
+        Err(_) if record.lines.len() >= MAX_LINES && !caller.starts_with('(') => {
+            return line(record, LineKey::parse(OTHERS));
+        }
         Err(place) => {
-            record.lines.insert(
-                place,
-                UsageLine { caller: caller.into(), adapter: adapter.map(Into::into), ..UsageLine::default() },
-            );
+            let adapter = adapter.map(Into::into);
+            record
+                .lines
+                .insert(place, UsageLine { caller: caller.into(), adapter, flex: is_flex, ..UsageLine::default() });
             place
         }
     };
@@ -242,15 +249,19 @@ mod tests {
     }
 
     #[test]
-    fn each_adapter_has_a_line_beside_its_callers_own() {
+    fn each_adapter_and_tier_has_a_line_beside_its_callers_own() {
         let mut pods = HeldPods::default();
         pods.observe(&[&pod("a", 0, 1, true)], at(0));
         let mut record = UsageRecordSpec::new(february(), "team/chat".into());
         for number in [1, 2] {
-            pods.add_batch(&mut record, "a", &batch("boot", number, ["a-b", "a/legal", "a"].map(Into::into)));
+            pods.add_batch(&mut record, "a", &batch("boot", number, ["a-b", "a/legal", "a:flex", "a"].map(Into::into)));
         }
-        let lines: Vec<_> = record.lines.iter().map(|it| (&*it.caller, it.adapter.as_deref(), it.requests)).collect();
-        assert_eq!(lines, [("a", None, 2), ("a", Some("legal"), 2), ("a-b", None, 2)]);
+        let lines: Vec<_> =
+            record.lines.iter().map(|it| (&*it.caller, it.adapter.as_deref(), it.flex, it.requests)).collect();
+        assert_eq!(
+            lines,
+            [("a", None, false, 2), ("a", None, true, 2), ("a", Some("legal"), false, 2), ("a-b", None, false, 2)]
+        );
     }
 
     #[test]
@@ -259,7 +270,7 @@ mod tests {
         pods.observe(&[&pod("a", 0, 1, true)], at(0));
         let mut record = UsageRecordSpec::new(february(), "team/chat".into());
         pods.add_batch(&mut record, "a", &batch("boot", 1, (0..MAX_LINES + 7).map(|number| format!("{number:063}"))));
-        assert_eq!(line(&mut record, OTHERS).requests, 7);
+        assert_eq!(line(&mut record, LineKey::parse(OTHERS)).requests, 7);
         for line in &mut record.lines {
             (line.requests, line.prompt_tokens, line.cached_tokens, line.generated_tokens) =
                 (1 << 30, 1 << 40, 1 << 40, 1 << 40);

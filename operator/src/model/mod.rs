@@ -17,6 +17,7 @@ pub(crate) mod pin;
 pub(crate) mod plan;
 pub(crate) mod platform;
 pub(crate) mod pod;
+pub(crate) mod pool;
 pub(crate) mod record;
 pub(crate) mod replica;
 pub(crate) mod resource;

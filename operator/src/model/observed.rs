@@ -17,6 +17,7 @@ use super::installation::Installation;
 use super::node::Departures;
 use super::outcomes::Outcomes;
 use super::pod::Pod;
+use super::pool::Share;
 use super::replica::FromEvents;
 use super::resource::Resource;
 
@@ -75,6 +76,9 @@ pub struct Readings {
     /// This one is by the node's name.
     pub nodes: Arc<Departures>,
     pub gateways: GatewayReports,
+    pub share: Share,
+    /// A sentence that names the services which hold the most GPUs. It is read only while a pod lacks a node.
+    pub gpu_holders: Option<Arc<str>>,
     /// The keys of the spec's `apiKeySecret`, while some pod does not mount it.
     pub secret: Option<SecretKeys>,
     /// The selectors of the namespace's PodDisruptionBudgets that are not Weir's.
@@ -86,12 +90,6 @@ pub struct Readings {
 pub struct GatewayReports {
     pub by_boot_id: BTreeMap<String, QueueReport>,
     pub has_silent_gateway: bool,
-}
-
-impl GatewayReports {
-    pub fn wakes(&self) -> u64 {
-        self.by_boot_id.values().fold(0, |sum, report| sum.wrapping_add(report.wakes))
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

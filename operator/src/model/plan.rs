@@ -7,6 +7,7 @@ use weir_crds::{Decision, InferenceServiceStatus};
 use weir_protocol::health::Level;
 
 use super::children::Deployment;
+use super::pool::GpuClaim;
 use super::record::Record;
 use super::size::{Sides, Size};
 use super::snapshot::Snapshot;
@@ -18,18 +19,10 @@ pub struct Plan {
     pub status: Option<StatusWrite>,
     /// For autoscalers, Prometheus and the status page.
     pub snapshot: Snapshot,
-    pub activity: Activity,
-}
-
-/// How soon the next decision is due.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Activity {
-    #[default]
-    Steady,
-    /// Requests wait, so the count may have to rise.
-    Queueing,
-    /// No replica is needed, until a gateway tells of a request.
-    Asleep,
+    /// Requests wait, so the count may have to rise, and the next decision is due sooner.
+    pub is_queueing: bool,
+    /// `None` if it needs no GPU.
+    pub gpus: Option<GpuClaim>,
 }
 
 /// They are made in this order. One that fails stops none of the others.

@@ -1,7 +1,9 @@
-//! Callers and aliases, as the operator keeps them.
+//! Callers, aliases and pools, as the operator keeps them.
 
 use kube::api::ObjectMeta;
-use weir_crds::{Caller, CallerStatus, ModelAlias, ModelAliasStatus, RawAlias, RawCaller};
+use weir_crds::{
+    Caller, CallerStatus, GpuPool, GpuPoolStatus, ModelAlias, ModelAliasStatus, RawAlias, RawCaller, RawPool,
+};
 
 pub struct Watched<T, Status> {
     pub namespace: String,
@@ -23,7 +25,7 @@ impl<T, Status> Watched<T, Status> {
         }
     }
 
-    /// The resource, if the gateways use it.
+    /// The resource, if it has any effect.
     pub fn usable(&self, own_namespace: &str) -> Option<&T> {
         self.resource.as_ref().ok().filter(|_| self.namespace == own_namespace)
     }
@@ -37,6 +39,12 @@ impl Watched<Caller, CallerStatus> {
 
 impl Watched<ModelAlias, ModelAliasStatus> {
     pub fn of_alias(raw: &RawAlias) -> Self {
+        Self::new(&raw.metadata, raw.read(), raw.status())
+    }
+}
+
+impl Watched<GpuPool, GpuPoolStatus> {
+    pub fn of_pool(raw: &RawPool) -> Self {
         Self::new(&raw.metadata, raw.read(), raw.status())
     }
 }

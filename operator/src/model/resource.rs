@@ -37,6 +37,11 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// `NAMESPACE/NAME`.
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
     /// The latest generation that a person has promoted, unless the pods have been restarted since.
     pub fn promoted_generation(&self, current: &Revision) -> Option<i64> {
         let generation = self.promoted.as_ref()?.strip_suffix(restart_suffix(&current.name()))?.parse().ok()?;

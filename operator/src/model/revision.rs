@@ -3,13 +3,13 @@
 use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec};
 use kube::api::ObjectMeta;
 use serde_json::json;
-use weir_crds::{ONLY_CALLERS, REVISION_ANNOTATION, has_gpus};
+use weir_crds::{ONLY_CALLERS, REVISION_ANNOTATION, count_gpus, has_gpus};
 
 use super::digests::digest;
 use super::model_size::DISK;
 use super::names::{
-    ADAPTERS, ARCHITECTURE_LABEL, FINGERPRINT_ANNOTATION, KEYS_VOLUME, ONLY_CALLERS_ANNOTATION, RESTART_ANNOTATION,
-    SETTINGS_VOLUME, SIDECAR, SLOTS_VARIABLE,
+    ADAPTERS, ARCHITECTURE_LABEL, FINGERPRINT_ANNOTATION, KEYS_VOLUME, NODES_ANNOTATION, ONLY_CALLERS_ANNOTATION,
+    RESTART_ANNOTATION, SETTINGS_VOLUME, SIDECAR, SLOTS_VARIABLE,
 };
 
 /// What a pod or a template really runs. It is read from the pod, never from the resource's spec.
@@ -76,6 +76,8 @@ pub struct Template {
     /// A digest of each.
     pub tolerations: Vec<String>,
     pub has_gpus: bool,
+    /// Those of one replica, on all its nodes.
+    pub gpus: u32,
 }
 
 impl Template {
@@ -90,10 +92,12 @@ impl Template {
         // An old pod that selects none runs on the architecture of Weir's images all the same.
         node_selector.remove(ARCHITECTURE_LABEL);
         let parts = template.metadata.as_ref().zip(template.spec.as_ref());
+        let nodes = template.metadata.as_ref().and_then(|it| annotation(it, NODES_ANNOTATION)?.parse().ok());
         Self {
             digest: digest(json!(template)),
             revision: parts.map(|(metadata, spec)| Revision::of(metadata, spec)).unwrap_or_default(),
             has_gpus: has_gpus(&resources),
+            gpus: count_gpus(&resources).saturating_mul(nodes.unwrap_or(1)),
             resources: digest(json!([resources, disk])),
             tolerations: pod
                 .iter()

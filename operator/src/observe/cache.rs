@@ -24,6 +24,7 @@ use crate::model::names::WORKERS_SUFFIX;
 use crate::model::node::Departures;
 use crate::model::observed::Objects;
 use crate::model::pod::Pod;
+use crate::model::pool::GpuNode;
 use crate::model::resource::{RawResource, Resource};
 
 /// By the budget's name.
@@ -152,6 +153,10 @@ impl Cache {
 
     pub fn departures(&self) -> Arc<Departures> {
         self.nodes.read().departures.clone()
+    }
+
+    pub fn gpu_nodes(&self) -> Arc<BTreeMap<String, GpuNode>> {
+        self.nodes.read().with_gpus.clone()
     }
 
     fn put_user_budget(&self, namespace: String, name: String, budget: Option<PodDisruptionBudget>) {

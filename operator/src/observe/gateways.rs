@@ -10,12 +10,12 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::RwLock;
-use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 use weir_protocol::pod::REPORT_ROUTE;
 use weir_protocol::queues::{self, ADMIN_PORT, GatewayReport, REPORT_WAIT};
 
+use super::doorbells::Doorbells;
 use super::json;
 use crate::model::observed::{GatewayReports, REPORT_FRESH_FOR};
 use crate::model::pod::holds;
@@ -28,8 +28,7 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(20);
 pub struct Gateways {
     /// `None` until the pods have been listed.
     pods: RwLock<Option<HashMap<IpAddr, Gateway>>>,
-    /// Changes when any service is woken.
-    wakes: watch::Sender<()>,
+    doorbells: Arc<Doorbells>,
 }
 
 struct Gateway {
@@ -45,15 +44,15 @@ struct Heard {
 }
 
 impl Gateways {
-    pub fn watch(client: &Client) -> reqwest::Result<Arc<Self>> {
+    pub fn watch(client: &Client, doorbells: Arc<Doorbells>) -> reqwest::Result<Arc<Self>> {
         let http = json::client().pool_idle_timeout(REPORT_FRESH_FOR).build()?;
-        let gateways = Arc::new(Self { pods: RwLock::default(), wakes: watch::Sender::new(()) });
+        let gateways = Arc::new(Self { pods: RwLock::default(), doorbells });
         tokio::spawn(gateways.clone().follow(client.clone(), http));
         Ok(gateways)
     }
 
     pub fn reports(&self, resource: &Resource) -> GatewayReports {
-        let key = format!("{}/{}", resource.namespace, resource.name);
+        let key = resource.key();
         let pods = self.pods.read();
         let mut reports = GatewayReports { has_silent_gateway: pods.is_none(), ..GatewayReports::default() };
         for gateway in pods.iter().flat_map(HashMap::values) {
@@ -66,12 +65,6 @@ impl Gateways {
             }
         }
         reports
-    }
-
-    /// Returns once the service's count of wakes is not `known`.
-    pub async fn woken(&self, resource: &Resource, known: u64) {
-        // The sender is ours, so the wait cannot fail.
-        let _ = self.wakes.subscribe().wait_for(|()| self.reports(resource).wakes() != known).await;
     }
 
     async fn follow(self: Arc<Self>, client: Client, http: reqwest::Client) {
@@ -105,6 +98,19 @@ impl Gateways {
         }
     }
 
+    /// Keeps a report, and tells each service that the gateway has woken since the one before.
+    fn record(&self, ip: IpAddr, report: GatewayReport) {
+        let mut pods = self.pods.write();
+        let Some(gateway) = pods.as_mut().and_then(|pods| pods.get_mut(&ip)) else { return };
+        let before = gateway.latest.take().map(|heard| heard.report.services).unwrap_or_default();
+        for (service, queue) in report.services.iter().filter(|(_, queue)| queue.wakes > 0) {
+            if before.get(service).is_none_or(|before| before.wakes != queue.wakes) {
+                self.doorbells.ring(service);
+            }
+        }
+        gateway.latest = Some(Heard { at: Instant::now(), report });
+    }
+
     /// The gateway keeps each poll waiting for a moment, and answers at once when a service is to be woken.
     async fn poll(self: Arc<Self>, http: reqwest::Client, pod: String, ip: IpAddr) {
         let mut known = 0;
@@ -113,11 +119,8 @@ impl Gateways {
             let url = format!("http://{}{REPORT_ROUTE}?wakes={known}", SocketAddr::new(ip, ADMIN_PORT));
             match json::read::<GatewayReport>(http.get(url), queues::MAX_BYTES).await {
                 Ok(report) => {
-                    let has_woken = std::mem::replace(&mut known, report.wakes) != report.wakes;
-                    if let Some(gateway) = self.pods.write().as_mut().and_then(|pods| pods.get_mut(&ip)) {
-                        gateway.latest = Some(Heard { at: Instant::now(), report });
-                    }
-                    self.wakes.send_if_modified(|()| has_woken);
+                    known = report.wakes;
+                    self.record(ip, report);
                 }
                 Err(error) => {
                     tracing::debug!(pod, "no report from a gateway: {error:#}");

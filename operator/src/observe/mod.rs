@@ -2,7 +2,10 @@
 
 pub mod api_server;
 pub mod cache;
+pub mod claims;
+pub mod doorbells;
 pub mod gateways;
+pub mod gpu_pods;
 pub mod json;
 mod nodes;
 pub mod observer;

@@ -1,6 +1,6 @@
-//! Keeps the nodes that are leaving or lost.
+//! Keeps the nodes that are leaving or lost, and the sound ones that have GPUs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Node;
 use tokio::time::Instant;
 
 use crate::model::node::{Departure, Departures};
+use crate::model::pool::GpuNode;
 
 /// Kubernetes removes the pods of a deleted node within about a minute.
 const DELETED_KEPT_FOR: Duration = Duration::from_mins(5);
@@ -15,6 +16,7 @@ const DELETED_KEPT_FOR: Duration = Duration::from_mins(5);
 #[derive(Default)]
 pub struct Nodes {
     pub departures: Arc<Departures>,
+    pub with_gpus: Arc<BTreeMap<String, GpuNode>>,
     deleted_at: HashMap<String, Instant>,
 }
 
@@ -27,6 +29,10 @@ impl Nodes {
         match node {
             Some(_) => self.deleted_at.remove(&name),
             None => self.deleted_at.insert(name.clone(), now),
+        };
+        match node.and_then(GpuNode::of) {
+            Some(node) => Arc::make_mut(&mut self.with_gpus).insert(name.clone(), node),
+            None => Arc::make_mut(&mut self.with_gpus).remove(&name),
         };
         let departure = node.map_or(Some(Departure::Lost), Departure::of);
         if self.departures.get(&name) == departure.as_ref() {

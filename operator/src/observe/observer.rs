@@ -11,6 +11,8 @@ use weir_protocol::report::LoadReport;
 
 use super::api_server::ApiServer;
 use super::cache::Cache;
+use super::claims::Claims;
+use super::doorbells::Doorbells;
 use super::gateways::Gateways;
 use super::pod_events::PodEvents;
 use super::secret::SecretReader;
@@ -25,6 +27,8 @@ pub struct Sources {
     pub server: ApiServer,
     pub cache: Arc<Cache>,
     pub gateways: Option<Arc<Gateways>>,
+    pub claims: Claims,
+    pub doorbells: Arc<Doorbells>,
 }
 
 #[derive(Default)]
@@ -57,7 +61,10 @@ impl Observer {
         );
         let uses_gateway = resource.spec.as_ref().is_ok_and(|spec| spec.gateway);
         let gateways = sources.gateways.as_ref().filter(|_| uses_gateway);
+        let lacks_node = objects.pods.values().any(|pod| pod.lacks_node());
         Readings {
+            share: sources.claims.share_of(&resource.key()),
+            gpu_holders: if lacks_node { sources.claims.holders() } else { None },
             reports,
             downloads: downloads.into_iter().filter_map(|(pod, download)| Some((pod, download?))).collect(),
             events: self.events.by_pod(),

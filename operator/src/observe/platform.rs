@@ -1,4 +1,4 @@
-//! Watches Callers and aliases. Those outside Weir's own namespace are watched only to be told that they do nothing.
+//! Watches Callers, aliases and pools. Those outside Weir's own namespace are watched only to be told that they do nothing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,8 +7,8 @@ use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use parking_lot::RwLock;
-use tokio::sync::watch;
-use weir_crds::{Caller, CallerStatus, ModelAlias, ModelAliasStatus};
+use tokio::sync::{Notify, watch};
+use weir_crds::{Caller, CallerStatus, GpuPool, GpuPoolStatus, ModelAlias, ModelAliasStatus};
 use weir_watch::{Change, Key, Scope, Watchable, follow_own};
 
 use crate::model::platform::Watched;
@@ -19,6 +19,9 @@ pub struct Platform {
     pub own_namespace: String,
     pub callers: Store<Caller, CallerStatus>,
     pub aliases: Store<ModelAlias, ModelAliasStatus>,
+    pub pools: Store<GpuPool, GpuPoolStatus>,
+    /// Told once.
+    pub pools_listed: Notify,
     /// Usage is kept only while there are some.
     pub has_callers: watch::Sender<bool>,
 }
@@ -29,10 +32,13 @@ impl Platform {
             own_namespace: client.default_namespace().into(),
             callers: Store::default(),
             aliases: Store::default(),
+            pools: Store::default(),
+            pools_listed: Notify::new(),
             has_callers: watch::Sender::new(false),
         });
-        platform.follow(client, scope, |platform| &platform.callers, Watched::of_caller);
-        platform.follow(client, scope, |platform| &platform.aliases, Watched::of_alias);
+        platform.follow(client, scope, |platform| &platform.callers, Watched::of_caller, |_| {});
+        platform.follow(client, scope, |platform| &platform.aliases, Watched::of_alias, |_| {});
+        platform.follow(client, scope, |platform| &platform.pools, Watched::of_pool, |it| it.pools_listed.notify_one());
         platform
     }
 
@@ -42,10 +48,12 @@ impl Platform {
         scope: &Scope,
         store: fn(&Self) -> &Store<T, Status>,
         keep: fn(&K) -> Watched<T, Status>,
+        when_listed: fn(&Self),
     ) {
         let is_in_scope = scope.namespaces.is_empty() || scope.namespaces.contains(&self.own_namespace);
         let own = (!is_in_scope).then(|| follow_own::<K>(client, None));
         let mut changes = stream::select_all(own.into_iter().chain([scope.follow(client, None, None)]));
+        let mut unlisted = changes.len();
         let platform = self.clone();
         tokio::spawn(async move {
             while let Some(change) = changes.next().await {
@@ -54,7 +62,13 @@ impl Platform {
                         store(&platform).write().insert(service, Arc::new(keep(&object)))
                     }
                     Change::Gone { service, .. } => store(&platform).write().remove(&service),
-                    Change::Synced => None,
+                    Change::Synced => {
+                        unlisted = unlisted.saturating_sub(1);
+                        if unlisted == 0 {
+                            when_listed(&platform);
+                        }
+                        None
+                    }
                 };
                 platform.note_callers();
             }

@@ -15,10 +15,12 @@ use weir_watch::gateway_key;
 use super::election::Election;
 use super::service::{self, Context};
 use super::usage::Bookkeeping;
-use super::{platform, usage};
+use super::{platform, pools, usage};
 use crate::model::installation::{Installation, PodOptions};
 use crate::observe::api_server::ApiServer;
 use crate::observe::cache::Watches;
+use crate::observe::claims::Claims;
+use crate::observe::doorbells::Doorbells;
 use crate::observe::gateways::Gateways;
 use crate::observe::observer::Sources;
 use crate::observe::platform::Platform;
@@ -80,7 +82,8 @@ async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
     let router = routes::router(served, !args.no_status_page);
     tokio::spawn(axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).into_future());
     let mut has_certificate = custom_metrics::start(&args.custom_metrics, &client, &snapshots).await?;
-    let gateways = args.gateway_url.as_ref().map(|_| Gateways::watch(&client)).transpose()?;
+    let doorbells = Arc::new(Doorbells::default());
+    let gateways = args.gateway_url.as_ref().map(|_| Gateways::watch(&client, doorbells.clone())).transpose()?;
     let first_reads = async {
         cache.synced().await;
         if gateways.is_some() { gateway_key::read(&client).await } else { None }
@@ -96,14 +99,16 @@ async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
     let (leads, leading) = watch::channel(false);
     let mut leadership = leading.clone();
     let platform = Platform::watch(&client, &args.scope);
-    let keeping = Arc::new(Bookkeeping::new(&client, platform, metrics.books.clone(), key.clone(), leading.clone())?);
+    let keeping =
+        Arc::new(Bookkeeping::new(&client, platform.clone(), metrics.books.clone(), key.clone(), leading.clone())?);
     let installation = Installation {
         pods: PodOptions { gateway_key: key, ..args.pods.clone() },
         gateway_url: args.gateway_url.as_ref().map(|url| url.as_str().trim_end_matches('/').into()),
         serves_custom_metrics: args.custom_metrics.is_enabled(),
         watches_nodes: !args.no_nodes,
     };
-    let sources = Sources { server: ApiServer::new(client), cache, gateways };
+    let sources =
+        Sources { server: ApiServer::new(client.clone()), cache, gateways, claims: Claims::default(), doorbells };
     let passes = Semaphore::new(service::PASSES_AT_ONCE);
     let context = Arc::new(Context { sources, installation, leading, snapshots, metrics, passes });
     tokio::spawn(async move {
@@ -114,6 +119,7 @@ async fn operate(args: &Args) -> anyhow::Result<ExitCode> {
 
     let mut services = JoinSet::new();
     watches.spawn(platform::run(context.clone(), keeping.clone()));
+    watches.spawn(pools::run(context.clone(), platform, client, args.scope.clone()));
     let supervise = async {
         loop {
             tokio::select! {

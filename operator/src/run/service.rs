@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures::FutureExt;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
@@ -17,7 +17,6 @@ use crate::act::writes::act;
 use crate::decide::service::{Memory, decide};
 use crate::model::installation::Installation;
 use crate::model::observed::{Objects, Observed};
-use crate::model::plan::Activity;
 use crate::model::resource::Resource;
 use crate::observe::observer::{Observer, Sources};
 use crate::serve::metrics::Metrics;
@@ -51,9 +50,8 @@ struct Reconciler {
     observer: Observer,
     memory: Memory,
     writing: Writing,
-    activity: Activity,
-    /// The gateways' count of its wakes, as last observed.
-    wakes: u64,
+    is_queueing: bool,
+    doorbell: Arc<Notify>,
 }
 
 /// Runs until nothing of the service is left.
@@ -69,6 +67,7 @@ pub async fn run(context: Arc<Context>, mut changes: watch::Receiver<Arc<Objects
         let uid = resource.as_ref().map(|resource| &resource.uid);
         if let Some(gone) = reconciler.take_if(|reconciler| Some(&reconciler.resource.uid) != uid) {
             context.snapshots.remove(&gone.resource.namespace, &gone.resource.name);
+            context.sources.claims.post(&gone.resource, None);
         }
         let Some(resource) = resource else {
             drop((objects, permit));
@@ -78,14 +77,14 @@ pub async fn run(context: Arc<Context>, mut changes: watch::Receiver<Arc<Objects
             }
         };
 
-        let reconciler = reconciler.get_or_insert_with(|| Reconciler::new(resource.clone()));
+        let reconciler = reconciler.get_or_insert_with(|| Reconciler::new(&context, resource.clone()));
         let span = tracing::info_span!("service", namespace = resource.namespace, name = resource.name);
         reconciler.resource = resource;
         // Boxed, so that a service at rest is small.
         let pass = Box::pin(reconciler.pass(&context, objects).instrument(span));
         if AssertUnwindSafe(pass).catch_unwind().await.is_err() {
             context.metrics.count_panic();
-            *reconciler = Reconciler::new(reconciler.resource.clone());
+            *reconciler = Reconciler::new(&context, reconciler.resource.clone());
         }
         drop(permit);
         reconciler.rest(&context, &mut changes, began, std::mem::take(&mut head_start)).await;
@@ -93,15 +92,15 @@ pub async fn run(context: Arc<Context>, mut changes: watch::Receiver<Arc<Objects
 }
 
 impl Reconciler {
-    fn new(resource: Arc<Resource>) -> Self {
+    fn new(context: &Context, resource: Arc<Resource>) -> Self {
         Self {
             memory: Memory::new(&resource),
+            doorbell: context.sources.doorbells.fit(resource.key()),
             resource,
             started: Instant::now(),
             observer: Observer::default(),
             writing: Writing::default(),
-            activity: Activity::Steady,
-            wakes: 0,
+            is_queueing: false,
         }
     }
 
@@ -109,7 +108,6 @@ impl Reconciler {
         let resource = self.resource.clone();
         let readings = self.observer.read(&context.sources, &resource, &objects).await;
         let is_leader = *context.leading.borrow();
-        self.wakes = readings.gateways.wakes();
         let observed = Observed {
             now: self.started.elapsed(),
             time: whole_seconds(),
@@ -124,7 +122,8 @@ impl Reconciler {
 
         let plan = decide(&mut self.memory, &observed);
         drop(observed);
-        self.activity = plan.activity;
+        self.is_queueing = plan.is_queueing;
+        context.sources.claims.post(&resource, plan.gpus);
         context.snapshots.post(plan.snapshot);
         if !is_leader {
             return;
@@ -152,12 +151,7 @@ impl Reconciler {
         began: Instant,
         head_start: Duration,
     ) {
-        let period = if self.activity == Activity::Queueing { QUEUEING_PERIOD } else { PERIOD };
-        let sleeper = context.sources.gateways.as_ref().filter(|_| self.activity == Activity::Asleep);
-        let woken = async {
-            sleeper?.woken(&self.resource, self.wakes).await;
-            Some(())
-        };
+        let period = if self.is_queueing { QUEUEING_PERIOD } else { PERIOD };
         let news = async {
             sleep_until(began + SHORTEST_PERIOD).await;
             tokio::select! {
@@ -167,7 +161,7 @@ impl Reconciler {
         };
         tokio::select! {
             () = news => {}
-            Some(()) = woken => {}
+            () = self.doorbell.notified() => {}
             () = sleep_until(on_grid(began + period.saturating_sub(head_start))) => {}
         }
     }

@@ -16,6 +16,8 @@ pub struct Asked<'a> {
     pub model: Option<Cow<'a, str>>,
     pub caller: Option<Cow<'a, str>>,
     pub streamed: bool,
+    /// Its `service_tier` is `flex`.
+    pub is_flex: bool,
     /// The parts of the prompt that an engine may have cached, in the order that it reads them.
     pub prefix: [Option<&'a str>; 3],
     /// A measure of the prompt's size.
@@ -67,6 +69,7 @@ impl<'a> Asked<'a> {
             model: fields.string("model").unwrap_or_default(),
             caller: fields.string("ai_service")?,
             streamed: fields.get("stream", "true or false")? == Some(true),
+            is_flex: fields.string("service_tier").is_ok_and(|tier| tier.as_deref() == Some("flex")),
             prompt_bytes: prompt::bytes(body),
             most_output_tokens: OUTPUT_LIMITS.into_iter().filter_map(|name| count(&fields, name)).max(),
             ..Self::default()

@@ -15,8 +15,10 @@ const AIM: f64 = 0.8;
 /// Missing one whole allowance more than the aim adds a standard deviation of headroom in this many seconds.
 const TRIM_SECONDS: f64 = 5000.0;
 const MOST_TRIM: f64 = 3.0;
-/// However bad an outage, it cannot raise the headroom faster than misses at this many times the allowed rate.
-const WORST_COUNTED: f64 = 40.0;
+/// One observation counts for at most this many seconds of the allowance. Bursty traffic has its misses in a few.
+const WORST_COUNTED: f64 = 400.0;
+/// In requests a second. Of rarer requests, each weighs no more than it would at this rate.
+const LEAST_RATE: f64 = 0.1;
 /// The rate of requests fades by a factor of e over this many seconds.
 const RATE_MEMORY: f64 = 900.0;
 
@@ -72,7 +74,7 @@ impl Attainment {
         }
         self.recent.push_back(TimedTally { at, tally: Tally { requests, late } });
         let allowed = target.allowed_misses();
-        let error = (late / allowed - AIM * requests) / self.requests_per_second.or_zero().max(1.0);
+        let error = (late / allowed - AIM * requests) / self.requests_per_second.or_zero().max(LEAST_RATE);
         let change = error.clamp(-WORST_COUNTED, WORST_COUNTED) / TRIM_SECONDS;
         let has_effect = if change > 0.0 { leeway.to_rise } else { leeway.to_fall && self.headroom(target) > 0.0 };
         if has_effect {
@@ -86,8 +88,8 @@ impl Attainment {
 
     /// The headroom to plan with, in standard deviations of the work.
     pub fn headroom(&self, target: Target) -> f64 {
-        // One for 95%, and more for each nine.
-        let first_guess = 1.0 + 0.5 * (0.05 / target.allowed_misses()).ln();
+        // That is for 95%, and each further nine adds more.
+        let first_guess = 0.8 + 0.5 * (0.05 / target.allowed_misses()).ln();
         (first_guess + self.trim).max(0.0)
     }
 

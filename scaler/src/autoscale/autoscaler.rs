@@ -11,10 +11,13 @@ use super::demand::Demand;
 use super::need::{Need, Situation};
 use super::observation::Observation;
 use super::policy::{Policy, Target};
+use super::rhythm::{Rhythm, WorkRecord};
 use super::stabilizer::{Needs, Previous, Stabilizer};
+use super::strain::Strain;
 use crate::speed::costs::Costs;
 use crate::speed::fading::Fading;
 use crate::speed::learner::Learner;
+use crate::speed::pressure::Pressure;
 
 const ASSUMED_COLD_START: Duration = Duration::from_secs(60);
 const LONGEST_COLD_START: Duration = Duration::from_secs(1800);
@@ -23,6 +26,10 @@ const LONGEST_COLD_START: Duration = Duration::from_secs(1800);
 const SWAMPED_FACTOR: f64 = 2.0;
 const SWAMPED_SPAN: Duration = Duration::from_secs(30);
 const SWAMPED_LASTS: Duration = Duration::from_secs(10);
+/// Replicas are ready this long before the work that a rhythm foretells.
+const RHYTHM_MARGIN: Duration = Duration::from_secs(15);
+/// A service that sleeps is woken for this much foretold work, in replicas.
+const WORK_TO_WAKE: f64 = 0.25;
 const MOST_STARTING: usize = 10_000;
 /// The mean time to the first token fades by a factor of e over this many streams.
 const FIRST_TOKEN_MEMORY: f64 = 100.0;
@@ -44,6 +51,8 @@ pub struct Autoscaler {
     learner: Learner,
     demand: Demand,
     attainment: Attainment,
+    rhythm: Rhythm,
+    strain: Strain,
     first_token: Fading,
     cold_start: Option<Duration>,
     stabilizer: Stabilizer,
@@ -53,6 +62,8 @@ pub struct Autoscaler {
     /// When the idle timeout last began to run.
     idle_since: Duration,
     swamped_until: Duration,
+    /// The previous answer. A pool, an HPA or a person may have allowed fewer.
+    asked_for: u32,
 }
 
 impl Autoscaler {
@@ -65,6 +76,20 @@ impl Autoscaler {
             cold_start: learned.cold_start,
             ..Self::default()
         }
+    }
+
+    /// Takes up the past work that [`Self::work_records`] gave.
+    pub fn restore_work(&mut self, records: &[WorkRecord]) {
+        self.rhythm = Rhythm::restore(records);
+    }
+
+    pub fn work_records(&self) -> Vec<WorkRecord> {
+        self.rhythm.records()
+    }
+
+    /// The longest period at which the work is known to repeat.
+    pub fn rhythm(&self) -> Option<Duration> {
+        self.rhythm.period()
     }
 
     /// Plans with `learner` from now on, and returns the one before it. [`Self::decide`] teaches the one in use.
@@ -114,13 +139,24 @@ impl Autoscaler {
         let headroom = policy.headroom.unwrap_or(self.attainment.headroom(policy.target));
         let planned = Need::planned(&self.demand, headroom);
         let urgent = Need::urgent(&situation);
-        let needs = Needs { planned: planned.replicas(), urgent: urgent.map_or(0.0, Need::replicas), headroom };
+        let forecast = self.rhythm.forecast(latest.clock, situation.cold_start + RHYTHM_MARGIN);
+        let foretold = forecast.filter(|forecast| forecast.work >= WORK_TO_WAKE).map(Need::Foretold);
+        let [urgent_replicas, foretold_replicas] = [urgent, foretold].map(|need| need.map_or(0.0, Need::replicas));
+        // A lax target lets the mean wander above the count, where a strict one keeps a replica for that.
+        let laxity = (1.0 - Target::DEFAULT.allowed_misses() / policy.target.allowed_misses()).max(0.0);
+        let needs = Needs {
+            planned: planned.replicas() - laxity * self.demand.wander(),
+            urgent: urgent_replicas,
+            foretold: foretold_replicas,
+            headroom,
+        };
+        self.strain.observe(&situation);
         self.stabilizer.record(&situation, needs, previous, current);
         self.stabilizer.forget(latest.at, policy.scale_down_delay);
         let counts = self.stabilizer.counts(&situation, policy.scale_down_delay, current);
 
         let idle_for = latest.at.saturating_sub(self.idle_since);
-        let may_sleep = !latest.is_active() && (current == 0 || idle_for >= policy.idle_timeout);
+        let may_sleep = !latest.is_active() && foretold.is_none() && (current == 0 || idle_for >= policy.idle_timeout);
         let unbounded = if may_sleep && policy.min_replicas == 0 { 0 } else { counts.wanted.max(counts.kept).max(1) };
         let replicas = policy.bounded(unbounded);
 
@@ -130,10 +166,10 @@ impl Autoscaler {
             Some(format!("The count must be from {} to {}.", policy.min_replicas, policy.max_replicas))
         } else if replicas == 0 {
             Some(format!("No request has come for {} s.", idle_for.as_secs()))
-        } else if current == 0 && replicas == 1 {
+        } else if current == 0 && replicas == 1 && latest.is_active() {
             Some("A request has come, and there are 0 replicas.".into())
         } else if replicas > current {
-            let need = urgent.map_or(planned, |urgent| planned.or_larger(urgent));
+            let need = [urgent, foretold].into_iter().flatten().fold(planned, Need::or_larger);
             Some(explain_rise(&situation, need, counts.wanted))
         } else {
             Some(explain_fall(&situation, replicas, counts.calm_for))
@@ -145,7 +181,23 @@ impl Autoscaler {
         } else {
             None
         };
-        Decision { replicas, limit, why }
+        self.asked_for = replicas;
+        let could_sleep = policy.min_replicas == 0 && foretold.is_none();
+        Decision { replicas, limit, why, pressure: self.pressure(latest.at, foretold_replicas, could_sleep) }
+    }
+
+    fn pressure(&self, now: Duration, foretold: f64, could_sleep: bool) -> Pressure {
+        let cold_start = self.cold_start();
+        let seconds_per_request = self.learner.costs().map(|costs| costs.seconds_per_request());
+        Pressure {
+            activity: self.strain.activity(now, could_sleep),
+            work: self.demand.mean().max(foretold),
+            deviation: self.demand.lasting_deviation(),
+            requests_per_replica_second: seconds_per_request.map_or(1.0, |seconds| 1.0 / seconds.max(1e-3)),
+            overloaded_below: self.strain.overloaded_below(now, cold_start),
+            risen_to: self.stabilizer.risen_within(now, cold_start * 2),
+            cold_start_seconds: cold_start.as_secs_f64(),
+        }
     }
 
     /// Returns the time and the count of the previous call. The first call is its own previous one.
@@ -161,14 +213,18 @@ impl Autoscaler {
 
         let flow = &latest.flow;
         self.learner.observe(flow, latest.slots_per_replica);
-        self.demand.observe(latest, self.learner.costs(), self.cold_start());
+        let foretold = self.rhythm.forecast(latest.clock, RHYTHM_MARGIN).map_or(0.0, |forecast| forecast.work);
+        self.demand.observe(latest, self.learner.costs(), self.cold_start(), foretold);
+        self.rhythm.observe(latest.clock, |span| latest.complete.then(|| self.demand.work_over(span)));
         self.first_token.add(flow.first_token_micros as f64 / 1e6, flow.first_tokens as f64, FIRST_TOKEN_MEMORY);
         if self.is_swamped(latest) {
             self.swamped_until = now + SWAMPED_LASTS;
         }
         let is_start_overdue = self.starting.front().is_some_and(|&asked| now > asked + self.cold_start() * 2);
         let leeway = Leeway {
-            to_rise: current < policy.max_replicas && !is_start_overdue && now >= self.swamped_until,
+            to_rise: (self.asked_for..policy.max_replicas).contains(&current)
+                && !is_start_overdue
+                && now >= self.swamped_until,
             to_fall: current > policy.min_replicas.max(1),
         };
         self.attainment.observe(latest, now.saturating_sub(previous.at).as_secs_f64(), policy.target, leeway);

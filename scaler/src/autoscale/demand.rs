@@ -30,6 +30,12 @@ const START_OF_TRAFFIC: f64 = 0.05;
 const NEW_LEVEL: f64 = 1.15;
 const LEVEL_SPAN: Duration = Duration::from_secs(60);
 const BURST_SPAN: Duration = Duration::from_secs(3);
+/// The mean work wanders by chance, within this many standard deviations of the work. For bursty work that is far more
+/// than the mean wanders, so it is at most the second times the mean's root.
+const WANDER_DEVIATIONS: f64 = 0.7;
+const MOST_WANDER: f64 = 0.35;
+const LASTING_SPAN: Duration = Duration::from_secs(15);
+const QUEUE_JUMP_DEVIATIONS: f64 = 4.5;
 /// How much past a restored figure stands for.
 const RESTORED_SECONDS: f64 = 120.0;
 
@@ -55,6 +61,7 @@ pub struct Demand {
     mean: Fading,
     long_mean: Fading,
     squared_excess: Fading,
+    squared_lasting_excess: Fading,
     tokens_per_second: Fading,
     arrivals_per_second: Fading,
 }
@@ -62,10 +69,13 @@ pub struct Demand {
 impl Demand {
     pub fn restore(mean: f64, burstiness: f64) -> Self {
         let seeded = |value| Fading::seeded(value, RESTORED_SECONDS);
-        Self { long_mean: seeded(mean), squared_excess: seeded((mean * burstiness).powi(2) / 2.0), ..Self::default() }
+        let squared_excess = seeded((mean * burstiness).powi(2) / 2.0);
+        Self { long_mean: seeded(mean), squared_excess, squared_lasting_excess: squared_excess, ..Self::default() }
     }
 
-    pub fn observe(&mut self, observation: &Observation, costs: Option<Costs>, cold_start: Duration) {
+    /// `foretold` is the work that a rhythm has had replicas ready for.
+    pub fn observe(&mut self, observation: &Observation, costs: Option<Costs>, cold_start: Duration, foretold: f64) {
+        let observation = &Observation { flow: observation.flow.without_flex(), ..*observation };
         let Observation { at, ref flow, running, queued, .. } = *observation;
         let seconds = at.saturating_sub(self.work.latest_at().unwrap_or(at)).as_secs_f64();
         let replicas = f64::from(observation.serving.max(1));
@@ -90,12 +100,15 @@ impl Demand {
         let requests = Requests { arrived: flow.arrived, refused: flow.refused, running, queued };
         self.requests.push(at, requests, REQUESTS_SPAN);
         self.work.push(at, work, LEVEL_SPAN);
-        self.believed_work.push(at, believed, BURST_SPAN);
+        self.believed_work.push(at, believed, LASTING_SPAN);
         self.past_means.push(at, self.mean(), cold_start.max(LEVEL_SPAN) + BURST_SPAN * 2);
         // What has been learned of the traffic outlasts a night at zero replicas.
         if observation.is_load_known() {
-            let excess = (self.burst() - self.foreseen(cold_start)).max(0.0);
-            self.squared_excess.add(excess * excess * seconds, seconds, BURSTS_MEMORY);
+            let foreseen = self.foreseen(cold_start).max(foretold);
+            let squared_excess = |span| (self.believed_work.per_second(span, |work| work) - foreseen).max(0.0).powi(2);
+            let [short, lasting] = [BURST_SPAN, LASTING_SPAN].map(squared_excess);
+            self.squared_excess.add(short * seconds, seconds, BURSTS_MEMORY);
+            self.squared_lasting_excess.add(lasting * seconds, seconds, BURSTS_MEMORY);
             self.long_mean.add(self.mean() * seconds, seconds, BURSTS_MEMORY);
         }
     }
@@ -120,9 +133,7 @@ impl Demand {
         // But the very start of traffic happens once, and says nothing of its bursts.
         let planned_for = if then > self.mean() * START_OF_TRAFFIC { then } else { self.mean() };
         // Nor does a rise that has lasted.
-        let later_half = self.work_over(LEVEL_SPAN / 2);
-        let earlier_half = 2.0 * self.work_over(LEVEL_SPAN) - later_half;
-        let level = later_half.min(earlier_half);
+        let level = self.level_over(LEVEL_SPAN);
         if level > planned_for * NEW_LEVEL { level } else { planned_for }
     }
 
@@ -137,6 +148,16 @@ impl Demand {
     /// The standard deviation of work that is as likely as this work to rise far above its mean.
     pub fn deviation(&self) -> f64 {
         (2.0 * self.squared_excess.or_zero()).sqrt()
+    }
+
+    /// How far chance may move the mean. A count that followed that would flap.
+    pub fn wander(&self) -> f64 {
+        (WANDER_DEVIATIONS * self.deviation()).min(MOST_WANDER * self.mean().sqrt())
+    }
+
+    /// The standard deviation of the rises that last too long for a queue to absorb.
+    pub fn lasting_deviation(&self) -> f64 {
+        (2.0 * self.squared_lasting_excess.or_zero()).sqrt()
     }
 
     /// The standard deviation over the mean.
@@ -154,6 +175,12 @@ impl Demand {
         self.work.per_second(span, |work| work)
     }
 
+    /// The work that both halves of the last `span` have had, so that one burst does not count.
+    pub fn level_over(&self, span: Duration) -> f64 {
+        let later_half = self.work_over(span / 2);
+        later_half.min(2.0 * self.work_over(span) - later_half)
+    }
+
     pub fn tokens_per_second(&self) -> f64 {
         self.tokens_per_second.or_zero()
     }
@@ -163,6 +190,15 @@ impl Demand {
         let came = self.requests.per_second(span, |requests| requests.arrived as f64) * span.as_secs_f64();
         let usual = self.arrivals_per_second.or_zero() * span.as_secs_f64();
         came > usual + 6.0 * usual.max(1.0).sqrt()
+    }
+
+    /// Whether the queue has grown within `span` by more than chance would bring in all.
+    pub fn has_queue_shot_up(&self, span: Duration) -> bool {
+        let (Some(before), Some(now)) = (self.requests.latest_before(span), self.requests.latest()) else {
+            return false;
+        };
+        let usual = self.arrivals_per_second.or_zero() * span.as_secs_f64();
+        f64::from(now.queued.saturating_sub(before.queued)) > QUEUE_JUMP_DEVIATIONS * usual.max(2.0).sqrt()
     }
 
     pub fn refusals_per_second(&self, span: Duration) -> f64 {

@@ -54,6 +54,12 @@ impl<T: Copy> History<T> {
         self.0.get(index).map(|sample| sample.value)
     }
 
+    /// The newest value that is at least `span` old.
+    pub fn latest_before(&self, span: Duration) -> Option<T> {
+        let now = self.latest_at()?;
+        self.0.iter().rfind(|sample| sample.at() + span <= now).map(|sample| sample.value)
+    }
+
     /// The least that `figure` has been for the whole of `span`. Zero if the history is shorter.
     pub fn least(&self, span: Duration, figure: impl Fn(T) -> u32) -> u32 {
         let Some(now) = self.latest_at() else { return 0 };

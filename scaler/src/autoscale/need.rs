@@ -7,6 +7,7 @@ use weir_protocol::text::count;
 
 use super::demand::{Demand, REQUESTS_SPAN};
 use super::observation::Observation;
+use super::rhythm::Forecast;
 use crate::speed::costs::Costs;
 
 /// Rounding up adds half a replica on average, which is headroom too.
@@ -19,6 +20,8 @@ const OVERRUN_TARGETS: f64 = 4.0;
 const SURGE_FACTOR: f64 = 5.0;
 const SURGE_ONSET: Duration = Duration::from_secs(1);
 const SURGE_SPAN: Duration = Duration::from_secs(5);
+const OVERRUN_SPAN: Duration = Duration::from_secs(10);
+const ONSET_SPAN: Duration = Duration::from_millis(500);
 const RECENT: Duration = Duration::from_secs(2);
 const LONG_QUEUE_SPAN: Duration = REQUESTS_SPAN;
 
@@ -27,6 +30,10 @@ const LONG_QUEUE_SPAN: Duration = REQUESTS_SPAN;
 pub enum Need {
     /// The mean work, and headroom for its bursts.
     Planned { work: f64, headroom: f64 },
+    /// The work that came at this point of the last few periods.
+    Foretold(Forecast),
+    /// A queue has appeared from one moment to the next. How much work is behind it is not yet known.
+    Onset { serving: u32 },
     /// The plan has been overrun: the work of the last seconds, and what clears the queue.
     Overrun { work: f64, backlog: f64, refusals_per_second: f64 },
     /// However cheap its requests, a queue as long as the slots that does not go earns one more replica.
@@ -56,7 +63,7 @@ impl Need {
     /// The need that a queue or refusals show. `None` while the replicas keep up.
     pub fn urgent(situation: &Situation<'_>) -> Option<Self> {
         let Some(costs) = situation.costs else { return Self::slots(situation) };
-        let needs = [Self::overrun(situation, costs), Self::long_queue(situation)];
+        let needs = [Self::overrun(situation, costs), Self::long_queue(situation), Self::onset(situation, costs)];
         needs.into_iter().flatten().reduce(Self::or_larger)
     }
 
@@ -85,7 +92,7 @@ impl Need {
         } else if is_surge {
             demand.work_over(SURGE_SPAN).max(demand.mean())
         } else if queued_targets > serving * OVERRUN_TARGETS {
-            demand.mean()
+            demand.level_over(OVERRUN_SPAN).max(demand.mean())
         } else {
             return None;
         };
@@ -95,6 +102,12 @@ impl Need {
         let helped_seconds: f64 = situation.starting.iter().map(head_start).sum();
         let left_seconds = queued_seconds + (demand.mean() - serving) * cold_start - helped_seconds;
         Some(Self::Overrun { work, backlog: left_seconds.max(0.0) / CLEARING_SECONDS, refusals_per_second })
+    }
+
+    fn onset(&Situation { latest, demand, target, .. }: &Situation<'_>, costs: Costs) -> Option<Self> {
+        let queued_targets = f64::from(latest.queued) * costs.seconds_per_request() / target.as_secs_f64();
+        let is_onset = queued_targets > f64::from(latest.serving) && demand.has_queue_shot_up(ONSET_SPAN);
+        is_onset.then_some(Self::Onset { serving: latest.serving })
     }
 
     fn long_queue(&Situation { latest, demand, .. }: &Situation<'_>) -> Option<Self> {
@@ -111,7 +124,8 @@ impl Need {
         match self {
             Self::Planned { work, headroom } => work + headroom,
             Self::Overrun { work, backlog, .. } => work + backlog,
-            Self::LongQueue { serving } => f64::from(serving) + 0.5,
+            Self::Foretold(forecast) => forecast.work,
+            Self::LongQueue { serving } | Self::Onset { serving } => f64::from(serving) + 0.5,
             Self::Slots { requests, slots } => requests / slots,
         }
     }
@@ -130,6 +144,13 @@ impl Need {
                 "Work is arriving for {work:.1} replicas ({tokens}; {refusals_per_second:.1} refusals/s), \
                  plus {backlog:.1} to clear a queue of {queue}"
             ),
+            Self::Foretold(Forecast { work, period }) => format!(
+                "The load repeats every {:.0} minutes, and is about to be {work:.1} replicas of work",
+                period.as_secs_f64() / 60.0
+            ),
+            Self::Onset { serving } => {
+                format!("A queue of {queue} has just sprung up behind {} ({tokens})", count(serving, "replica"))
+            }
             Self::LongQueue { serving } => format!(
                 "A queue of {queue} has stood behind {} for {} s ({tokens})",
                 count(serving, "replica"),

@@ -16,13 +16,7 @@ const SPARE_AFTER_SHRINKING: f64 = 0.1;
 const RISE_LASTS: Duration = Duration::from_secs(20);
 /// Work below this share of a replica adds none.
 const NOISE: f64 = 0.05;
-/// A flap is a fall that is undone within this time.
-const FLAP_WINDOW: Duration = Duration::from_secs(600);
-/// Each flap doubles the wait before the next fall by one, up to this many times.
-const MOST_FLAPS: f64 = 5.0;
-/// One flap is forgotten in this many seconds.
-const FLAP_MEMORY_SECONDS: f64 = 1800.0;
-/// No learned delay is longer, and no wait after flaps.
+/// No learned delay is longer.
 const LONGEST_DELAY: Duration = Duration::from_mins(30);
 
 /// The recent peaks of a number of replicas, to a hundredth.
@@ -50,6 +44,7 @@ pub struct Previous {
 pub struct Needs {
     pub planned: f64,
     pub urgent: f64,
+    pub foretold: f64,
     /// The headroom behind `planned`, in standard deviations of the work.
     pub headroom: f64,
 }
@@ -68,6 +63,12 @@ pub struct Counts {
 pub struct Stabilizer {
     planned: Peaks,
     urgent: Peaks,
+    foretold: f64,
+    /// The present replicas that the planned need has called for, or that came back after a fall. They go less readily.
+    proven: u32,
+    /// The replicas that served before the last fall that took one of them, and at the last observation.
+    fell_from: u32,
+    serving: u32,
     /// The most replicas that the traffic's bursts could have used.
     usable: Peaks,
     in_flight: Peaks,
@@ -77,8 +78,6 @@ pub struct Stabilizer {
     risen: RecentPeak,
     /// Since when the load has been known without a break.
     known_since: Option<Duration>,
-    fell_at: Option<Duration>,
-    flaps: f64,
 }
 
 impl Stabilizer {
@@ -93,13 +92,24 @@ impl Stabilizer {
         let burst = situation.demand.burst();
         self.planned.set(now, needs.planned);
         self.urgent.set(now, needs.urgent);
+        self.foretold = needs.foretold;
+        if current < previous.replicas.min(self.serving) {
+            self.fell_from = self.serving;
+        }
+        self.serving = latest.serving;
+        let regained = if current > previous.replicas { current.min(self.fell_from) } else { 0 };
+        self.proven = self.proven.min(current).max(regained).max((needs.planned - NOISE).ceil() as u32);
         // Enough for the largest recent burst is enough, unless the target has called for more than usual.
         self.usable.set(now, burst * needs.headroom.max(1.0));
         self.burst.set(now, burst);
         // A request can use only one replica.
         self.in_flight.set(now, f64::from(latest.running) + f64::from(latest.queued) + latest.flow.arrived as f64);
         self.risen.set(now, if current > previous.replicas { current } else { 0 });
-        self.count_flaps(now, previous, current);
+    }
+
+    /// The highest count that was risen to within `window`, or zero.
+    pub fn risen_within(&self, now: Duration, window: Duration) -> u32 {
+        self.risen.within(now, window)
     }
 
     /// Drops the peaks that no count can depend on, so that a service that was once busy is small again.
@@ -127,7 +137,7 @@ impl Stabilizer {
             planned.max(self.urgent.within(now, urgent_window)).min(self.in_flight.within(now, delay))
         };
         let rise_window = RISE_LASTS.min(delay);
-        let wanted = (peak_need(rise_window, rise_window) - NOISE).ceil() as u32;
+        let wanted = (peak_need(rise_window, rise_window).max(self.foretold) - NOISE).ceil() as u32;
         if self.known_since.is_none_or(|since| now <= since + delay) {
             return Counts { wanted, kept: current, calm_for: rise_window };
         }
@@ -139,31 +149,12 @@ impl Stabilizer {
         // Long unstreamed answers show no work until they end.
         let occupied = (f64::from(latest.running) / latest.slots()).ceil() as u32;
         let mut kept = recently_needed.min(still_useful).max(occupied).min(current);
-        if fixed_delay.is_none() && kept + 1 == current && latest.is_active() && self.would_flap(now, delay, current) {
-            kept = current;
+        if fixed_delay.is_none() && kept < current.min(self.proven) {
+            let planned = self.planned.within(now, delay).min(self.usable.within(now, delay));
+            kept += u32::from(replicas_for(planned + demand.wander()) > kept);
         }
         let calm_for = if still_useful < recently_needed { rise_window } else { delay.min(urgent_delay) };
         Counts { wanted, kept, calm_for }
-    }
-
-    /// Whether flaps have made the wait longer than `delay`, and `current` replicas were needed within that wait.
-    fn would_flap(&self, now: Duration, delay: Duration, current: u32) -> bool {
-        let wait = SHORTEST_DELAY.mul_f64(self.flaps.exp2());
-        let needed = self.risen.within(now, wait).max(replicas_for(self.planned.within(now, wait)));
-        wait > delay && needed >= current
-    }
-
-    fn count_flaps(&mut self, now: Duration, previous: Previous, current: u32) {
-        if current < previous.replicas {
-            self.fell_at = Some(now);
-        } else if current > previous.replicas
-            && let Some(fell_at) = self.fell_at.take()
-            && now < fell_at + FLAP_WINDOW
-        {
-            self.flaps += 1.0;
-        }
-        let forgotten = now.saturating_sub(previous.at).as_secs_f64() / FLAP_MEMORY_SECONDS;
-        self.flaps = (self.flaps - forgotten).clamp(0.0, MOST_FLAPS);
     }
 }
 

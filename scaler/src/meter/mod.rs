@@ -1,5 +1,6 @@
 //! What a sidecar records of each request, so that the replica's speed and latency can be learned.
 
+mod pacing;
 pub mod run;
 
 use std::ops::Add;
@@ -8,11 +9,14 @@ use std::time::Duration;
 use weir_protocol::delays::PREFILL_ALLOWANCE;
 use weir_protocol::evidence::{Evidence, Stretch};
 use weir_protocol::report::Totals;
+use weir_protocol::settings::TokenTarget;
 
 use crate::speed::backlog::{ASSUMED_SECONDS_PER_BYTE, Backlog, Prompt};
+use crate::speed::flex;
 use crate::speed::pace::Pace;
 use crate::speed::sums::Sums;
-use run::{Counters, Finish, Run, Stage};
+use pacing::Pacing;
+use run::{Counters, Finish, Run, Stage, Start};
 
 /// The replica's own fit follows about this many answers.
 const MEMORY_ANSWERS: f64 = 300.0;
@@ -35,6 +39,7 @@ pub struct Meter {
     pace: Option<Pace>,
     refit_at: Duration,
     last_answer_was_slow: bool,
+    pacing: Option<Pacing>,
 }
 
 impl Meter {
@@ -43,33 +48,49 @@ impl Meter {
         self.pace.map(|pace| pace.seconds_per_byte)
     }
 
-    /// The prefill that a new request would wait for.
+    /// The prefill that a new ordinary request would wait for.
     pub fn seconds_ahead(&self, now: Duration) -> f64 {
-        self.backlog.seconds_ahead(now)
+        self.backlog.ordinary_seconds_ahead(now)
     }
 
-    /// Records that a request has got a slot. `waited` is its time in any queue.
-    pub fn start(
-        &mut self,
-        now: Duration,
-        totals: &Totals,
-        id: u64,
-        bytes: u32,
-        streamed: bool,
-        waited: Duration,
-    ) -> Run {
+    /// Whether a flex request may start beside the requests that have `taken` some of these slots.
+    pub fn has_room_for_flex(&self, now: Duration, slots: u32, taken: u32) -> bool {
+        let is_paced = self.pacing.and_then(|pacing| pacing.flex_limit()).is_some_and(|limit| taken >= limit);
+        !is_paced && flex::has_room(slots, taken, self.backlog.seconds_ahead(now))
+    }
+
+    /// A flex request whose prompt would hold up a new ordinary request.
+    pub fn flex_in_the_way(&self, now: Duration) -> Option<u64> {
+        self.backlog.flex_ahead(now).find(|&(_, seconds)| seconds > flex::TOLERATED_SECONDS).map(|(id, _)| id)
+    }
+
+    /// A new target starts again from all of the replica's `slots`.
+    pub fn set_token_target(&mut self, target: Option<TokenTarget>, slots: u32) {
+        if self.pacing.map(|pacing| pacing.target) != target {
+            self.pacing = target.map(|target| Pacing::new(target, slots));
+        }
+    }
+
+    /// How many requests may run at once, if the time between tokens limits that.
+    pub fn slot_limit(&self) -> Option<u32> {
+        self.pacing?.limit()
+    }
+
+    /// Records that a request has got a slot.
+    pub fn start(&mut self, now: Duration, totals: &Totals, start: Start) -> Run {
+        let Start { id, bytes, streamed, is_flex, waited } = start;
         let began = self.counters(now, totals);
         let seconds_per_byte = self.seconds_per_byte().unwrap_or(ASSUMED_SECONDS_PER_BYTE);
-        let prompt = Prompt { id, streamed, bytes, seconds_per_byte };
+        let prompt = Prompt { id, streamed, is_flex, bytes, seconds_per_byte };
         let stage = if streamed {
             Stage::Prefill { waited }
         } else {
             self.read_bytes += u64::from(bytes);
-            let prefill = Duration::try_from_secs_f64(self.seconds_ahead(now) + prompt.seconds()).unwrap_or_default();
-            Stage::Unstreamed { first_token: waited + prefill }
+            let seconds = self.backlog.seconds_ahead(now) + prompt.seconds();
+            Stage::Unstreamed { waited, prefill: Duration::try_from_secs_f64(seconds).unwrap_or_default() }
         };
         self.backlog.add(now, prompt);
-        Run { id, bytes, stage, began }
+        Run { id, bytes, is_flex, stage, began }
     }
 
     /// Records a stream's first token. Any further call does nothing.
@@ -82,7 +103,7 @@ impl Meter {
         let counters = self.counters(now, totals);
         let tokens = (counters.tokens.saturating_sub(began.tokens) as f64).max(1.0);
         let steps = (tokens / f64::from(self.decoding.max(1))).max(1.0);
-        self.record_delay(totals, waited + now.saturating_sub(run.began.at), run.bytes);
+        self.record_delay(totals, waited + now.saturating_sub(run.began.at), run);
         self.decoding += 1;
         self.last_first_token = counters;
         run.stage = Stage::Decode { prefill: began.until(counters, steps, tokens) };
@@ -96,10 +117,8 @@ impl Meter {
             None => self.backlog.withdraw(now, run.id),
         }
         match run.stage {
-            Stage::Unstreamed { first_token } => self.record_delay(totals, first_token, run.bytes),
-            Stage::Prefill { waited } => {
-                self.record_delay(totals, waited + now.saturating_sub(run.began.at), run.bytes);
-            }
+            Stage::Unstreamed { waited, prefill } => self.record_delay(totals, waited + prefill, &run),
+            Stage::Prefill { waited } => self.record_delay(totals, waited + now.saturating_sub(run.began.at), &run),
             Stage::Decode { .. } => self.decoding -= 1,
         }
         if let Some(finish) = finish {
@@ -118,12 +137,15 @@ impl Meter {
     }
 
     fn record_answer(&mut self, now: Duration, totals: &mut Totals, run: Run, finish: Finish) {
-        totals.measured += 1;
-        totals.measured_bytes += u64::from(run.bytes);
-        totals.measured_prompt_tokens += u64::from(finish.prompt_tokens);
-        totals.measured_output_tokens += u64::from(finish.output_tokens);
         let began = run.began;
         let ended = self.counters(now, totals);
+        if !run.is_flex {
+            totals.measured += 1;
+            totals.measured_bytes += u64::from(run.bytes);
+            totals.measured_prompt_tokens += u64::from(finish.prompt_tokens);
+            totals.measured_output_tokens += u64::from(finish.output_tokens);
+            self.record_token_pace(run, finish, ended);
+        }
         let stretches: &[Stretch] = match run.stage {
             Stage::Decode { prefill } if finish.live => {
                 let steps = f64::from(finish.output_tokens.saturating_sub(1));
@@ -133,9 +155,7 @@ impl Meter {
             // Unstreamed tokens are counted in lumps. The mean number of requests beside this one is steadier.
             Stage::Unstreamed { .. } => {
                 let steps = f64::from(finish.output_tokens);
-                let micros = now.saturating_sub(began.at).as_micros().max(1) as f64;
-                let mean_running = (ended.slot_micros.saturating_sub(began.slot_micros) as f64 / micros).max(1.0);
-                &[began.until(ended, steps, steps * mean_running)]
+                &[began.until(ended, steps, steps * began.mean_running_until(ended))]
             }
             Stage::Decode { .. } | Stage::Prefill { .. } => return,
         };
@@ -146,6 +166,21 @@ impl Meter {
             self.pace = Pace::fit(&Evidence::from_sums(self.evidence.get()));
             self.refit_at = now + REFIT_PERIOD;
         }
+    }
+
+    fn record_token_pace(&mut self, run: Run, finish: Finish, ended: Counters) {
+        let Some(pacing) = self.pacing.as_mut().filter(|_| finish.output_tokens > 1) else { return };
+        let first_token_at = match run.stage {
+            Stage::Decode { .. } if finish.live => run.began.at,
+            Stage::Unstreamed { prefill, .. } => run.began.at + prefill,
+            Stage::Decode { .. } | Stage::Prefill { .. } => return,
+        };
+        let seconds = ended.at.saturating_sub(first_token_at).as_secs_f64();
+        pacing.observe(
+            seconds / f64::from(finish.output_tokens - 1),
+            run.began.mean_running_until(ended),
+            ended.flex_slot_micros > run.began.flex_slot_micros,
+        );
     }
 
     fn evidence_of(&mut self, stretches: &[Stretch]) -> Evidence {
@@ -162,11 +197,20 @@ impl Meter {
 
     fn counters(&self, at: Duration, totals: &Totals) -> Counters {
         let read_bytes = self.read_bytes as f64 - self.backlog.unstreamed_bytes_ahead(at);
-        Counters { at, read_bytes, tokens: totals.generated_tokens, slot_micros: totals.slot_micros }
+        Counters {
+            at,
+            read_bytes,
+            tokens: totals.generated_tokens,
+            flex_slot_micros: totals.flex_slot_micros,
+            slot_micros: totals.slot_micros,
+        }
     }
 
-    fn record_delay(&self, totals: &mut Totals, first_token: Duration, bytes: u32) {
-        let own_prefill = f64::from(bytes) * self.seconds_per_byte().unwrap_or(ASSUMED_SECONDS_PER_BYTE);
+    fn record_delay(&self, totals: &mut Totals, first_token: Duration, run: &Run) {
+        if run.is_flex {
+            return;
+        }
+        let own_prefill = f64::from(run.bytes) * self.seconds_per_byte().unwrap_or(ASSUMED_SECONDS_PER_BYTE);
         totals.delays.add(first_token.as_secs_f64() - PREFILL_ALLOWANCE * own_prefill);
     }
 }
@@ -181,7 +225,7 @@ mod tests {
         let mut now = Duration::ZERO;
         seconds.map(|seconds| {
             let mut totals = Totals::default();
-            let run = meter.start(now, &totals, 1, 0, false, Duration::ZERO);
+            let run = meter.start(now, &totals, Start::default());
             now += Duration::from_secs(seconds);
             meter.end(now, &mut totals, run, Some(Finish { prompt_tokens: 0, output_tokens: 100, live: true }));
             totals.evidence.0[1][3].round()

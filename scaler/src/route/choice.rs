@@ -78,6 +78,24 @@ impl<Address: Copy + Ord> Choice<'_, Address> {
         self.best().filter(|candidate| candidate.trust == Trust::Sound && candidate.vacancy != Vacancy::Contested)
     }
 
+    /// For a flex request: the emptiest pod that has room to spare, of the most trusted.
+    pub fn best_for_flex(&self) -> Option<Candidate<Address>> {
+        let trust = |pod: &Pod| if pod.accrual.is_probe_due(self.now) { Trust::Sound } else { pod.accrual.trust() };
+        let least_trust = LazyCell::new(|| self.least_trust());
+        let (&address, pod) = self
+            .allowed_pods()
+            .filter(|(_, pod)| pod.has_room_for_flex(self.now) && trust(pod) <= *least_trust)
+            .min_by_key(|(_, pod)| (trust(pod), pod.taken()))?;
+        Some(Candidate {
+            address,
+            vacancy: Vacancy::Likely,
+            uncached_bytes: self.uncached_bytes(pod),
+            seconds_ahead: 0.0,
+            trust: trust(pod),
+            first_token_seconds: 0.0,
+        })
+    }
+
     /// Whether some pod could take the request once it has room, and has not been failing.
     pub fn has_sound_pod(&self) -> bool {
         self.allowed_pods().any(|(_, pod)| pod.is_available() && pod.accrual.trust() == Trust::Sound)
@@ -99,7 +117,8 @@ impl<Address: Copy + Ord> Choice<'_, Address> {
         let uncached_bytes = self.uncached_bytes(pod);
         let first_token_seconds = seconds_ahead
             + f64::from(uncached_bytes) * self.seconds_per_byte
-            + f64::from(pod.in_flight) * SECONDS_PER_RUNNING;
+            + pod.flex_seconds_ahead(self.now)
+            + f64::from(pod.taken()) * SECONDS_PER_RUNNING;
         let is_probe = self.may_take_risks && pod.accrual.is_probe_due(self.now);
         let trust = if is_probe { Trust::Sound } else { pod.accrual.trust() };
         Some(Candidate { address, vacancy, uncached_bytes, seconds_ahead, trust, first_token_seconds })

@@ -8,21 +8,20 @@ use weir_protocol::queues::Blame;
 use weir_protocol::report::REJECTION_TIME;
 
 use super::accrual::Accrual;
+use super::alarm::Alarm;
 use super::choice::{ADAPTER_RECHECK, Candidate, Choice, has_other_pod};
-use super::entry::{Entry, LATE_HANDICAP, Visit};
-use super::fairness::Fairness;
-use super::pod::{Pod, Vacancy};
+use super::entry::{Entry, Visit};
+use super::handicap::{self, Overload};
+use super::lane::Lanes;
+use super::pod::{FLEX_PAUSE, Pod, Vacancy};
 use super::request::{AfterFailure, Arrivals, Assignment, Ending, Fault, Request, RequestId};
 use super::retries::RetryBudget;
 use super::split::{Side, Split};
-use super::waiting::Waiting;
 use crate::speed::backlog::{ASSUMED_SECONDS_PER_BYTE, Prompt};
 use crate::speed::fading::Fading;
 
 /// While requests wait and there are pods, [`Dispatcher::next`] is due at least this often.
 pub const RECHECK_PERIOD: Duration = Duration::from_millis(20);
-/// A request that has waited this share of the target cannot be on time.
-const LATE_AFTER: f64 = 0.9;
 /// A pod refuses a request if its prefill ahead exceeds the estimate by this share of the target.
 const AHEAD_TOLERANCE: f64 = 0.15;
 /// After this many refusals for being busy, a request takes any free slot.
@@ -53,13 +52,17 @@ pub struct Dispatcher<Address> {
     pub rules: Rules,
     /// The old side has no ready pod, and one is starting. What the new side fails waits for that.
     pub awaits_old_side: bool,
+    /// The service needs more replicas than it can have, so its queue will not soon clear.
+    pub is_held_back: bool,
     pods: BTreeMap<Address, Pod>,
     /// While a rollout is judged, or undone.
     split: Option<Split>,
     blame: Blame,
     requests: BTreeMap<RequestId, Entry<Address>>,
-    waiting: Waiting,
-    fairness: Fairness,
+    lanes: Lanes,
+    alarm: Alarm,
+    /// When an ordinary request last found none waiting.
+    empty_at: Duration,
     /// The prefill speed, as a pod last told it.
     seconds_per_byte: Option<f64>,
     slot_seconds: Fading,
@@ -72,12 +75,14 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         Self {
             rules,
             awaits_old_side: false,
+            is_held_back: false,
             pods: BTreeMap::new(),
             split: None,
             blame: Blame::default(),
             requests: BTreeMap::new(),
-            waiting: Waiting::default(),
-            fairness: Fairness::default(),
+            lanes: Lanes::default(),
+            alarm: Alarm::default(),
+            empty_at: Duration::ZERO,
             seconds_per_byte: None,
             slot_seconds: Fading::default(),
             retries: RetryBudget::default(),
@@ -93,7 +98,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         for (address, slots) in listed {
             self.pods.entry(address).or_default().slots = Some(slots);
         }
-        self.pods.retain(|_, pod| pod.is_listed() || pod.in_flight > 0);
+        self.pods.retain(|_, pod| pod.is_listed() || pod.taken() > 0);
     }
 
     /// Call it after [`Self::set_pods`].
@@ -114,8 +119,18 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         }
     }
 
+    /// The ordinary requests that wait.
     pub fn queued(&self) -> u32 {
-        self.waiting.count()
+        self.lanes.ordinary.waiting.count()
+    }
+
+    pub fn queued_flex(&self) -> u32 {
+        self.lanes.flex.waiting.count()
+    }
+
+    /// Whether the queue has just shot up, so that the autoscaler should look at once.
+    pub fn rings_alarm(&mut self, now: Duration) -> bool {
+        self.alarm.rings(now, self.queued(), self.pods.len() as u32)
     }
 
     /// The requests that wait or run. Those on pods that are no longer listed are left out, as those pods' slots are.
@@ -130,8 +145,9 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
 
     /// The request to turn away when too many wait: of the caller that has the most waiting for its share, the newest
     /// of the lowest priority.
-    pub fn first_to_shed(&self) -> Option<RequestId> {
-        self.waiting.first_to_shed()
+    pub fn first_to_shed(&self, is_flex: bool) -> Option<RequestId> {
+        let lane = if is_flex { &self.lanes.flex } else { &self.lanes.ordinary };
+        lane.waiting.first_to_shed()
     }
 
     /// How long a request that came now would wait. Without answers to go by, as long as the first in line has.
@@ -139,7 +155,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         let answers_ahead = f64::from(self.queued() + 1) / f64::from(self.slots());
         let by_answers =
             self.slot_seconds.value().and_then(|mean| Duration::try_from_secs_f64(mean * answers_ahead).ok());
-        let first = || self.requests.get(&self.waiting.first(&self.fairness)?);
+        let first = || self.requests.get(&self.lanes.ordinary.first()?);
         by_answers.or_else(|| Some(now.saturating_sub(first()?.arrived)))
     }
 
@@ -147,7 +163,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
     pub fn unproven(&self, now: Duration) -> Arrivals {
         let newest = self.requests.values().rev().take_while(|entry| now < entry.arrived + REJECTION_TIME);
         let mut arrivals = Arrivals::default();
-        for entry in newest.filter(|entry| !entry.has_first_token) {
+        for entry in newest.filter(|entry| !entry.has_first_token && !entry.request.is_flex) {
             arrivals.count += 1;
             arrivals.bytes += u64::from(entry.request.bytes);
         }
@@ -155,11 +171,15 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
     }
 
     pub fn arrive(&mut self, arrived: Duration, request: Request) -> RequestId {
+        if self.queued() == 0 {
+            self.empty_at = arrived;
+        }
         self.last_id += 1;
         let id = self.last_id;
-        self.fairness.arrive(request.share);
-        let entry = Entry::new(request, arrived);
-        self.waiting.insert(id, &entry);
+        let lane = self.lanes.of(&request);
+        lane.fairness.arrive(request.share);
+        let entry = Entry::new(request, arrived, self.seconds_per_byte.unwrap_or(ASSUMED_SECONDS_PER_BYTE));
+        lane.waiting.insert(id, &entry);
         self.requests.insert(id, entry);
         self.retries.note_request();
         id
@@ -167,28 +187,33 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
 
     /// The next request to offer to a pod, if an offer is worth making now.
     pub fn next(&mut self, now: Duration) -> Option<Assignment<Address>> {
-        if self.queued() == 0 {
-            return None;
-        }
-        self.move_back_the_late(now);
-        let Placement { id, pod: chosen, avoids_busy_pods } = self.first_placement(now)?;
+        let Placement { id, pod: chosen, avoids_busy_pods } = if self.queued() > 0 {
+            self.move_back_the_late(now);
+            self.first_placement(now)?
+        } else {
+            self.flex_placement(now)?
+        };
         let seconds_per_byte = self.seconds_per_byte.unwrap_or(ASSUMED_SECONDS_PER_BYTE);
         let entry = self.requests.get_mut(&id)?;
         let pod = self.pods.get_mut(&chosen.address)?;
-        self.waiting.remove(id, entry);
+        let lane = self.lanes.of(&entry.request);
+        lane.waiting.remove(id, entry);
         entry.running = Some(Visit { pod: chosen.address, side: pod.side, at: now });
         entry.slots = pod.slots_for(&entry.request);
         let request = &entry.request;
         entry.charge =
-            Some(self.fairness.start(request.share, request.prompt_tokens().into(), request.most_output_tokens));
-        pod.offered(now, id, entry.slots, chosen.vacancy);
-        let prompt = Prompt { id, streamed: entry.request.streamed, bytes: chosen.uncached_bytes, seconds_per_byte };
-        pod.backlog.add(now, prompt);
+            Some(lane.fairness.start(request.share, request.prompt_tokens().into(), request.most_output_tokens));
+        let is_flex = request.is_flex;
+        pod.offered(now, id, entry.slots, chosen.vacancy, is_flex);
+        // A pod holds a flex stream back until its end.
+        let streamed = request.streamed && !is_flex;
+        pod.backlog.add(now, Prompt { id, streamed, is_flex, bytes: chosen.uncached_bytes, seconds_per_byte });
 
         let patient = chosen.vacancy == Vacancy::Contested;
         let tolerance = self.rules.target.as_secs_f64() * AHEAD_TOLERANCE;
         let most_ahead_millis = (avoids_busy_pods && !patient).then(|| millis(chosen.seconds_ahead + tolerance));
-        let waited_millis = millis(now.saturating_sub(entry.arrived).as_secs_f64());
+        // A flex request's wait is no latency of the service's.
+        let waited_millis = if is_flex { 0 } else { millis(now.saturating_sub(entry.arrived).as_secs_f64()) };
         Some(Assignment {
             request: id,
             pod: chosen.address,
@@ -206,14 +231,15 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
             pod.backlog.read(now, id);
             pod.cache.add(&std::mem::take(&mut entry.request.prefix));
         }
+        let is_judged = !entry.request.is_flex;
         if entry.was_rejected {
-            return self.blame.rejected += 1;
+            return self.blame.rejected += u64::from(is_judged);
         }
         let failed_elsewhere = entry.failed.filter(|failed| failed.pod != running.pod);
         if let Some(pod) = failed_elsewhere.and_then(|failed| self.pods.get_mut(&failed.pod)) {
             pod.accrual.confirm();
         }
-        if let Some(failed) = entry.failed {
+        if let Some(failed) = entry.failed.filter(|_| is_judged) {
             self.lay_blame(failed.side);
         }
     }
@@ -231,11 +257,13 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         let earlier = entry.failed.replace(Visit { at: now, ..running });
         let has_hope = fault == Fault::Death || has_other_pod(&self.pods, running.pod);
         if earlier.is_none() && (can_go_back || (has_hope && self.retries.take(now, slots))) {
-            self.waiting.insert(id, entry);
+            self.lanes.of(&entry.request).waiting.insert(id, entry);
             return AfterFailure::Retry;
         }
         // What two old pods fail would have failed on a new one too, and there it counts for nothing.
-        if earlier.is_none_or(|earlier| (earlier.side, running.side) == (Side::New, Side::New)) {
+        if !entry.request.is_flex
+            && earlier.is_none_or(|earlier| (earlier.side, running.side) == (Side::New, Side::New))
+        {
             self.lay_blame(running.side);
         }
         if earlier.is_some() { AfterFailure::TriedTwice } else { AfterFailure::GiveUp }
@@ -250,7 +278,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         let Some(entry) = self.requests.get_mut(&id) else { return false };
         entry.failed = Some(Visit { at: now, ..visit });
         entry.was_rejected = true;
-        self.waiting.insert(id, entry);
+        self.lanes.of(&entry.request).waiting.insert(id, entry);
         true
     }
 
@@ -276,7 +304,9 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         match ending {
             Ending::Served => {
                 pod.accrual = Accrual::default();
-                self.slot_seconds.add(on_pod.as_secs_f64(), 1.0, SLOT_TIME_MEMORY);
+                if !entry.request.is_flex {
+                    self.slot_seconds.add(on_pod.as_secs_f64(), 1.0, SLOT_TIME_MEMORY);
+                }
             }
             Ending::Erred => pod.accrual.failed(now),
             Ending::Cut => {
@@ -284,6 +314,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
                 // It cannot be tried elsewhere, but the engine had found nothing wrong with it.
                 pod.accrual.confirm();
             }
+            Ending::Abandoned if entry.request.is_flex => {}
             // This is all that a pod which hangs ever shows.
             Ending::Abandoned if !entry.has_first_token && on_pod > self.rules.target => {
                 pod.accrual.failed(now);
@@ -297,8 +328,9 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
 
     /// Records what a request has used, before it leaves. One that leaves without this has cost its caller nothing.
     pub fn settle(&mut self, id: RequestId, used: Used) {
-        if let Some(charge) = self.requests.get_mut(&id).and_then(|entry| entry.charge.take()) {
-            self.fairness.settle(charge, used);
+        let Some(entry) = self.requests.get_mut(&id) else { return };
+        if let Some(charge) = entry.charge.take() {
+            self.lanes.of(&entry.request).fairness.settle(charge, used);
         }
     }
 
@@ -306,8 +338,11 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
     pub fn refused(&mut self, now: Duration, id: RequestId, refusal: Refusal) {
         let most_believed = self.rules.target / 2;
         let visit = self.requests.get(&id).and_then(|entry| entry.running);
-        if let Some(pod) = self.take_from_pod(now, id) {
-            pod.refused(now, id, refusal, most_believed);
+        let is_flex = self.requests.get(&id).is_some_and(|entry| entry.request.is_flex);
+        match self.take_from_pod(now, id) {
+            Some(pod) if is_flex && matches!(refusal, Refusal::Full | Refusal::Busy(_)) => pod.refused_flex(now),
+            Some(pod) => pod.refused(now, id, refusal, most_believed),
+            None => {}
         }
         let Some(entry) = self.requests.get_mut(&id) else { return };
         if matches!(refusal, Refusal::Busy(_)) {
@@ -317,26 +352,29 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
             entry.lacking.retain(|earlier| now < earlier.at + ADAPTER_RECHECK);
             entry.lacking.extend(visit.map(|visit| Visit { at: now, ..visit }));
         }
-        self.waiting.insert(id, entry);
+        if is_flex && visit.is_some_and(|visit| now > visit.at + FLEX_PAUSE) {
+            entry.note_lost_run(now);
+        }
+        self.lanes.of(&entry.request).waiting.insert(id, entry);
     }
 
-    /// Removes a request, whether it waits or runs. Returns whether it was still waiting, and past the target.
+    /// Removes a request, whether it waits or runs. Returns whether it was still waiting, and late.
     pub fn leave(&mut self, now: Duration, id: RequestId) -> bool {
         self.take_from_pod(now, id);
         let Some(entry) = self.requests.remove(&id) else { return false };
-        self.fairness.leave(entry.request.share);
-        let was_waiting = self.waiting.remove(id, &entry);
-        was_waiting && now > entry.arrived + self.rules.target
+        let lane = self.lanes.of(&entry.request);
+        lane.fairness.leave(entry.request.share);
+        let was_waiting = lane.waiting.remove(id, &entry);
+        was_waiting && !entry.request.is_flex && now > entry.arrived + self.rules.target
     }
 
     fn take_from_pod(&mut self, now: Duration, id: RequestId) -> Option<&mut Pod> {
         let entry = self.requests.get_mut(&id)?;
         if let Some(charge) = entry.charge.take() {
-            self.fairness.take_back(charge);
+            self.lanes.of(&entry.request).fairness.take_back(charge);
         }
         let pod = self.pods.get_mut(&entry.running.take()?.pod)?;
-        pod.in_flight -= entry.slots;
-        pod.backlog.withdraw(now, id);
+        pod.release(now, id, entry.slots, entry.request.is_flex);
         Some(pod)
     }
 
@@ -346,14 +384,16 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
 
     /// Moves back the requests at the front of the queue that have become late.
     fn move_back_the_late(&mut self, now: Duration) {
-        while let Some(id) = self.waiting.first(&self.fairness)
+        let overload = Overload { standing: now.saturating_sub(self.empty_at), is_held_back: self.is_held_back };
+        let lane = &mut self.lanes.ordinary;
+        while let Some(id) = lane.first()
             && let Some(entry) = self.requests.get_mut(&id)
             && !entry.is_late
-            && now > entry.arrived + self.rules.target.mul_f64(LATE_AFTER)
+            && now > entry.arrived + self.rules.target
         {
-            self.waiting.remove(id, entry);
-            entry.is_late = true;
-            self.waiting.insert(id, entry);
+            lane.waiting.remove(id, entry);
+            entry.turn_late(overload);
+            lane.waiting.insert(id, entry);
         }
     }
 
@@ -361,7 +401,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
     /// those of a canary's other side.
     fn first_placement(&self, now: Duration) -> Option<Placement<Address>> {
         let mut full_side = None;
-        for (position, id) in self.waiting.in_order(&self.fairness).enumerate() {
+        for (position, id) in self.lanes.ordinary.in_order().enumerate() {
             let entry = self.requests.get(&id)?;
             let bound_to = self.side_for(entry).filter(|_| matches!(self.split, Some(Split::Percent(_))));
             if bound_to.is_some() && bound_to == full_side {
@@ -375,7 +415,8 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
             }
         }
         // A flood may be behind here only because its slots came through other gateways. The pod sees all, and ranks them.
-        let quiet = self.placement(now, self.waiting.first_quiet(&self.fairness)?, false)?;
+        let lane = &self.lanes.ordinary;
+        let quiet = self.placement(now, lane.waiting.first_quiet(&lane.fairness)?, false)?;
         (quiet.pod.vacancy == Vacancy::Contested).then_some(quiet)
     }
 
@@ -384,24 +425,49 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         // Waiting here keeps a request free to go to whichever pod is ready first. But it rests on an estimate.
         let avoids_busy_pods = self.seconds_per_byte.is_some()
             && entry.busy_refusals < MOST_BUSY_REFUSALS
-            && now < entry.arrived + LATE_HANDICAP
+            && now < entry.arrived + handicap::LONGEST
             && !self.is_over_limit();
         let choice = Choice {
-            now,
-            pods: &self.pods,
-            entry,
-            target: self.rules.target,
-            seconds_per_byte: self.seconds_per_byte.unwrap_or(ASSUMED_SECONDS_PER_BYTE),
             avoids_busy_pods,
             may_take_risks: is_first && entry.failed.is_none(),
-            is_quiet: self.fairness.is_quiet(entry.request.share.caller),
-            side: None,
+            is_quiet: self.lanes.ordinary.fairness.is_quiet(entry.request.share.caller),
+            ..self.choice(now, entry)
         };
         let pod = match self.side_for(entry) {
             None => choice.best(),
             Some(side) => self.best_for_side(choice, side),
         };
         pod.map(|pod| Placement { id, pod, avoids_busy_pods })
+    }
+
+    /// Flex requests say nothing in a trial, so they keep to the old side while it can serve.
+    fn flex_placement(&self, now: Duration) -> Option<Placement<Address>> {
+        for id in self.lanes.flex.in_order() {
+            let entry = self.requests.get(&id)?;
+            let anywhere = self.choice(now, entry);
+            let old_side = Choice { side: Some(Side::Old), ..anywhere };
+            let choice = if self.split.is_some() && old_side.has_sound_pod() { old_side } else { anywhere };
+            match choice.best_for_flex() {
+                Some(pod) => return Some(Placement { id, pod, avoids_busy_pods: false }),
+                None if entry.avoids_some_pod() => {}
+                None => break,
+            }
+        }
+        None
+    }
+
+    fn choice<'a>(&'a self, now: Duration, entry: &'a Entry<Address>) -> Choice<'a, Address> {
+        Choice {
+            now,
+            pods: &self.pods,
+            entry,
+            target: self.rules.target,
+            seconds_per_byte: self.seconds_per_byte.unwrap_or(ASSUMED_SECONDS_PER_BYTE),
+            avoids_busy_pods: false,
+            may_take_risks: false,
+            is_quiet: false,
+            side: None,
+        }
     }
 
     /// A request that the old side has failed may go to either.

@@ -3,17 +3,23 @@
 use std::time::Duration;
 
 use super::fairness::Charge;
+use super::handicap::{self, Overload};
 use super::request::{Request, RequestId};
 use super::split::Side;
 
-/// A request that is already late gives way to those that come within this time after it, and to no others.
-pub const LATE_HANDICAP: Duration = Duration::from_secs(30);
+/// A flex request keeps its place through so many lost runs. Its prompt may be too long for any gap.
+const LOST_RUNS_IN_PLACE: u8 = 2;
 
 /// A request that waits or runs.
 pub struct Entry<Address> {
     pub request: Request,
     pub arrived: Duration,
+    /// An estimate, from when it arrived.
+    prefill_seconds: f64,
+    /// For its size and its lateness. That for its priority is in the request.
+    handicap: Duration,
     pub is_late: bool,
+    lost_runs: u8,
     pub busy_refusals: u8,
     /// `None` while it waits.
     pub running: Option<Visit<Address>>,
@@ -47,8 +53,12 @@ pub struct QueueKey {
 }
 
 impl<Address> Entry<Address> {
-    pub fn new(request: Request, arrived: Duration) -> Self {
+    pub fn new(request: Request, arrived: Duration, seconds_per_byte: f64) -> Self {
+        let prefill_seconds = f64::from(request.bytes) * seconds_per_byte;
         Self {
+            prefill_seconds,
+            lost_runs: 0,
+            handicap: if request.is_flex { Duration::ZERO } else { handicap::for_size(prefill_seconds) },
             request,
             arrived,
             is_late: false,
@@ -68,8 +78,21 @@ impl<Address> Entry<Address> {
         self.failed.is_some() || !self.lacking.is_empty()
     }
 
+    /// Changes its [key](Self::queue_key), so it must be out of the queue.
+    pub fn turn_late(&mut self, overload: Overload) {
+        self.is_late = true;
+        self.handicap = handicap::for_lateness(self.prefill_seconds, overload, self.request.handicap.is_zero());
+    }
+
+    /// For a flex request that has had to make way. This too may change its key.
+    pub fn note_lost_run(&mut self, now: Duration) {
+        self.lost_runs = self.lost_runs.saturating_add(1);
+        if self.lost_runs > LOST_RUNS_IN_PLACE {
+            self.handicap = now.saturating_sub(self.arrived);
+        }
+    }
+
     pub fn queue_key(&self, id: RequestId) -> QueueKey {
-        let for_lateness = if self.is_late { LATE_HANDICAP } else { Duration::ZERO };
-        QueueKey { effective_arrival: self.arrived + self.request.handicap + for_lateness, id }
+        QueueKey { effective_arrival: self.arrived + self.request.handicap + self.handicap, id }
     }
 }

@@ -1,10 +1,13 @@
 //! One service's queue in a gateway: which request goes next, and to which pod.
 
 mod accrual;
+mod alarm;
 mod choice;
 mod dispatcher;
 mod entry;
 mod fairness;
+mod handicap;
+mod lane;
 mod pod;
 mod prefix;
 mod request;

@@ -9,6 +9,7 @@ use super::prefix::PrefixCache;
 use super::request::{Request, RequestId};
 use super::split::Side;
 use crate::speed::backlog::Backlog;
+use crate::speed::flex;
 
 /// A pod that is unavailable gets no offer for this long, and twice as long each further time.
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -18,11 +19,15 @@ const SLOT_SHARE_LASTS: Duration = Duration::from_secs(1);
 /// Of Callers' requests in a full pod's queue. With one, the slots that come free before the next has arrived would go to
 /// the callers of other gateways, whatever their shares.
 const MOST_WAITERS: u32 = 8;
+/// A pod that has no room for a flex request gets no other for this long, unless one of them ends there.
+pub const FLEX_PAUSE: Duration = Duration::from_millis(250);
 
 /// The chance that a pod has a free slot. The better one sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Vacancy {
     Likely,
+    /// It has one once a flex request has made way.
+    Yielded,
     /// It has one, but not one for each of the request's sequences. Waiting for more would leave slots idle.
     Partial,
     /// Others have filled the pod. A request may wait there for the next slot.
@@ -49,8 +54,10 @@ pub struct Pod {
     /// `None` once the pod is no longer listed, and only finishes what it has.
     pub slots: Option<u32>,
     pub side: Side,
-    /// The slots that this gateway's requests take.
+    /// The slots that this gateway's ordinary requests take.
     pub in_flight: u32,
+    pub flex_in_flight: u32,
+    next_flex_at: Duration,
     pub backlog: Backlog,
     pub cache: PrefixCache,
     pub accrual: Accrual,
@@ -86,7 +93,11 @@ impl Pod {
         if now < self.next_offer_at {
             None
         } else if self.in_flight < slots && seems_free {
-            Some(if self.in_flight + self.slots_for(request) > slots { Vacancy::Partial } else { Vacancy::Likely })
+            Some(match self.in_flight + self.slots_for(request) {
+                taken if taken > slots => Vacancy::Partial,
+                taken if taken + self.flex_in_flight > slots => Vacancy::Yielded,
+                _ => Vacancy::Likely,
+            })
         } else {
             self.may_wait(now, request, is_quiet).then_some(Vacancy::Contested)
         }
@@ -104,16 +115,52 @@ impl Pod {
         waiting < most && Some(self.in_flight.saturating_sub(waiting)) < self.slots
     }
 
-    /// The prefill that a new request would wait for.
+    /// The prefill that a new ordinary request would wait for.
     pub fn seconds_ahead(&self, now: Duration) -> f64 {
-        self.backlog.seconds_ahead(now) + self.others_prefill_until.saturating_sub(now).as_secs_f64()
+        self.backlog.ordinary_seconds_ahead(now) + self.others_prefill_until.saturating_sub(now).as_secs_f64()
     }
 
-    pub fn offered(&mut self, now: Duration, id: RequestId, slots: u32, vacancy: Vacancy) {
-        self.in_flight += slots;
+    /// What is left to read of flex prompts. It either holds up a new request, or is undone for it.
+    pub fn flex_seconds_ahead(&self, now: Duration) -> f64 {
+        if self.flex_in_flight == 0 { 0.0 } else { self.backlog.flex_ahead(now).map(|(_, seconds)| seconds).sum() }
+    }
+
+    pub fn taken(&self) -> u32 {
+        self.in_flight + self.flex_in_flight
+    }
+
+    pub fn has_room_for_flex(&self, now: Duration) -> bool {
+        let Some(slots) = self.slots.filter(|_| now >= self.next_offer_at.max(self.next_flex_at)) else { return false };
+        flex::has_room(slots, self.taken(), self.backlog.seconds_ahead(now))
+    }
+
+    /// Records that a request is no longer here.
+    pub fn release(&mut self, now: Duration, id: RequestId, slots: u32, is_flex: bool) {
+        if is_flex {
+            self.flex_in_flight -= slots;
+            self.next_flex_at = Duration::ZERO;
+        } else {
+            self.in_flight -= slots;
+        }
+        self.backlog.withdraw(now, id);
+    }
+
+    /// That says nothing of its room for ordinary requests.
+    pub fn refused_flex(&mut self, now: Duration) {
+        self.next_flex_at = now + FLEX_PAUSE;
+        self.backoff = Duration::ZERO;
+    }
+
+    pub fn offered(&mut self, now: Duration, id: RequestId, slots: u32, vacancy: Vacancy, is_flex: bool) {
+        // A pod that was unavailable is tried with one request at a time, and a flex one takes no other's try.
+        if is_flex {
+            self.flex_in_flight += slots;
+            self.next_flex_at = now + self.backoff;
+        } else {
+            self.in_flight += slots;
+            self.next_offer_at = now + self.backoff;
+        }
         self.accrual.offered(now);
-        // A pod that was unavailable is tried with one request at a time.
-        self.next_offer_at = now + self.backoff;
         if vacancy == Vacancy::Contested {
             self.waiters.retain(|waiter| now < waiter.until);
             self.waiters.push(Waiter { request: id, until: now + PATIENCE * 3 / 2 });
@@ -149,7 +196,7 @@ impl Pod {
                 self.slot_share = Some(SlotShare { slots: self.in_flight, believed_until: now + SLOT_SHARE_LASTS });
             }
             Refusal::Busy(millis) => {
-                let others = f64::from(millis) / 1e3 - self.backlog.seconds_ahead(now);
+                let others = f64::from(millis) / 1e3 - self.backlog.ordinary_seconds_ahead(now);
                 self.others_prefill_until = now + Duration::from_secs_f64(others.max(0.0)).min(most_believed);
             }
             Refusal::Unavailable | Refusal::LacksAdapter => {}

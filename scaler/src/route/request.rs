@@ -19,6 +19,8 @@ pub struct Request {
     pub handicap: Duration,
     pub bytes: u32,
     pub streamed: bool,
+    /// It runs only on capacity that no other request wants, and a pod may hand it back at any time.
+    pub is_flex: bool,
     pub prefix: Prefix,
     /// Its sequences after the first. Each takes a slot of its own.
     pub extra_sequences: u32,

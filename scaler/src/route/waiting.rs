@@ -66,10 +66,6 @@ impl Waiting {
         next.into_iter().chain(others).flat_map(|(_, line)| &line.to_serve).map(|key| key.id)
     }
 
-    pub fn first(&self, fairness: &Fairness) -> Option<RequestId> {
-        self.in_order(fairness).next()
-    }
-
     /// Of the callers that have only one request, that of the one whose turn comes soonest.
     pub fn first_quiet(&self, fairness: &Fairness) -> Option<RequestId> {
         let quiet = self.lines.iter().filter(|&(&caller, _)| fairness.is_quiet(caller));

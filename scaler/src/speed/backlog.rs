@@ -20,6 +20,7 @@ pub struct Prompt {
     pub id: u64,
     /// A stream's first token tells when its prompt has been read. For any other, only the clock can.
     pub streamed: bool,
+    pub is_flex: bool,
     pub bytes: u32,
     pub seconds_per_byte: f64,
 }
@@ -76,6 +77,18 @@ impl Backlog {
         self.unread(now).map(|Unread { prompt, share }| prompt.seconds() * share).sum()
     }
 
+    /// The flex prompts that are still being read, each with the seconds that are left of it.
+    pub fn flex_ahead(&self, now: Duration) -> impl Iterator<Item = (u64, f64)> {
+        let flex = self.unread(now).filter(|unread| unread.prompt.is_flex);
+        flex.map(|Unread { prompt, share }| (prompt.id, prompt.seconds() * share))
+    }
+
+    /// Leaves out flex prompts, which are nearly read or else make way.
+    pub fn ordinary_seconds_ahead(&self, now: Duration) -> f64 {
+        let ordinary = self.unread(now).filter(|unread| !unread.prompt.is_flex);
+        ordinary.map(|Unread { prompt, share }| prompt.seconds() * share).sum()
+    }
+
     pub fn unstreamed_bytes_ahead(&self, now: Duration) -> f64 {
         self.unread(now)
             .filter(|unread| !unread.prompt.streamed)
@@ -116,7 +129,7 @@ mod tests {
         let mut backlog = Backlog::default();
         let at = Duration::from_secs;
         for (id, streamed, bytes) in [(0, false, 4), (1, true, 10), (2, true, 5)] {
-            backlog.add(at(100), Prompt { id, streamed, bytes, seconds_per_byte: 1.0 });
+            backlog.add(at(100), Prompt { id, streamed, is_flex: false, bytes, seconds_per_byte: 1.0 });
         }
         assert_eq!([100, 106, 125, 999].map(|now| backlog.seconds_ahead(at(now)).round()), [20.0, 14.0, 6.0, 0.0]);
         backlog.read(at(107), 1);

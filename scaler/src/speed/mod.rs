@@ -3,6 +3,8 @@
 pub mod backlog;
 pub mod costs;
 pub mod fading;
+pub mod flex;
 pub mod learner;
 pub mod pace;
+pub mod pressure;
 pub mod sums;

@@ -5,11 +5,13 @@ mod cluster;
 mod contenders;
 mod download;
 mod figures;
+mod fleet;
 mod gateway;
 mod hardship;
 mod load;
 mod metrics_api;
 mod replay;
+mod rhythms;
 mod routing;
 mod scaling;
 mod server;
@@ -52,11 +54,15 @@ enum Command {
     Routing { traces: PathBuf },
     /// Weir's policy beside its peers', simulated on the five traces in this folder
     Scaling { traces: PathBuf },
+    /// Made-up loads that are steady or repeat, simulated beside the cheapest fixed count
+    Rhythms,
+    /// The fleet in this folder, simulated service by service and on one pool
+    Fleet { traces: PathBuf },
     /// On the cluster of the current kubeconfig: waking from zero, and a burst beside the real HPA
     Reaction,
     /// On the cluster of the current kubeconfig: what callers get from failing pods, and how soon status says so
     Verdict,
-    /// On the cluster of the current kubeconfig: a slice of a trace in this folder, beside its simulation
+    /// On the cluster of the current kubeconfig: three slices of a trace in this folder on one pool, beside their simulation
     Reality { traces: PathBuf },
     /// On the cluster of the current kubeconfig, with Weir's CRD and no controllers: the operator with 5,000 services
     Operator,
@@ -86,6 +92,11 @@ async fn main() -> anyhow::Result<()> {
         }
         Command::Routing { traces } => routing::run(&traces).await,
         Command::Scaling { traces } => scaling::run(&traces),
+        Command::Rhythms => {
+            rhythms::run();
+            Ok(())
+        }
+        Command::Fleet { traces } => fleet::run(&traces),
         Command::Reaction => cluster::reaction::run().await,
         Command::Verdict => cluster::verdict::run().await,
         Command::Reality { traces } => cluster::reality::run(&traces).await,

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helper fails by panicking")]
 
 mod adapters;
+mod batch;
 mod chart;
 mod clients;
 mod engine_metrics;

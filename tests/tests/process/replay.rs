@@ -55,3 +55,27 @@ async fn a_bad_trace_or_flag_is_named() {
     assert!(replay(file.path(), "--policy best").await.unwrap_err().contains("weir, static, hpa"));
     assert!(replay(Path::new("absent.csv"), "").await.unwrap_err().contains("cannot read absent.csv"));
 }
+
+#[tokio::test]
+async fn a_fleet_needs_fewer_gpus_than_its_peaks_and_one_fewer_misses_the_target() {
+    let folder = tempfile::tempdir().unwrap();
+    let (trace, page) = (folder.path().join("fleet.csv"), folder.path().join("page.html"));
+    // Each is busy while the other is not.
+    let row = |tick: u32| {
+        let is_first = (tick < 14_400) != tick.is_multiple_of(12);
+        format!("{},{},1500,200\n", if is_first { "<early>" } else { "late" }, f64::from(tick) / 4.0)
+    };
+    let rows: String = (0..28_800).map(row).collect();
+    std::fs::write(&trace, format!("service,seconds,prompt_tokens,output_tokens\n{rows}")).unwrap();
+    let json = async |flags: &str| -> Value {
+        serde_json::from_str(&replay(&trace, &format!("--json {flags}")).await.unwrap()).unwrap()
+    };
+
+    let sized = json(&format!("--gpus auto --html {}", page.display())).await;
+    let gpus = sized["gpus"].as_u64().unwrap();
+    assert!(sized["meets_target"] == true && sized["services"].as_array().unwrap().len() == 2 && gpus < 8, "{sized}");
+    assert_eq!(json(&format!("--gpus {}", gpus - 1)).await["meets_target"], false);
+    let page = std::fs::read_to_string(page).unwrap();
+    assert!(page.contains("<svg") && page.contains("&lt;early&gt;") && !page.contains("NaN"));
+    assert!(json(&format!("--gpus {gpus} --flex 1000,200")).await["busy"].as_f64() > sized["busy"].as_f64());
+}

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use weir_protocol::health::{Level, Reason, Verdict};
 use weir_protocol::offer::KEY_ROUTE;
 use weir_protocol::priority::Priority;
-use weir_protocol::settings::{self, Keys, Settings, key_digest};
+use weir_protocol::settings::{self, Keys, Settings, TokenTarget, key_digest};
 use weir_protocol::token::token_digest;
 use weir_testkit::engine::Faults;
 
@@ -29,6 +29,7 @@ pub fn defaults() -> Settings {
         keys: Keys::Open,
         service_uid: Some("own".into()),
         gateway_token_digest: None,
+        token_target: None,
     }
 }
 
@@ -275,4 +276,25 @@ async fn a_broken_file_at_the_start_is_fatal_and_without_a_file_no_settings_are_
     assert_fatal(missing).await;
 
     assert_eq!(Pod::start("", "--slots 1").await.report().await.settings, None);
+}
+
+#[tokio::test]
+async fn a_time_between_tokens_lowers_the_slots_until_it_is_taken_away() {
+    let volume = Volume::new(&serde_json::to_string(&defaults()).unwrap());
+    let flags = format!("--settings-file {} --slots 8", volume.file().display());
+    let pod = Pod::start("--slots 8 --step 1ms --step-per-request 10ms", &flags).await;
+    volume
+        .change(&pod, Settings { token_target: TokenTarget::new(Duration::from_millis(35), 0.95), ..defaults() })
+        .await;
+    futures::future::join_all((0..8).map(|_| text(pod.chat(json!({"stream": true, "max_tokens": 40}))))).await;
+    let report = pod.report().await;
+    assert!(report.is_paced && (1..=3).contains(&report.slots), "{}", report.slots);
+    let mut held = Vec::new();
+    for _ in 0..4 {
+        held.push(pod.hold_endless().await);
+    }
+    assert_eq!(pod.report().await.running, report.slots);
+
+    volume.change(&pod, defaults()).await;
+    pod.until(|report| report.running == 4 && !report.is_paced).await;
 }

@@ -30,7 +30,8 @@ pub fn status(
     let how_many =
         |counts: fn(&Replica<'_>) -> bool| replicas.iter().filter(|replica| counts(replica)).count().try_into().ok();
     let is_auto = findings.mode == Mode::Auto;
-    let takes_requests = replicas.iter().any(Replica::is_serving) || (is_auto && findings.desired == 0);
+    let takes_requests =
+        replicas.iter().any(Replica::is_serving) || (is_auto && findings.desired == 0 && findings.held_back.is_none());
 
     let mut claims = Vec::from(conditions::health(&findings.verdict, takes_requests));
     claims.extend([conditions::scaling_active(findings), conditions::scaling_limited(findings)]);
@@ -47,7 +48,7 @@ pub fn status(
         ignored_replicas: is_auto.then_some(spec.replicas.cast_signed()),
         selector: Some(format!("{SERVICE_LABEL}={name}")),
         load: figures::load(replicas, findings.queues, &rates.autoscaler),
-        learned: Some(learned::for_status(&rates.autoscaler.learned(), rates.planned_fingerprint())),
+        learned: Some(learned::of_autoscaler(&rates.autoscaler, rates.planned_fingerprint())),
         revisions,
         adapters: adapters::list(spec, replicas),
         pods: figures::pods(replicas),

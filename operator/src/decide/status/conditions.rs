@@ -33,6 +33,7 @@ pub fn scaling_active(findings: &Findings<'_>) -> Claim {
     let active = |holds, reason: &str, message: &str| claim("ScalingActive", holds, reason, message);
     match findings.mode {
         Mode::Manual => active(false, "Manual", "The count is spec.replicas."),
+        _ if let Some(problem) = findings.schedule_problem => active(false, "InvalidSchedule", problem),
         Mode::Auto if findings.limit == Some(Limit::StaleData) => active(
             false,
             "StaleData",
@@ -62,7 +63,12 @@ pub fn scaling_limited(findings: &Findings<'_>) -> Claim {
     let shortage = findings.replicas.iter().filter_map(Replica::fault).find(|fault| fault.reason.is_shortage());
     let refusal = findings.blocked.filter(|it| matches!(it.reason, Reason::PodRejected | Reason::QuotaExceeded));
     if let Some(failure) = shortage.or(refusal).filter(|_| findings.desired > 0) {
-        return limited(true, "NoCapacity", &format!("A pod has no place to run: {}", failure.message));
+        let holders = findings.observed.readings.gpu_holders.as_deref().filter(|_| failure.reason == Reason::NoGpu);
+        let message = format!("A pod has no place to run: {} {}", failure.message, holders.unwrap_or_default());
+        return limited(true, "NoCapacity", message.trim_end());
+    }
+    if let Some(held_back) = findings.held_back {
+        return limited(true, "PoolFull", &held_back.message);
     }
     let is_at_maximum = match findings.mode {
         Mode::Manual => false,

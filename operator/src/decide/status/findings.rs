@@ -10,6 +10,7 @@ use weir_scaler::Limit;
 use crate::decide::queues::Queues;
 use crate::decide::rates::Rates;
 use crate::model::observed::Observed;
+use crate::model::pool::HeldBack;
 use crate::model::replica::Replica;
 
 const MAX_MESSAGE_CHARACTERS: usize = 600;
@@ -24,6 +25,8 @@ pub struct Findings<'a> {
     /// The policy's own answer, whatever the mode.
     pub recommended: u32,
     pub limit: Option<Limit>,
+    pub held_back: Option<&'a HeldBack>,
+    pub schedule_problem: Option<&'a str>,
     pub verdict: Verdict,
     /// What callers have lately got.
     pub outcomes: Tally,

@@ -157,3 +157,20 @@ fn a_new_leader_keeps_the_count_the_decisions_and_the_pods() {
     world.run(30);
     assert_eq!((&world.status().decisions, world.events.len(), world.pods.created), (&decisions, events, pods));
 }
+
+#[test]
+fn a_schedule_raises_the_count_while_it_lasts_and_a_wrong_one_is_named() {
+    // The world's clock starts at 17:46:40 UTC.
+    let schedule = json!({"cron": "50 2 * * *", "timeZone": "Asia/Tokyo", "duration": "2m", "minReplicas": 3});
+    let mut world =
+        World::serving(json!({"scaling": {"maxReplicas": 4, "scaleDownDelay": "5s", "schedules": [schedule]}}));
+    let counts = [175, 10, 110, 20].map(|seconds| {
+        world.run(seconds);
+        world.count()
+    });
+    assert_eq!(counts, [1, 3, 3, 1]);
+    assert!(json!(world.status().decisions).to_string().contains("A schedule asks for at least 3."));
+    world.edit(json!({"scaling": {"schedules": [{"cron": "0 25 * * *", "duration": "2m", "minReplicas": 3}]}}));
+    world.run(3);
+    assert_eq!(world.condition("ScalingActive"), "InvalidSchedule");
+}

@@ -7,6 +7,7 @@ mod disk;
 mod groups;
 mod nodes;
 mod pods;
+mod pools;
 mod rollouts;
 mod settings;
 mod sources;

@@ -160,7 +160,9 @@ impl FakePod {
         let output_tokens = if self.image().contains("slow") { 10 } else { 50 };
         let delay = Duration::from_millis(if self.image().contains("late") { 900 } else { 0 });
         let Self { meter, totals, .. } = self;
-        let mut runs: Vec<_> = (0..requests).map(|id| meter.start(now, totals, id.into(), 400, true, delay)).collect();
+        let start =
+            |id: u32| weir_scaler::Start { id: id.into(), bytes: 400, streamed: true, is_flex: false, waited: delay };
+        let mut runs: Vec<_> = (0..requests).map(|id| meter.start(now, totals, start(id))).collect();
         for (index, run) in (1..).zip(&mut runs) {
             totals.generated_tokens += 1;
             meter.first_token(now + Duration::from_millis(5) * index, totals, run);

@@ -27,6 +27,7 @@ use crate::model::names::{
 use crate::model::observed::{Objects, Observed, Readings, SecretKeys};
 use crate::model::outcomes::{Applied, Outcome, Outcomes, WrittenStatus};
 use crate::model::plan::{Budget, Children, CountChange, Plan, PodPatch, StatusWrite};
+use crate::model::pool::{GpuClaim, Share};
 use crate::model::replica::FromEvents;
 use crate::model::resource::Resource;
 use crate::model::size::Sides;
@@ -70,6 +71,8 @@ pub struct World {
     pub calls: Vec<Call>,
     pub events: Vec<String>,
     pub budget: Option<Budget>,
+    /// What the leader has last told its pool.
+    pub claim: Option<GpuClaim>,
     // The rest is for tests to set.
     pub leader: Option<usize>,
     /// These get a 500.
@@ -89,6 +92,8 @@ pub struct World {
     pub silent_pods: usize,
     /// The size that pods give for their download, until they are ready.
     pub model_bytes: Option<u64>,
+    pub share: Share,
+    pub gpu_holders: Option<Arc<str>>,
 }
 
 impl World {
@@ -109,6 +114,7 @@ impl World {
             calls: Vec::new(),
             events: Vec::new(),
             budget: None,
+            claim: None,
             leader: Some(0),
             failing: Vec::new(),
             writes_hang: false,
@@ -121,6 +127,8 @@ impl World {
             user_budgets: Vec::new(),
             silent_pods: 0,
             model_bytes: None,
+            share: Share::NoPool,
+            gpu_holders: None,
         };
         world.edit(fields);
         world
@@ -319,12 +327,18 @@ impl World {
         let mut plan = decide(operator.memory.get_or_insert_with(|| Memory::new(&resource)), &observed);
         operator.snapshot = std::mem::take(&mut plan.snapshot);
         if observed.is_leader {
+            self.claim = plan.gpus.take();
             self.operators[index].outcomes = self.act(&resource, plan);
         }
     }
 
     fn readings(&self, resource: &Resource, cached: &Objects, queued: u32) -> Readings {
-        let mut readings = Readings { nodes: self.pods.nodes.clone().into(), ..Readings::default() };
+        let mut readings = Readings {
+            nodes: self.pods.nodes.clone().into(),
+            share: self.share.clone(),
+            gpu_holders: self.gpu_holders.clone(),
+            ..Readings::default()
+        };
         let events = FromEvents { is_node_ordered: self.is_node_ordered, ..FromEvents::default() };
         readings.events = cached.pods.keys().map(|pod| (pod.clone(), events.clone())).collect();
         for (index, kept) in cached.pods.values().filter(|pod| pod.sidecar.is_some()).enumerate() {

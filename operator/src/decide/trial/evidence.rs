@@ -72,7 +72,7 @@ impl Evidence {
 
     /// How long a request holds its slot.
     pub fn usual_slot_time(&self) -> Option<Duration> {
-        let Totals { slot_micros, measured, .. } = self.totals;
+        let Totals { slot_micros, measured, .. } = self.totals.without_flex();
         (measured >= FEWEST_FOR_A_MEAN).then(|| Duration::from_micros(slot_micros / measured))
     }
 

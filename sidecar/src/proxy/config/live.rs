@@ -7,7 +7,7 @@ use weir_protocol::adapters::{Adapter, MAX_ADAPTERS};
 use weir_protocol::health::Thresholds;
 use weir_protocol::offer::Offer;
 use weir_protocol::priority::Priority;
-use weir_protocol::settings::{self, Settings};
+use weir_protocol::settings::{self, Settings, TokenTarget};
 
 use super::args::{LONGEST_QUEUE, ProxyArgs};
 use super::gateways::Gateways;
@@ -26,6 +26,7 @@ pub struct LiveSettings {
     pub keys: AcceptedKeys,
     pub gateways: Gateways,
     pub adapters: Vec<Adapter>,
+    pub token_target: Option<TokenTarget>,
     service_uid: Option<String>,
 }
 
@@ -49,6 +50,7 @@ impl LiveSettings {
             },
             gateways: Gateways::from_flags(args),
             adapters: Vec::new(),
+            token_target: None,
             service_uid: None,
         }
     }
@@ -73,6 +75,7 @@ impl LiveSettings {
             keys: AcceptedKeys::new(parsed.keys, key_folder)?,
             gateways: Gateways::from_digest(parsed.gateway_token_digest)?,
             adapters: parsed.adapters,
+            token_target: parsed.token_target,
             service_uid: parsed.service_uid,
         })
     }

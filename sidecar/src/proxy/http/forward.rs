@@ -13,7 +13,7 @@ use weir_protocol::adapters::{self, Adapter};
 use weir_protocol::error::ApiError;
 use weir_protocol::offer::{PACE_HEADER, REFUSAL_HEADER, Refusal};
 use weir_protocol::settings;
-use weir_protocol::usage::NO_CALLER;
+use weir_protocol::usage::{LineKey, NO_CALLER};
 use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::format::Format;
@@ -29,7 +29,7 @@ use weir_scaler::route::Share;
 use super::state::Proxy;
 use super::stream::MeteredStream;
 use super::ticket::{Denial, Ticket};
-use super::unstreamed;
+use super::{flex, unstreamed};
 use crate::proxy::config::gateways::{Sender, Vouched};
 use crate::proxy::config::live::LiveSettings;
 use crate::proxy::engine::adapters::Choice;
@@ -104,16 +104,19 @@ pub async fn inference(
 
     let label = payer.or(asked.caller.as_deref()).or(header_caller.as_deref());
     let series = proxy.metrics.requests.series(label, format.label());
-    let Asked { streamed, prompt_bytes: body_bytes, sequences, .. } = asked;
+    let Asked { streamed, is_flex, prompt_bytes: body_bytes, sequences, .. } = asked;
     let arrival = Arrival {
         caller: series.caller.clone(),
-        payer: match adapter {
-            Some(adapter) => Some(format!("{}/{}", payer.unwrap_or(NO_CALLER), adapter.name).into()),
-            None => sponsor.map(|sponsor| sponsor.name.clone()),
+        payer: if adapter.is_some() || is_flex {
+            let adapter = adapter.map(|adapter| &*adapter.name);
+            Some(LineKey { caller: payer.unwrap_or(NO_CALLER), adapter, is_flex }.to_string().into())
+        } else {
+            sponsor.map(|sponsor| sponsor.name.clone())
         },
         share: Share::of(sponsor, priority),
         priority,
         streamed,
+        is_flex,
         body_bytes,
         sequences,
         most_output_tokens: asked.most_output_tokens,
@@ -171,20 +174,40 @@ async fn answer(
     let offer = arrival.offer;
     // An offer that the engine has no room for waits at its gateway, where it may go to another pod.
     let deadline = (sender == Sender::Client).then(|| Instant::now() + settings.max_wait);
-    let ticket = match Ticket::acquire(&proxy, &settings, format, series, arrival).await {
+    // Of a client's own requests, only a flex one is ever refused so.
+    let refuse = |refusal| if offer.is_some() { Ok(refused(refusal)) } else { Err(ApiError::no_spare_capacity()) };
+    let mut ticket = match Ticket::acquire(&proxy, &settings, format, series, arrival).await {
         Ok(ticket) => ticket,
         Err(Denial::Error(error)) => return Err(error),
-        Err(Denial::Refusal(refusal)) => return Ok(refused(refusal)),
+        Err(Denial::Refusal(refusal)) => return refuse(refusal),
     };
+    let (id, stop) = (ticket.id, ticket.stop.take());
+    let answer = run(&proxy, ticket, request, usage, deadline);
+    match stop {
+        None => answer.await,
+        // Boxed, so that any other request is small.
+        Some(stop) => {
+            Box::pin(flex::run(&proxy, format, id, stop, answer)).await.unwrap_or_else(|| refuse(Refusal::Full))
+        }
+    }
+}
 
-    let id = ticket.id;
-    let mut response = match send_until_taken(&proxy, &ticket, request, deadline).await {
+/// Sends a request that has its slot to the engine.
+async fn run(
+    proxy: &Proxy,
+    ticket: Ticket,
+    request: Request<Whole>,
+    usage: UsageForm,
+    deadline: Option<Instant>,
+) -> Result<Response<AnswerBody>, ApiError> {
+    let (id, offer) = (ticket.id, ticket.offer);
+    let mut response = match send_until_taken(proxy, &ticket, request, deadline).await {
         Ok(mut response) if is_stream(&response) => {
             forbid_buffering(response.headers_mut());
             response.map(|events| AnswerBody::flowing(MeteredStream::new(events, usage, ticket)))
         }
         // A gateway keeps a request waiting after a death, and not after an error.
-        Ok(response) if offer.is_some() && has_died(&proxy, response.status()).await => {
+        Ok(response) if offer.is_some() && has_died(proxy, response.status()).await => {
             ticket.fail(ErrorKind::Failed);
             return Err(ApiError::new(502, "engine_failed", "The engine failed before it answered."));
         }

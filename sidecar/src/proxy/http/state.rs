@@ -22,6 +22,8 @@ pub struct Proxy {
     pub direct_bodies: Arc<Budget>,
     /// As much again for gateways' offers, so that direct requests cannot crowd them out.
     pub offered_bodies: Arc<Budget>,
+    /// A part of `held_answers`.
+    pub flex_streams: Arc<Budget>,
 }
 
 impl Proxy {
@@ -31,6 +33,7 @@ impl Proxy {
         // A body is in memory twice while it is edited.
         let max_body_bytes = args.max_body_bytes.min(args.memory_limit / 8);
         let for_bodies = args.max_queue_bytes.max(max_body_bytes).min(args.memory_limit / 4);
+        let held_answers = memory.part(memory.limit() / 4);
         Ok(Self {
             metrics: Metrics::new(&settings.probe_callers)?,
             pod: Arc::new(Pod::new(args, settings)?),
@@ -38,7 +41,8 @@ impl Proxy {
             hides_model_colon: args.hide_model_colon,
             salts_cache: matches!(args.engine, EngineKind::Vllm | EngineKind::Sglang),
             connections: memory.part(memory.limit() / 2),
-            held_answers: memory.part(memory.limit() / 4),
+            flex_streams: held_answers.part(held_answers.limit() * 3 / 4),
+            held_answers,
             direct_bodies: memory.part(for_bodies),
             offered_bodies: memory.part(for_bodies),
         })

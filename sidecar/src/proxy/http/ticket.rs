@@ -37,12 +37,17 @@ pub struct Ticket {
     sequences: Sequences,
     /// Whether its caller is one whose answers stay out of the means.
     is_probe: bool,
+    pub is_flex: bool,
+    /// It was not merely dropped.
+    has_ended: bool,
+    /// For a flex request. It ends when the request has to make way.
+    pub stop: Option<oneshot::Receiver<()>>,
     series: Arc<RequestSeries>,
-    /// Its line of usage: the Caller that it is made for, and any adapter.
+    /// The key of its line of usage.
     payer: Option<Arc<str>>,
     pub id: TaskId,
     arrived: Duration,
-    offer: Option<Terms>,
+    pub offer: Option<Terms>,
     started: Option<Duration>,
     token_times: Option<TokenTimes>,
     /// Events that held output.
@@ -69,7 +74,7 @@ struct TokenTimes {
 /// Why a request got no slot.
 pub enum Denial {
     Error(ApiError),
-    /// Of a gateway's offer. The request is still the gateway's, and nothing here counts it.
+    /// Of a gateway's offer, or of a flex request. Nothing here counts it.
     Refusal(Refusal),
 }
 
@@ -89,9 +94,9 @@ impl Ticket {
         arrival: Arrival,
     ) -> Result<Self, Denial> {
         let pod = &proxy.pod;
-        let Arrival { offer, sequences, .. } = arrival;
+        let Arrival { offer, sequences, is_flex, .. } = arrival;
         let payer = arrival.payer.clone();
-        if offer.is_some() && !pod.is_ready() {
+        if (offer.is_some() || is_flex) && !pod.is_ready() {
             return Err(Denial::Refusal(Refusal::Unavailable));
         }
         if pod.engine.state() == EngineState::Stalled {
@@ -108,7 +113,7 @@ impl Ticket {
                 turn = Some(receiver);
                 waker
             });
-            if offer.is_none() || matches!(admission, Admission::Running(_)) {
+            if !is_flex && (offer.is_none() || matches!(admission, Admission::Running(_))) {
                 proxy.metrics.tasks_in_flight.observe(ledger.in_flight().into());
             }
             admission
@@ -127,6 +132,9 @@ impl Ticket {
             format,
             sequences,
             is_probe: settings.is_probe(&series.caller),
+            is_flex,
+            has_ended: false,
+            stop: turn.take_if(|_| is_flex),
             series,
             payer,
             id,
@@ -238,18 +246,20 @@ impl Ticket {
     /// Frees the slot. `outcome` applies unless the engine gave a finish reason.
     pub fn end(mut self, outcome: Outcome) {
         self.outcome.get_or_insert(outcome);
+        self.has_ended = true;
     }
 
     /// Frees the slot, and counts an error whatever the engine has said.
     pub fn fail(mut self, error: ErrorKind) {
         self.outcome = Some(Outcome::Error);
         self.error.get_or_insert(error);
+        self.has_ended = true;
     }
 
     fn first_token(&mut self, now: Duration) {
         self.token_times = Some(TokenTimes { first: now, latest: now });
         self.series.time_to_first_token.observe(self.age(now).as_secs_f64());
-        self.pod.ledger.lock().add_first_token(now, self.id, (!self.is_probe).then(|| self.age(now)));
+        self.pod.ledger.lock().add_first_token(now, self.id, (!self.is_probe && !self.is_flex).then(|| self.age(now)));
     }
 
     /// The time since the request arrived, with its wait at a gateway.
@@ -322,6 +332,8 @@ impl Drop for Ticket {
         let overcount = self.tokens.saturating_sub(timings.generated_tokens).into();
         {
             let mut ledger = self.pod.ledger.lock();
+            // It will run again, and is charged only then.
+            let has_made_way = !self.has_ended && self.is_flex && ledger.has_made_way(self.id);
             ledger.take_back_generated(overcount);
             let prompt_tokens = timings.prompt_tokens.unwrap_or(0);
             ledger.add_prompt(now, prompt_tokens.into());
@@ -342,10 +354,11 @@ impl Drop for Ticket {
                 caller: self.series.caller.clone(),
                 payer: self.payer.clone(),
                 kind: self.series.kind,
+                has_made_way,
                 answers_each: self.sequences.answers_each.clamp(1, ledger.slots()),
             });
             ledger.count_tokens(now, self.id, counted, account);
-            if self.started.is_some() {
+            if self.started.is_some() && !has_made_way {
                 let used = self.used();
                 let line = Line {
                     // One that failed before it made anything may be tried on another pod, and counts there.
@@ -360,7 +373,9 @@ impl Drop for Ticket {
             }
             grant(ledger.leave(now, self.id));
             if outcome.is_finish() {
-                ledger.count_served(now);
+                if !self.is_flex {
+                    ledger.count_served(now);
+                }
                 ledger.note_progress(now);
             }
         }
@@ -377,6 +392,6 @@ impl Drop for Ticket {
             outcome,
             timings,
         };
-        self.pod.history.lock().record(ended, self.is_probe);
+        self.pod.history.lock().record(ended, self.is_probe || self.is_flex);
     }
 }

@@ -12,7 +12,7 @@ use weir_protocol::offer::USED_HEADER;
 use weir_relay::api::answer::Outcome;
 use weir_relay::api::errors::ErrorKind;
 use weir_relay::api::json;
-use weir_relay::api::request::UsageForm;
+use weir_relay::api::request::{UsageForm, with_field};
 use weir_relay::http::body::AnswerBody;
 use weir_relay::http::memory::Reservation;
 use weir_relay::http::message::put_header;
@@ -54,6 +54,9 @@ pub async fn meter(
     }
     if let Some(used) = ticket.used_for_gateway() {
         put_header(&mut head.headers, USED_HEADER, &used);
+    }
+    if ticket.is_flex {
+        held = with_field(&held, "service_tier", |_| "flex".into()).unwrap_or(held);
     }
     ticket.end(Outcome::Stop);
     Ok(Response::from_parts(head, AnswerBody::whole(memory.attach_to(held.into()))))

@@ -65,9 +65,9 @@ fn worst_finding(facts: &Facts<'_>) -> Option<Verdict> {
         warning(Reason::Starting, "The engine is starting.")
     } else if let Some(AdapterReport { name, message, .. }) = facts.failed_adapter {
         warning(Reason::AdapterFailed, &format!("Cannot load the adapter {name}. {message}"))
-    } else if facts.load.lacks_room && facts.load.running < facts.load.slots {
+    } else if facts.load.lacks_room && facts.load.flex == 0 && facts.load.running < facts.load.slots {
         warning(Reason::KvCachePressure, "Requests wait although slots are free: the engine has no room for more.")
-    } else if facts.kv_cache_usage.is_some_and(|ratio| ratio > MEMORY_WARNING_RATIO) {
+    } else if facts.load.flex == 0 && facts.kv_cache_usage.is_some_and(|ratio| ratio > MEMORY_WARNING_RATIO) {
         warning(Reason::KvCachePressure, "The KV cache is more than 95% full.")
     } else if facts.draining {
         Some(Verdict::new(Level::Ok, Reason::Draining, "Finishing its requests before it goes."))

@@ -29,6 +29,8 @@ pub fn load_report(pod: &Pod) -> LoadReport {
         slots: load.usable_slots,
         running: load.running,
         queued: load.queued,
+        flex: load.flex,
+        is_paced: load.is_paced,
         peak_in_flight: load.peak_in_flight,
         tokens_per_second: load.tokens_per_second,
         totals: load.totals,

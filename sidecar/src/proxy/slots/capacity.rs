@@ -9,6 +9,9 @@ use weir_protocol::health::CALM_PERIOD;
 const CACHE_SHARE: f64 = 0.95;
 /// Requests that wait while they would fill less of the cache than this wait for something else, such as a prefill.
 const SHORT_SHARE: f64 = 0.75;
+/// Flex requests start only within the first share of the cache's room, and one makes way beyond the second.
+const FLEX_STARTS_WITHIN: f64 = 0.7;
+const FLEX_STOPS_BEYOND: f64 = 0.9;
 /// A large request that has waited this long goes to wait in the engine, so that small ones cannot starve it.
 const STARVED_AFTER: Duration = Duration::from_secs(10);
 
@@ -44,6 +47,8 @@ struct Cache {
 
 pub struct Capacity {
     slots: u32,
+    /// Those of them that may be taken, for tokens to come fast enough.
+    open_slots: u32,
     /// By all the requests that have been sent to the engine.
     taken: Size,
     cache: Option<Cache>,
@@ -59,6 +64,7 @@ impl Capacity {
     pub fn new(slots: u32) -> Self {
         Self {
             slots,
+            open_slots: slots,
             taken: Size::default(),
             cache: None,
             usable_slots: slots,
@@ -75,7 +81,32 @@ impl Capacity {
 
     /// One is enough for a request of several sequences to start. Waiting for more would leave slots idle.
     pub fn has_free_slot(&self) -> bool {
-        self.taken.slots < self.slots
+        self.taken.slots < self.open_slots
+    }
+
+    /// The same as [`Self::fits`], with a slot for each of its sequences.
+    pub fn fits_whole(&self, size: Size, waited: Duration) -> bool {
+        self.fits(size, waited) && (self.taken.slots == 0 || self.taken.slots + size.slots <= self.open_slots)
+    }
+
+    /// Whether a flex request fits whole, and leaves plenty of the cache.
+    pub fn can_spare(&self, size: Size) -> bool {
+        let is_roomy = |cache: Cache| self.tokens_held(cache) + size.tokens as f64 <= cache.room * FLEX_STARTS_WITHIN;
+        self.taken.slots == 0 || (self.fits_whole(size, Duration::ZERO) && self.cache.is_none_or(is_roomy))
+    }
+
+    /// Whether requests wait inside the engine, or soon would. One request alone may have all of the cache.
+    pub fn is_crowded(&self) -> bool {
+        let is_filling = self.cache.is_some_and(|cache| self.tokens_held(cache) > cache.room * FLEX_STOPS_BEYOND);
+        self.waiting_in_engine > 0 || (is_filling && self.taken.slots > 1)
+    }
+
+    pub fn set_limit(&mut self, limit: Option<u32>) {
+        self.open_slots = limit.unwrap_or(self.slots).min(self.slots);
+    }
+
+    pub fn open_slots(&self) -> u32 {
+        self.open_slots
     }
 
     fn has_room_for(&self, size: Size, waited: Duration) -> bool {
@@ -99,6 +130,14 @@ impl Capacity {
         self.taken.slots -= size.slots;
         self.taken.tokens -= size.tokens;
         self.waiting_in_engine = self.waiting_in_engine.saturating_sub(size.slots);
+    }
+
+    /// For a request that is stopped. What it has made unstreamed is known only as a part of the correction.
+    pub fn give_back_with_answer(&mut self, size: Size) {
+        if let Some(cache) = &mut self.cache {
+            cache.correction -= cache.correction.max(0.0) * f64::from(size.slots) / f64::from(self.taken.slots);
+        }
+        self.give_back(size);
     }
 
     /// `tokens_in_engine` is the estimate for the requests that the engine has begun. `blocked` is the first in line, if
@@ -133,7 +172,7 @@ impl Capacity {
     }
 
     pub fn usable_slots(&self) -> u32 {
-        self.usable_slots.max(self.running())
+        self.usable_slots.min(self.open_slots).max(self.running())
     }
 
     /// The slots of the requests that have been sent to the engine.

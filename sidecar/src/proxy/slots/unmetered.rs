@@ -36,6 +36,8 @@ pub struct Account {
     pub kind: &'static str,
     /// vLLM's counter has a prompt once for each answer, and its `usage` has it once.
     pub answers_each: u32,
+    /// It was a flex request that was stopped. Its tokens explain the counters, and are charged to nobody.
+    pub has_made_way: bool,
 }
 
 /// The engine's counters, with the ids of the requests at that moment.
@@ -155,7 +157,7 @@ mod tests {
     }
 
     fn account(caller: &str) -> Account {
-        Account { payer: None, caller: caller.into(), kind: "chat", answers_each: 1 }
+        Account { payer: None, caller: caller.into(), kind: "chat", answers_each: 1, has_made_way: false }
     }
 
     fn read(unmetered: &mut Unmetered, tokens: Tokens, oldest_in_flight: Option<u64>, next_id: u64) -> Vec<Tokens> {

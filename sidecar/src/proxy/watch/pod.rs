@@ -42,6 +42,8 @@ impl Pod {
     pub fn new(args: &ProxyArgs, settings: LiveSettings) -> anyhow::Result<Self> {
         let host_name = || rustix::system::uname().nodename().to_string_lossy().into();
         let boot_id = format!("{:016x}", fastrand::u64(..));
+        let mut ledger = Ledger::new(args.slots, settings.max_queue);
+        obey(&mut ledger, &settings);
         Ok(Self {
             name: args.pod_name.clone().unwrap_or_else(host_name),
             usage: Mutex::new(UsageBook::new(boot_id.clone())),
@@ -49,7 +51,7 @@ impl Pod {
             revision: args.revision.clone(),
             engine: Engine::new(&args.upstream)?,
             adapters: Adapters::new(args),
-            ledger: Mutex::new(Ledger::new(args.slots, settings.max_queue)),
+            ledger: Mutex::new(ledger),
             history: Mutex::default(),
             lifecycle: Lifecycle::default(),
             sample: LatestSample::default(),
@@ -70,7 +72,7 @@ impl Pod {
 
     /// Puts settings in force. The ledger comes first, so that no report names settings that it does not yet obey.
     pub fn set_settings(&self, settings: LiveSettings) {
-        self.ledger.lock().set_max_queue(settings.max_queue);
+        obey(&mut self.ledger.lock(), &settings);
         *self.settings.write() = Arc::new(settings);
     }
 
@@ -88,6 +90,11 @@ impl Pod {
     pub fn is_ready(&self) -> bool {
         self.engine.state() == EngineState::Up && self.lifecycle.phase() == Phase::Serving
     }
+}
+
+fn obey<Waker>(ledger: &mut Ledger<Waker>, settings: &LiveSettings) {
+    ledger.set_max_queue(settings.max_queue);
+    ledger.set_token_target(settings.token_target);
 }
 
 /// Tells requests that they have their slots. If one has just gone, its own ticket passes the slot on.

@@ -48,7 +48,8 @@ impl Awaited {
         let unread = running().filter(|task| task.tokens == 0).map(|task| task.arrival.body_bytes);
         Some(Self {
             signal: signals.min()?,
-            are_several: abandoned.requests > 0 || awaited().count() > 1,
+            // Flex requests may take far longer than the usual one.
+            are_several: abandoned.requests > 0 || awaited().filter(|task| !task.arrival.is_flex).count() > 1,
             prefill_allowance: PREFILL_ALLOWANCE_PER_BYTE * unread.fold(abandoned.longest_bytes, u32::max),
         })
     }

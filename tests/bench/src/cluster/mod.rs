@@ -16,7 +16,7 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
@@ -38,7 +38,8 @@ impl Subject {
     /// Returns once it has served.
     async fn start(name: &str, slots: u32, engine_flags: &str, mut spec: Value) -> anyhow::Result<Self> {
         let command = ["weir-testkit", "engine"].into_iter().chain(engine_flags.split_whitespace());
-        spec["engine"] = json!({"kind": "custom", "image": "localhost/weir-testkit:dev", "command": Value::from_iter(command), "slots": slots});
+        let resources = spec["engine"]["resources"].take();
+        spec["engine"] = json!({"kind": "custom", "image": "localhost/weir-testkit:dev", "command": Value::from_iter(command), "slots": slots, "resources": resources});
         spec["model"] = json!({"source": "file:///models/notes.txt"});
         spec["queue"] = json!({"maxLength": 10_000});
         Self::of_spec(name, spec).await
@@ -52,10 +53,9 @@ impl Subject {
             gateway.spec.and_then(|spec| spec.cluster_ip).context("the gateway has no address")?
         );
         let subject = Self { client, name: name.into(), url };
-        subject
-            .api()
-            .create(&PostParams::default(), &InferenceService::new(name, serde_json::from_value(spec)?))
-            .await?;
+        let mut service = InferenceService::new(name, serde_json::from_value(spec)?);
+        service.labels_mut().insert("name".into(), name.into());
+        subject.api().create(&PostParams::default(), &service).await?;
         subject.when(is_ready).await??;
         Ok(subject)
     }
@@ -93,13 +93,21 @@ impl Subject {
     }
 
     async fn await_no_pods(&self) -> anyhow::Result<()> {
-        let emptied = async {
-            while !self.pods().await?.is_empty() {
+        self.await_pods(<[Pod]>::is_empty).await
+    }
+
+    async fn await_ready(&self, count: u32) -> anyhow::Result<()> {
+        self.await_pods(|pods| pods.iter().filter(|pod| is_ready(pod)).count() == count as usize).await
+    }
+
+    async fn await_pods(&self, pass: impl Fn(&[Pod]) -> bool) -> anyhow::Result<()> {
+        let passed = async {
+            while !pass(&self.pods().await?) {
                 sleep(Duration::from_millis(500)).await;
             }
             Ok(())
         };
-        timeout(PATIENCE, emptied).await?
+        timeout(PATIENCE, passed).await?
     }
 
     async fn remove(self) -> anyhow::Result<()> {

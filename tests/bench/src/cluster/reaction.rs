@@ -102,11 +102,6 @@ async fn burst(subject: &Subject) -> anyhow::Result<Duration> {
         evenly(0.0, CALM_SECONDS, CALM_PER_SECOND).chain(evenly(CALM_SECONDS, BURST_SECONDS, CALM_PER_SECOND * 10.0));
     let arrivals = times.map(|seconds| Arrival { seconds, prompt_tokens: 500, output_tokens: 20 }).collect();
     let (scaled, onset) = (subject.when(has_more_than(1)), Instant::now() + Duration::from_secs_f64(CALM_SECONDS));
-    replay::send(
-        &Trace { arrivals, blocks: Vec::new(), engine: Engine::DEFAULT },
-        std::slice::from_ref(&subject.url),
-        1.0,
-    )
-    .await?;
+    replay::send(&Trace { arrivals, ..Trace::default() }, std::slice::from_ref(&subject.url), 1.0).await?;
     scaled.await??.checked_duration_since(onset).with_context(|| format!("{} scaled before the burst", subject.name))
 }

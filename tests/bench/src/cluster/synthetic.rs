@@ -70,6 +70,8 @@ async fn report(State(fleet): State<Arc<Mutex<Fleet>>>, headers: HeaderMap) -> R
         slots: 4,
         running,
         queued: 0,
+        flex: 0,
+        is_paced: false,
         peak_in_flight: running,
         tokens_per_second: f64::from(running) * 50.0,
         totals: Totals {

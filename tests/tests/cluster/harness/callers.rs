@@ -1,4 +1,4 @@
-//! Callers, aliases and usage. They are the whole cluster's, so a test that has any must be alone.
+//! Callers, aliases, pools and usage. They are the whole cluster's, so a test that has any must be alone.
 
 use serde_json::{Value, json};
 use weir_testkit::tally::Tally;
@@ -7,7 +7,7 @@ use crate::harness::commands::{in_cluster, run, testkit};
 use crate::harness::namespace::Namespace;
 use crate::harness::resources::pod_address;
 
-/// Removes every Caller and alias when it is dropped.
+/// Removes every Caller, alias and pool when it is dropped.
 pub struct Platform<'a>(pub &'a Namespace);
 
 pub fn platform_object(kind: &str, name: &str, spec: Value) -> Value {
@@ -67,6 +67,6 @@ pub fn total(rows: &[Value], field: &str) -> f64 {
 
 impl Drop for Platform<'_> {
     fn drop(&mut self) {
-        self.0.command("-n weir-system delete callers,modelaliases --all").into_std().output().unwrap();
+        self.0.command("-n weir-system delete callers,modelaliases,gpupools --all").into_std().output().unwrap();
     }
 }

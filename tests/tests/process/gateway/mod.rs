@@ -5,6 +5,7 @@ mod callers;
 mod errors;
 mod fairness;
 mod faults;
+mod flex;
 pub mod harness;
 mod keys;
 mod limits;

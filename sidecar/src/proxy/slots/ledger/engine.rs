@@ -31,6 +31,9 @@ impl<Waker> Ledger<Waker> {
         let first_in_line = self.first_in_line().and_then(|key| self.tasks.get(&key.id));
         let blocked = first_in_line.filter(|_| self.capacity.has_free_slot()).map(|task| task.size);
         self.capacity.observe(now, engine, tokens_in_engine, blocked);
+        if self.capacity.is_crowded() {
+            self.stop_newest_flex(now);
+        }
         self.start_waiting(now)
     }
 
@@ -39,8 +42,7 @@ impl<Waker> Ledger<Waker> {
         let Some(task) = self.tasks.get_mut(&id).filter(|task| task.tokens == 0) else { return };
         let Some(run) = task.run.take() else { return };
         self.meter.discard(now, run);
-        let arrival = &task.arrival;
-        task.run = Some(self.meter.start(now, &self.totals, id, arrival.body_bytes, arrival.streamed, task.age(now)));
+        task.run = Some(self.meter.start(now, &self.totals, task.starting(id, now)));
         task.wait_in_engine = now.saturating_sub(task.started.unwrap_or(now));
     }
 
@@ -74,10 +76,11 @@ impl<Waker> Ledger<Waker> {
         let oldest_in_flight = self.tasks.keys().next().copied();
         let mut found =
             self.unmetered.reconcile(Counters { tokens, is_engine_busy, oldest_in_flight, next_id: self.next_id });
+        found.retain(|(account, _)| !account.has_made_way);
         for (account, tokens) in &mut found {
             tokens.prompt /= u64::from(account.answers_each);
             self.add_prompt(now, tokens.prompt);
-            self.total_generated(now, tokens.generated);
+            self.total_generated(now, tokens.generated, false);
         }
         found
     }

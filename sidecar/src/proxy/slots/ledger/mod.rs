@@ -2,6 +2,7 @@
 
 mod callers;
 mod engine;
+mod flex;
 mod refusals;
 mod task;
 
@@ -13,6 +14,7 @@ use weir_protocol::offer::{Refusal, Terms, millis};
 use weir_protocol::peak::RecentPeak;
 use weir_protocol::priority::Priority;
 use weir_protocol::report::{REJECTION_TIME, Totals};
+use weir_protocol::settings::TokenTarget;
 use weir_protocol::tally::{RecentTally, Tally};
 use weir_relay::api::errors::ErrorKind;
 use weir_scaler::route::Fairness;
@@ -39,6 +41,9 @@ pub struct Ledger<Waker> {
     max_queue: u32,
     tasks: BTreeMap<TaskId, Task>,
     waiting: BTreeMap<QueueKey, Waker>,
+    /// The flex requests that run, each with what stops it, and their slots.
+    flex: BTreeMap<TaskId, Waker>,
+    flex_slots: u32,
     fairness: Fairness,
     /// The time that one slot would have been billed, had it been taken whenever any was.
     seconds_per_slot: f64,
@@ -84,8 +89,11 @@ pub enum Admission {
 #[derive(Debug, Default)]
 pub struct Load {
     pub slots: u32,
-    /// Fewer than `slots` if the KV cache holds fewer requests.
+    /// Fewer than `slots` if the KV cache holds fewer requests, or if more would make tokens too slow.
     pub usable_slots: u32,
+    pub is_paced: bool,
+    /// The slots of flex requests. They are in none of the counts below.
+    pub flex: u32,
     pub lacks_room: bool,
     /// In sequences.
     pub running: u32,
@@ -108,6 +116,8 @@ impl<Waker> Ledger<Waker> {
             max_queue,
             tasks: BTreeMap::new(),
             waiting: BTreeMap::new(),
+            flex: BTreeMap::new(),
+            flex_slots: 0,
             fairness: Fairness::default(),
             seconds_per_slot: 0.0,
             next_id: 1,
@@ -135,11 +145,27 @@ impl<Waker> Ledger<Waker> {
         self.max_queue = max_queue;
     }
 
-    /// Starts, queues or refuses a request. `waker` is called only if the request has to wait.
+    pub fn set_token_target(&mut self, target: Option<TokenTarget>) {
+        self.meter.set_token_target(target, self.capacity.slots());
+        self.capacity.set_limit(self.meter.slot_limit());
+    }
+
+    /// Starts, queues or refuses a request. `waker` is called only if the request has to wait, or is flex and runs.
     pub fn arrive(&mut self, now: Duration, arrival: Arrival, waker: impl FnOnce() -> Waker) -> Admission {
+        if arrival.is_flex {
+            return self.arrive_flex(now, arrival, waker);
+        }
         self.last_arrival = now;
         let size = self.size_of(&arrival);
-        let waits = !self.waiting.is_empty() || !self.capacity.fits(size, arrival.offer.unwrap_or_default().waited());
+        let waited = arrival.offer.unwrap_or_default().waited();
+        if !self.flex.is_empty() {
+            // No work is undone for an offer that would be refused all the same.
+            if let Some(refusal) = arrival.offer.and_then(|terms| self.refusal_of(now, terms, false)) {
+                return Admission::Refused(refusal);
+            }
+            self.make_way(now, size, waited);
+        }
+        let waits = !self.waiting.is_empty() || !self.capacity.fits(size, waited);
         if let Some(refusal) = arrival.offer.and_then(|terms| self.refusal_of(now, terms, waits)) {
             return Admission::Refused(refusal);
         } else if arrival.offer.is_none() {
@@ -152,20 +178,25 @@ impl<Waker> Ledger<Waker> {
                 }
             }
         }
-        self.count_slot_time(now);
-        let id = self.next_id;
-        self.next_id += 1;
-        self.fairness.arrive(arrival.share);
-        let task = Task::new(arrival, now, size);
-        let queue_key = task.queue_key(id);
-        self.tasks.insert(id, task);
+        let id = self.enter(now, arrival, size);
         if waits {
-            self.waiting.insert(queue_key, waker());
+            self.waiting.insert(self.tasks[&id].queue_key(id), waker());
         } else {
             self.start(now, id);
         }
         self.note_peak(now);
         if waits { Admission::Waiting(id) } else { Admission::Running(id) }
+    }
+
+    fn enter(&mut self, now: Duration, arrival: Arrival, size: Size) -> TaskId {
+        self.count_slot_time(now);
+        let id = self.next_id;
+        self.next_id += 1;
+        if !arrival.is_flex {
+            self.fairness.arrive(arrival.share);
+        }
+        self.tasks.insert(id, Task::new(arrival, now, size));
+        id
     }
 
     /// A request with more sequences than there are slots takes them all.
@@ -206,12 +237,12 @@ impl<Waker> Ledger<Waker> {
     fn start(&mut self, now: Duration, id: TaskId) {
         let Some(task) = self.tasks.get_mut(&id) else { return };
         self.capacity.take(task.size);
-        let waited = task.age(now);
-        let run = self.meter.start(now, &self.totals, id, task.arrival.body_bytes, task.arrival.streamed, waited);
+        let run = self.meter.start(now, &self.totals, task.starting(id, now));
         task.started = Some(now);
         task.awaiting_engine = true;
         task.run = Some(run);
-        task.charge = Some(self.fairness.start(task.arrival.share, task.size.tokens, task.arrival.most_output_tokens));
+        let Arrival { share, most_output_tokens, is_flex, .. } = task.arrival;
+        task.charge = (!is_flex).then(|| self.fairness.start(share, task.size.tokens, most_output_tokens));
         task.seconds_per_slot_before = self.seconds_per_slot;
     }
 
@@ -230,7 +261,7 @@ impl<Waker> Ledger<Waker> {
     }
 
     fn note_peak(&mut self, now: Duration) {
-        self.peak.set(now, self.capacity.taken() + self.queued());
+        self.peak.set(now, self.capacity.taken() - self.flex_slots + self.queued());
     }
 
     /// Measures a request that has run to its end, before it leaves.
@@ -238,6 +269,7 @@ impl<Waker> Ledger<Waker> {
         self.count_slot_time(now);
         if let Some(run) = self.tasks.get_mut(&id).and_then(|task| task.run.take()) {
             self.meter.end(now, &mut self.totals, run, Some(finish));
+            self.capacity.set_limit(self.meter.slot_limit());
         }
     }
 
@@ -258,7 +290,7 @@ impl<Waker> Ledger<Waker> {
         let is_direct = task.arrival.offer.is_none();
         match error {
             ErrorKind::Invalid => {
-                if is_direct {
+                if is_direct && !task.arrival.is_flex {
                     self.totals.arrived -= 1;
                     self.totals.arrived_bytes -= u64::from(task.arrival.body_bytes);
                 }
@@ -267,6 +299,7 @@ impl<Waker> Ledger<Waker> {
                     self.note_progress(now);
                 }
             }
+            ErrorKind::Full | ErrorKind::Failed if task.arrival.is_flex => {}
             ErrorKind::Full | ErrorKind::Failed => {
                 // An engine that is full with nothing in it has failed. A request that goes on trying comes back as a
                 // patient offer, and must not count each time.
@@ -305,14 +338,18 @@ impl<Waker> Ledger<Waker> {
         if let Some(charge) = task.charge {
             self.fairness.take_back(charge);
         }
-        self.fairness.leave(task.arrival.share);
-        self.totals.answered += u64::from(task.tokens > 0);
-        if self.waiting.remove(&task.queue_key(id)).is_none() {
+        if !task.arrival.is_flex {
+            self.fairness.leave(task.arrival.share);
+        } else if self.flex.remove(&id).is_some() {
+            self.flex_slots -= task.size.slots;
+        }
+        self.totals.answered += u64::from(task.tokens > 0 && !task.has_made_way);
+        if self.waiting.remove(&task.queue_key(id)).is_none() && !task.has_made_way {
             self.capacity.give_back(task.size);
         }
         if let Some(run) = task.run {
             self.meter.end(now, &mut self.totals, run, None);
-            if task.tokens == 0 {
+            if task.tokens == 0 && !task.arrival.is_flex {
                 self.abandoned.requests = self.abandoned.requests.saturating_add(1);
                 self.abandoned.longest_bytes = self.abandoned.longest_bytes.max(task.arrival.body_bytes);
             }
@@ -339,24 +376,31 @@ impl<Waker> Ledger<Waker> {
     }
 
     pub fn add_generated(&mut self, now: Duration, id: TaskId, tokens: u64) {
+        let mut is_flex = false;
         if let Some(task) = self.tasks.get_mut(&id) {
+            is_flex = task.arrival.is_flex;
             task.tokens += tokens;
             task.size.tokens += tokens;
-            self.capacity.take(Size { slots: 0, tokens });
+            if !task.has_made_way {
+                self.capacity.take(Size { slots: 0, tokens });
+            }
         }
         self.note_progress(now);
-        self.total_generated(now, tokens);
+        self.total_generated(now, tokens, is_flex);
         self.totals.full_micros += std::mem::take(&mut self.unproven_full_micros);
         if self.is_full() {
             self.totals.full_tokens += tokens;
         }
     }
 
-    fn total_generated(&mut self, now: Duration, tokens: u64) {
+    fn total_generated(&mut self, now: Duration, tokens: u64, is_flex: bool) {
         self.generated.add(now, tokens);
         let repaid = self.overcounted.min(tokens);
         self.overcounted -= repaid;
         self.totals.generated_tokens += tokens - repaid;
+        if is_flex {
+            self.totals.flex_tokens += tokens - repaid;
+        }
     }
 
     /// A total cannot fall, so the next tokens go uncounted in their place.
@@ -410,12 +454,16 @@ impl<Waker> Ledger<Waker> {
     }
 
     pub fn load(&self, now: Duration) -> Load {
+        let ordinary = self.capacity.taken() - self.flex_slots;
+        let running = ordinary.min(self.running());
         Load {
             slots: self.capacity.slots(),
+            is_paced: self.capacity.open_slots() < self.capacity.slots(),
+            flex: self.flex_slots,
             usable_slots: self.capacity.usable_slots(),
             lacks_room: self.capacity.lacks_room(now),
-            running: self.running(),
-            queued: self.queued() + self.capacity.taken() - self.running(),
+            running,
+            queued: self.queued() + ordinary - running,
             peak_in_flight: self.peak.within(now, CALM_PERIOD),
             refusing: self.last_refusal.is_some_and(|refused| now < refused + CALM_PERIOD),
             silent: self.silent || self.idle_refusals.are_lasting(now),
@@ -427,9 +475,11 @@ impl<Waker> Ledger<Waker> {
     }
 
     fn totals_at(&self, now: Duration) -> Totals {
-        let mut totals = Totals { slot_micros: self.slot_micros_at(now), ..self.totals };
+        let mut totals =
+            Totals { slot_micros: self.slot_micros_at(now), flex_slot_micros: self.flex_micros_at(now), ..self.totals };
         let newest = self.tasks.values().rev().take_while(|task| now < task.arrived + REJECTION_TIME);
-        for unproven in newest.filter(|task| task.arrival.offer.is_none() && task.tokens == 0) {
+        for unproven in newest.filter(|task| task.arrival.offer.is_none() && !task.arrival.is_flex && task.tokens == 0)
+        {
             totals.arrived -= 1;
             totals.arrived_bytes -= u64::from(unproven.arrival.body_bytes);
         }
@@ -468,12 +518,17 @@ impl<Waker> Ledger<Waker> {
         self.totals.slot_micros + self.uncounted_micros(now) * u64::from(self.running())
     }
 
+    fn flex_micros_at(&self, now: Duration) -> u64 {
+        self.totals.flex_slot_micros + self.uncounted_micros(now) * u64::from(self.flex_slots.min(self.running()))
+    }
+
     fn uncounted_micros(&self, now: Duration) -> u64 {
         now.as_micros().saturating_sub(self.counted_until.as_micros()) as u64
     }
 
     fn count_slot_time(&mut self, now: Duration) {
         self.totals.slot_micros = self.slot_micros_at(now);
+        self.totals.flex_slot_micros = self.flex_micros_at(now);
         self.unproven_full_micros += self.uncounted_micros(now) * u64::from(self.is_full() && !self.stuck);
         self.seconds_per_slot += self.uncounted_micros(now) as f64 / 1e6 / f64::from(self.capacity.taken().max(1));
         self.counted_until = now;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use weir_protocol::offer::Terms;
 use weir_protocol::priority::Priority;
 use weir_relay::api::request::Sequences;
-use weir_scaler::Run;
 use weir_scaler::route::{Charge, Share};
+use weir_scaler::{Run, Start};
 
 use crate::proxy::slots::capacity::Size;
 
@@ -22,6 +22,7 @@ pub struct Arrival {
     pub share: Share,
     pub priority: Priority,
     pub streamed: bool,
+    pub is_flex: bool,
     pub body_bytes: u32,
     pub sequences: Sequences,
     pub most_output_tokens: Option<u32>,
@@ -38,6 +39,8 @@ pub struct Task {
     /// False while its client is slow to read.
     pub awaiting_engine: bool,
     pub(super) size: Size,
+    /// It is a flex request that has been stopped, and no longer has its slots.
+    pub(super) has_made_way: bool,
     /// How long after its start it was last seen waiting inside the engine.
     pub(super) wait_in_engine: Duration,
     pub(super) run: Option<Run>,
@@ -56,6 +59,7 @@ impl Task {
             tokens: 0,
             awaiting_engine: false,
             size,
+            has_made_way: false,
             wait_in_engine: Duration::ZERO,
             run: None,
             charge: None,
@@ -70,6 +74,12 @@ impl Task {
     /// With its wait at a gateway.
     pub(super) fn age(&self, now: Duration) -> Duration {
         now.saturating_sub(self.arrived) + self.waited_elsewhere()
+    }
+
+    /// As the meter takes it.
+    pub(super) fn starting(&self, id: TaskId, now: Duration) -> Start {
+        let Arrival { body_bytes, streamed, is_flex, .. } = self.arrival;
+        Start { id, bytes: body_bytes, streamed, is_flex, waited: self.age(now) }
     }
 
     pub(super) fn queue_key(&self, id: TaskId) -> QueueKey {

@@ -285,9 +285,28 @@ fn a_cancelled_prompt_with_several_answers_counts_once() {
     ledger.expect_new_counters();
     let sequences = Sequences { prompts: 1, answers_each: 4 };
     ledger.arrive(at(0), Arrival { sequences, ..Arrival::default() }, || ());
-    let account = Account { payer: None, caller: "a".into(), kind: "chat", answers_each: 4 };
+    let account = Account { payer: None, caller: "a".into(), kind: "chat", answers_each: 4, has_made_way: false };
     ledger.count_tokens(at(1), 1, Tokens::default(), Some(account.clone()));
     ledger.leave(at(1), 1);
     let found = ledger.reconcile(at(2), Tokens { prompt: 124, generated: 8 }, false);
     assert_eq!(found, [(account, Tokens { prompt: 31, generated: 8 })]);
+}
+
+#[test]
+fn flex_requests_never_wait_or_count_as_load_and_the_newest_makes_way() {
+    let mut ledger = Ledger::new(2, 9);
+    let flex = || Arrival { is_flex: true, ..Arrival::default() };
+    let admissions = [(); 3].map(|()| ledger.arrive(at(0), flex(), || ()));
+    assert_eq!(admissions, [Admission::Running(1), Admission::Running(2), Admission::Refused(Refusal::Full)]);
+    ledger.add_generated(at(1), 2, 10);
+    let load = ledger.load(at(2));
+    assert_eq!((load.flex, load.running, load.peak_in_flight, load.totals.arrived), (2, 0, 0, 0));
+    assert_eq!((load.totals.without_flex().generated_tokens, load.totals.without_flex().slot_micros), (0, 0));
+
+    assert_eq!(ledger.arrive(at(2), Arrival::default(), || ()), Admission::Running(3));
+    assert_eq!([1, 2].map(|id| ledger.has_made_way(id)), [false, true]);
+    // Its slot is not freed a second time.
+    ledger.leave(at(3), 2);
+    assert_eq!(ledger.arrive(at(3), flex(), || ()), Admission::Refused(Refusal::Full));
+    assert_eq!((ledger.load(at(3)).flex, ledger.load(at(3)).running), (1, 1));
 }

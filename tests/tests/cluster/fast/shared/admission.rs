@@ -22,6 +22,11 @@ async fn mistakes_are_refused_with_what_to_write() {
     let with = |changes| fake("a", changes);
     let adapter = |name| json!({"name": name, "source": "hf://o/r"});
     let on_vllm = |adapters| with(json!({"engine": {"kind": "vllm"}, "adapters": adapters}));
+    let scheduled = |cron, count| {
+        with(
+            json!({"scaling": {"maxReplicas": 3, "schedules": [{"cron": cron, "duration": "1h", "minReplicas": count}]}}),
+        )
+    };
     for (object, advice) in [
         (with(json!({"scaling": {"maxReplica": 3}})), r#"unknown field "spec.scaling.maxReplica""#),
         (with(json!({"scaling": {"minReplicas": 4, "maxReplicas": 3}})), "minReplicas must not be above maxReplicas"),
@@ -39,6 +44,9 @@ async fn mistakes_are_refused_with_what_to_write() {
         (platform_object("Caller", "a", json!({"limits": {"concurrent": -1}})), "spec.limits.concurrent"),
         (platform_object("ModelAlias", "a", json!({"targets": [{"service": "chat"}]})), "spec.targets[0].service"),
         (platform_object("ModelAlias", "a", json!({"targets": [{"service": "a/b", "weight": 0}]})), "a weight above 0"),
+        (platform_object("GpuPool", "a", json!({"members": [{"namespace": "a", "guaranteed": -1}]})), "guaranteed"),
+        (scheduled("0 0 8 * * *", 2), "write five fields"),
+        (scheduled("0 8 * * MON-FRI", 4), "a schedule's minReplicas must not be above maxReplicas"),
         (with(json!({"drainTimeout": "5 minutes"})), "write a duration such as"),
         (with(json!({"queue": {"maxWait": "30"}})), "write a duration such as"),
         (with(json!({"scaling": {"maxReplicas": 2, "scaleDownDelay": "-1s"}})), "write a duration such as"),
