@@ -12,6 +12,8 @@ use crate::speed::pressure::Activity;
 /// It counts once so long a queue has stood so long, behind replicas that the arriving work keeps so full. With less, the
 /// queue that a burst leaves would take replicas that save more requests elsewhere.
 const QUEUED_PER_SLOT: f64 = 2.0;
+/// For each replica. Long requests are that much work before they are so many.
+const QUEUED_SECONDS: f64 = 60.0;
 const BEHIND_FOR: Duration = Duration::from_secs(20);
 const FULL_FOR: Duration = Duration::from_secs(60);
 const FULL: f64 = 0.85;
@@ -34,7 +36,9 @@ impl Strain {
         let Situation { latest, demand, .. } = *situation;
         let serving = f64::from(latest.serving);
         let standing = f64::from(demand.least_queued(REQUESTS_SPAN));
-        let is_behind = standing >= (serving * latest.slots() * QUEUED_PER_SLOT).max(1.0);
+        let queued_seconds = standing * situation.costs.map_or(0.0, |costs| costs.seconds_per_request());
+        let is_behind = standing >= (serving * latest.slots() * QUEUED_PER_SLOT).max(1.0)
+            || queued_seconds > serving * QUEUED_SECONDS;
         self.behind_since = self.behind_since.or(Some(latest.at)).filter(|_| is_behind);
         let is_full = demand.level_over(FULL_FOR) >= serving * FULL;
         let is_overloaded = is_full && self.behind_since.is_some_and(|since| latest.at >= since + BEHIND_FOR);

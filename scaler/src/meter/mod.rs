@@ -196,7 +196,8 @@ impl Meter {
     }
 
     fn counters(&self, at: Duration, totals: &Totals) -> Counters {
-        let read_bytes = self.read_bytes as f64 - self.backlog.unstreamed_bytes_ahead(at) + self.backlog.streamed_bytes_read(at);
+        let read_bytes =
+            self.read_bytes as f64 - self.backlog.unstreamed_bytes_ahead(at) + self.backlog.streamed_bytes_read(at);
         Counters {
             at,
             read_bytes,
