@@ -33,9 +33,9 @@ impl Outcome {
         1.0 - self.slow_answers as f64 / self.scored().max(1) as f64
     }
 
-    /// The work that was done, over the replicas' time.
+    /// The work that was done, over the replicas' time. Some of that work began before the scored span.
     pub fn busy(&self) -> f64 {
-        self.mean_work / self.mean_replicas.max(1e-9)
+        (self.mean_work / self.mean_replicas.max(1e-9)).min(1.0)
     }
 
     /// Percentiles of the scored requests' times to the first token. Each share is from 0 to 1.

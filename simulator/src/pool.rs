@@ -29,8 +29,20 @@ pub struct PoolOutcome {
 impl PoolOutcome {
     /// The share of all scored requests that were on time.
     pub fn attainment(&self) -> f64 {
-        let late: f64 = self.services.iter().map(|it| (1.0 - it.attainment) * it.scored() as f64).sum();
-        1.0 - late / self.services.iter().map(Outcome::scored).sum::<usize>().max(1) as f64
+        self.share_of_all(|service| service.attainment)
+    }
+
+    pub fn token_attainment(&self) -> f64 {
+        self.share_of_all(Outcome::token_attainment)
+    }
+
+    fn share_of_all(&self, share: fn(&Outcome) -> f64) -> f64 {
+        let missed: f64 = self.services.iter().map(|it| (1.0 - share(it)) * it.scored() as f64).sum();
+        1.0 - missed / self.services.iter().map(Outcome::scored).sum::<usize>().max(1) as f64
+    }
+
+    pub fn flex_requests(&self) -> u64 {
+        self.services.iter().map(|service| service.flex_requests).sum()
     }
 
     pub fn mean_replicas(&self) -> f64 {
@@ -39,7 +51,7 @@ impl PoolOutcome {
 
     /// The work that was done, over the replicas' time.
     pub fn busy(&self) -> f64 {
-        self.services.iter().map(|service| service.mean_work).sum::<f64>() / self.mean_replicas().max(1e-9)
+        self.services.iter().map(|it| it.busy() * it.mean_replicas).sum::<f64>() / self.mean_replicas().max(1e-9)
     }
 }
 

@@ -48,7 +48,7 @@ impl Journal {
                 break;
             }
             let is_ended = text.ends_with(b"\n");
-            match serde_json::from_slice::<Line>(&text) {
+            match serde_json::from_slice::<Line>(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)) {
                 Ok(line) => {
                     earlier.insert(line.custom_id, line.response.status_code);
                     if !is_ended {
@@ -60,7 +60,9 @@ impl Journal {
                 Err(_) if !is_ended && text.iter().zip(BEGINNING.bytes()).all(|(&one, other)| one == other) => {
                     file.set_len(length)?;
                 }
-                Err(_) => bail!("line {number} is not a batch's answer; name another file with --output"),
+                Err(_) => {
+                    bail!("line {number} is not a batch's answer; mend it, or start afresh with another --output")
+                }
             }
             length += text.len() as u64;
         }

@@ -18,7 +18,8 @@ const SHORTEST_IDLE_LIMIT: Duration = Duration::from_secs(25);
 const MOST_CUTS: u32 = 60;
 /// A gateway cannot tell that a request is flex until it has read it, so large ones must not all come at once.
 pub const MOST_BYTES_UNDER_WAY: usize = 64 << 20;
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// A longer `Retry-After` is only a guess, and slots would be idle meanwhile.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
 pub enum Way {
     /// Through the API server's proxy to the gateway's Service, with the user's own credentials.
@@ -84,6 +85,7 @@ impl Gateway {
                 }
             };
             let is_final = headers.get("x-should-retry").is_some_and(|value| value == "false");
+            let error = &answer.body["error"];
             let is_kubernetes = answer.body["kind"] == "Status";
             match answer.status {
                 401..=404 if is_kubernetes => {
@@ -92,9 +94,13 @@ impl Gateway {
                         answer.described()
                     ));
                 }
-                401 | 403 => return Err(anyhow!("line {}: {} Set WEIR_API_KEY", job.line, answer.described())),
-                404 => return Ok(Outcome::Undone(answer.described() + " Name one with --service.")),
-                429 if answer.body["error"]["code"] == "insufficient_quota" => {
+                // A client with no key is not told which models exist.
+                401 | 403 => return Ok(Outcome::Undone(answer.described() + " Check its model, and WEIR_API_KEY.")),
+                400 | 404 if error["param"] == "model" || error["code"] == "model_not_found" => {
+                    return Ok(Outcome::Undone(answer.described() + " Or give -n NAMESPACE --service NAME."));
+                }
+                404 => return Ok(Outcome::Undone(answer.described() + " Check --url and --service.")),
+                429 if error["code"] == "insufficient_quota" => {
                     return Err(anyhow!("line {}: {}", job.line, answer.described()));
                 }
                 429 | 503 if is_final => return Ok(Outcome::Undone(answer.described())),

@@ -27,6 +27,7 @@ struct Replayed<'a> {
 /// Returns what to print.
 pub fn run(args: &Args, trace: &Trace, setting: &Setting, gpus: Gpus) -> anyhow::Result<String> {
     ensure!(trace.services.len() <= MOST_SERVICES, "the trace names more than {MOST_SERVICES} services");
+    ensure!(!trace.services.is_empty(), "--gpus is for a fleet, and the trace has no column named service");
     let (names, traces) = by_service(trace);
     let traces: Vec<&[Arrival]> = traces.iter().map(Vec::as_slice).collect();
     let sharing = args.sharing.map_or(Sharing::Weir, Sharing::from);
@@ -85,14 +86,25 @@ impl Replayed<'_> {
         let target = (setting.target.attainment * 1e4).round() / 100.0;
         lines.extend(self.sizings.iter().map(|sizing| match sizing.fewest {
             Some(gpus) => format!("With {} sharing, {gpus} GPUs keep {target}% on time.", name_of(sizing.sharing)),
-            None => format!("With {} sharing, no number of GPUs keeps {target}% on time.", name_of(sizing.sharing)),
+            None => format!(
+                "With {} sharing, no number of GPUs keeps {target}% on time. Raise --max-replicas above {}, or ease the target.",
+                name_of(sizing.sharing),
+                setting.max_replicas,
+            ),
         }));
+        if let Some(time) = setting.time_between_tokens {
+            lines.push(format!("{} have their tokens within {time:?}.", percent(self.outcome.token_attainment())));
+        }
+        if setting.flex.is_some() {
+            lines.push(format!("{} flex requests are answered.", self.outcome.flex_requests()));
+        }
         lines.join("\n")
     }
 
     fn rows(&self) -> Vec<Vec<String>> {
         let row = |name: &str, requests: usize, replicas: f64, attainment: f64, busy: f64| {
-            vec![plain(name), requests.to_string(), format!("{replicas:.2}"), percent(attainment), percent(busy)]
+            let on_time = if requests > 0 { percent(attainment) } else { "-".into() };
+            vec![plain(name), requests.to_string(), format!("{replicas:.2}"), on_time, percent(busy)]
         };
         let all = &self.outcome;
         let mut rows = vec![["SERVICE", "REQUESTS", "REPLICAS", "ON TIME", "BUSY"].map(String::from).into()];
@@ -143,6 +155,7 @@ impl Replayed<'_> {
                 "busy": it.busy(),
                 "mean_replicas": it.mean_replicas,
                 "flex_requests": it.flex_requests,
+                "token_attainment": it.token_attainment(),
             })
         };
         let sizing = |sizing: &Sizing| {
@@ -157,7 +170,8 @@ impl Replayed<'_> {
             "busy": all.busy(),
             "mean_replicas": all.mean_replicas(),
             "peak_gpus": all.peak_gpus,
-            "flex_requests": all.services.iter().map(|service| service.flex_requests).sum::<u64>(),
+            "flex_requests": all.flex_requests(),
+            "token_attainment": all.token_attainment(),
             "services": Value::from_iter(self.names.iter().zip(&all.services).map(service)),
             "sizings": Value::from_iter(self.sizings.iter().map(sizing)),
         })

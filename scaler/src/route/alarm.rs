@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use weir_protocol::peak::RecentPeak;
 
-const LEAST_PER_POD: u32 = 4;
+/// Each gateway sees only its part of a burst.
+const LEAST_PER_POD: u32 = 2;
 /// It rings again within this time only for a queue that is a quarter longer.
 const MEMORY: Duration = Duration::from_secs(20);
 
@@ -34,7 +35,7 @@ mod tests {
     fn a_growing_queue_rings_ever_more_rarely_and_one_that_stands_hardly_at_all() {
         let mut alarm = Alarm::default();
         let rung: Vec<_> = (0..40).filter(|&queued| alarm.rings(Duration::ZERO, queued, 2)).collect();
-        assert_eq!(rung, [8, 11, 14, 18, 23, 29, 37]);
+        assert_eq!(rung, [4, 6, 8, 11, 14, 18, 23, 29, 37]);
         assert_eq!((1..60).filter(|&second| alarm.rings(Duration::from_secs(second), 39, 2)).count(), 2);
     }
 }

@@ -88,13 +88,23 @@ async fn a_batch_that_is_killed_resumes_and_no_answer_is_lost_or_asked_for_again
 async fn bad_lines_are_named_and_once_mended_only_they_are_sent() {
     let pod = Pod::start("", "--slots 2").await;
     let gateway = Gateway::of(service(2, [&pod], json!({}))).await;
-    let batch = Batch::new(&gateway, &[line(1, "team/chat"), "{oops".into(), line(3, "gpt-4o")]);
+    let batch = Batch::new(
+        &gateway,
+        &[line(1, "team/chat"), "{oops".into(), line(3, "gpt-4o"), line(4, "").replace(r#""model":"","#, "")],
+    );
     let error = batch.run("").await.unwrap_err();
-    assert!(["line 2: column 2", "line 3 is not done: 404", "1 of 3"].iter().all(|it| error.contains(it)), "{error}");
+    assert!(
+        ["line 2: column 2", "line 3 is not done: 404", "line 4 is not done: 400", "1 of 4"]
+            .iter()
+            .all(|it| error.contains(it)),
+        "{error}"
+    );
 
-    batch.write(&[line(1, "team/chat"), line(2, "team/chat"), line(3, "gpt-4o")]);
+    batch.write(&[line(1, "team/chat"), line(2, "team/chat"), line(3, "gpt-4o"), line(4, "gpt-4o")]);
+    // As an editor may save it.
+    fs::write(batch.output(), format!("\u{feff}{}", fs::read_to_string(batch.output()).unwrap().trim_end())).unwrap();
     assert_eq!(batch.run("-n team --service chat").await, Ok(()));
-    assert_eq!((answered(&batch.output()).len(), pod.seen().await.started), (3, 3));
+    assert_eq!((fs::read_to_string(batch.output()).unwrap().lines().count(), pod.seen().await.started), (4, 4));
 
     let input = fs::read(batch.folder.path().join("jobs.jsonl")).unwrap();
     assert!(batch.run("--output jobs.jsonl").await.unwrap_err().contains("line 1 is not a batch's answer"));

@@ -53,6 +53,8 @@ async fn a_bad_trace_or_flag_is_named() {
     std::fs::write(&file, "seconds,prompt_tokens,output_tokens\n0,1,1\n1,x,1\n").unwrap();
     assert!(replay(file.path(), "").await.unwrap_err().contains("line 3, column 2 (prompt_tokens)"));
     assert!(replay(file.path(), "--policy best").await.unwrap_err().contains("weir, static, hpa"));
+    std::fs::write(&file, "seconds,model,prompt_tokens,output_tokens\n0,a,1,1\n1,b,1,1\n").unwrap();
+    assert!(replay(file.path(), "--gpus auto").await.unwrap_err().contains("no column named service"));
     assert!(replay(Path::new("absent.csv"), "").await.unwrap_err().contains("cannot read absent.csv"));
 }
 
