@@ -35,7 +35,7 @@ const BURST_SPAN: Duration = Duration::from_secs(3);
 const WANDER_DEVIATIONS: f64 = 0.7;
 const MOST_WANDER: f64 = 0.35;
 const LASTING_SPAN: Duration = Duration::from_secs(15);
-const QUEUE_JUMP_DEVIATIONS: f64 = 4.5;
+const JUMP_DEVIATIONS: f64 = 6.0;
 /// How much past a restored figure stands for.
 const RESTORED_SECONDS: f64 = 120.0;
 
@@ -192,13 +192,13 @@ impl Demand {
         came > usual + 6.0 * usual.max(1.0).sqrt()
     }
 
-    /// Whether the queue has grown within `span` by more than chance would bring in all.
-    pub fn has_queue_shot_up(&self, span: Duration) -> bool {
-        let (Some(before), Some(now)) = (self.requests.latest_before(span), self.requests.latest()) else {
-            return false;
-        };
-        let usual = self.arrivals_per_second.or_zero() * span.as_secs_f64();
-        f64::from(now.queued.saturating_sub(before.queued)) > QUEUE_JUMP_DEVIATIONS * usual.max(2.0).sqrt()
+    /// How many more requests are in flight than `span` ago, if that is more than chance would bring in all.
+    pub fn jump_within(&self, span: Duration) -> Option<u32> {
+        let in_flight = |requests: Requests| requests.running.saturating_add(requests.queued);
+        let (before, age) = self.requests.latest_before(span)?;
+        let jump = in_flight(self.requests.latest()?).saturating_sub(in_flight(before));
+        let usual = self.arrivals_per_second.or_zero() * age.as_secs_f64();
+        (f64::from(jump) > JUMP_DEVIATIONS * usual.max(3.0).sqrt()).then_some(jump)
     }
 
     pub fn refusals_per_second(&self, span: Duration) -> f64 {

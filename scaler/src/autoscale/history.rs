@@ -54,10 +54,10 @@ impl<T: Copy> History<T> {
         self.0.get(index).map(|sample| sample.value)
     }
 
-    /// The newest value that is at least `span` old.
-    pub fn latest_before(&self, span: Duration) -> Option<T> {
+    /// The newest value that is at least `span` old, and its age.
+    pub fn latest_before(&self, span: Duration) -> Option<(T, Duration)> {
         let now = self.latest_at()?;
-        self.0.iter().rfind(|sample| sample.at() + span <= now).map(|sample| sample.value)
+        self.0.iter().rfind(|sample| sample.at() + span <= now).map(|sample| (sample.value, now - sample.at()))
     }
 
     /// The least that `figure` has been for the whole of `span`. Zero if the history is shorter.

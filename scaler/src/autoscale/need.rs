@@ -22,8 +22,7 @@ const SURGE_ONSET: Duration = Duration::from_secs(1);
 const SURGE_SPAN: Duration = Duration::from_secs(5);
 const OVERRUN_SPAN: Duration = Duration::from_secs(10);
 const ONSET_SPAN: Duration = Duration::from_millis(500);
-/// An onset takes a target of work in the queue for each replica, less this, for what the replicas have just taken in.
-const ONSET_CREDIT: f64 = 0.25;
+const ONSET_QUEUED_PER_REPLICA: u32 = 3;
 const RECENT: Duration = Duration::from_secs(2);
 const LONG_QUEUE_SPAN: Duration = REQUESTS_SPAN;
 
@@ -107,9 +106,10 @@ impl Need {
     }
 
     fn onset(&Situation { latest, demand, target, .. }: &Situation<'_>, costs: Costs) -> Option<Self> {
-        let queued_targets = f64::from(latest.queued) * costs.seconds_per_request() / target.as_secs_f64();
+        let requests = demand.jump_within(ONSET_SPAN)?.max(latest.queued);
+        let targets = f64::from(requests) * costs.seconds_per_request() / target.as_secs_f64();
         let is_onset =
-            queued_targets > f64::from(latest.serving) - ONSET_CREDIT && demand.has_queue_shot_up(ONSET_SPAN);
+            latest.queued / ONSET_QUEUED_PER_REPLICA >= latest.serving.max(1) && targets > f64::from(latest.serving);
         is_onset.then_some(Self::Onset { serving: latest.serving })
     }
 

@@ -64,3 +64,16 @@ async fn an_embedding_read_in_pieces_equals_one_read_whole() {
     let cosine: f64 = our.iter().zip(&their).map(|(a, b)| a * b).sum();
     assert!(cosine > 0.9995, "{cosine}");
 }
+
+#[tokio::test]
+async fn llama_server_answers_a_flex_request_and_drops_one_that_makes_way() {
+    let pod = super::llama_server_pod("--parallel 1").await;
+    let endless = json!({"service_tier": "flex", "stream": true, "ignore_eos": true, "max_tokens": 900});
+    let stopped = tokio::spawn(crate::harness::refusal(pod.chat(endless)));
+    pod.until(|report| report.totals.flex_tokens > 0).await;
+    assert_eq!(super::answer(&pod, json!({"max_tokens": 2})).await["usage"]["completion_tokens"], 2);
+    assert_eq!(stopped.await.unwrap(), (429, "resource_unavailable".into()));
+    let answer = super::answer(&pod, json!({"service_tier": "flex", "max_tokens": 2})).await;
+    assert_eq!((&answer["service_tier"], &answer["usage"]["completion_tokens"]), (&json!("flex"), &json!(2)));
+    assert!(pod.report().await.totals.generated_tokens < 900);
+}
