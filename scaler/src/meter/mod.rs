@@ -196,8 +196,8 @@ impl Meter {
     }
 
     fn counters(&self, at: Duration, totals: &Totals) -> Counters {
-        let read_bytes =
-            self.read_bytes as f64 - self.backlog.unstreamed_bytes_ahead(at) + self.backlog.streamed_bytes_read(at);
+        // A stream's prompt counts only at its first token. Reckoned by the clock, it would feed the fit its own pace.
+        let read_bytes = self.read_bytes as f64 - self.backlog.unstreamed_bytes_ahead(at);
         Counters {
             at,
             read_bytes,

@@ -96,12 +96,6 @@ impl Backlog {
             .sum()
     }
 
-    /// What has been read of the first stream's prompt, by the clock.
-    pub fn streamed_bytes_read(&self, now: Duration) -> f64 {
-        let first = self.unread(now).next().filter(|unread| unread.prompt.streamed);
-        first.map_or(0.0, |Unread { prompt, share }| f64::from(prompt.bytes) * (1.0 - share))
-    }
-
     fn drop_read(&mut self, now: Duration) {
         let now = now.as_secs_f64();
         while let Some(read) = self.prompts.pop_front_if(|first| !first.streamed && self.began + first.seconds() <= now)

@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use kube::core::{Selector, SelectorExt};
 use weir_crds::{GpuPool, Seniority, is_gpu};
 use weir_protocol::text::one_line;
 
+use crate::model::pool::GpuClaim;
 use crate::model::resource::Resource;
 
 /// A pool, with its members ready to be looked up.
@@ -21,6 +23,13 @@ pub struct Roll<'a> {
 pub struct Seat {
     pub pool: usize,
     pub member: usize,
+}
+
+/// A service in its pool.
+pub struct Seated<'a> {
+    pub name: &'a Arc<str>,
+    pub member: usize,
+    pub gpus: &'a GpuClaim,
 }
 
 impl<'a> Roll<'a> {

@@ -13,8 +13,8 @@ use weir_scaler::share::{self, Allotment, Claim, Member};
 
 use super::callers::unusable;
 use crate::model::platform::Watched;
-use crate::model::pool::{Claimants, GpuClaim, Grant, Inventory, Share};
-use membership::Roll;
+use crate::model::pool::{Claimants, Grant, Inventory, Share};
+use membership::{Roll, Seated};
 use size::{PoolSize, Sizer};
 
 /// An operator that has just started knows too little of the load to take a replica from anyone.
@@ -46,13 +46,6 @@ pub struct Pools {
     /// The replicas that each service was last allowed.
     allowed: HashMap<Arc<str>, u32>,
     sizers: HashMap<String, Sizer>,
-}
-
-/// A service in its pool.
-struct Seated<'a> {
-    name: &'a Arc<str>,
-    member: usize,
-    gpus: &'a GpuClaim,
 }
 
 impl Pools {

@@ -6,7 +6,7 @@ use weir_crds::{GpuPoolSpec, GpuPoolStatus, PoolShare};
 use weir_protocol::text::count;
 use weir_scaler::share::{Allotment, Shortfall};
 
-use super::Seated;
+use super::membership::Seated;
 use super::size::PoolSize;
 use crate::model::pool::HeldBack;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use weir_crds::GpuPoolSpec;
 
-use super::Seated;
+use super::membership::Seated;
 use crate::model::node::Departure;
 use crate::model::pool::Inventory;
 

@@ -8,8 +8,11 @@ use super::world::{Call, World};
 fn busy() -> World {
     let mut world =
         World::serving(json!({"engine": {"slots": 8}, "scaling": {"maxReplicas": 3, "scaleDownDelay": "5s"}}));
+    // Two replicas would keep 24 clients on time, so it takes more to bring the third.
+    world.clients = 40;
+    world.run(20);
     world.clients = 24;
-    world.run(200);
+    world.run(180);
     assert_eq!((world.count(), world.status().ready_replicas), (3, Some(3)));
     assert!(decode_rate(&world).is_some());
     world
