@@ -95,8 +95,10 @@ impl QueueState {
             }
         }
         // A backlog would hold up the gateway's drain.
-        for _ in 0..if self.capacity.is_gateway_stopping { self.queued(true) } else { 0 } {
-            self.shed(now, true);
+        if self.capacity.is_gateway_stopping {
+            for _ in 0..self.dispatcher.queued_flex() {
+                self.shed(now, true);
+            }
         }
         if let Some(no_wait) = self.capacity.no_wait {
             for (id, sender) in self.waiting.drain() {

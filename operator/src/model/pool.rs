@@ -22,10 +22,6 @@ pub struct GpuClaim {
 }
 
 impl GpuClaim {
-    pub fn held_gpus(&self) -> u32 {
-        self.claim.held_gpus()
-    }
-
     pub fn wanted_gpus(&self) -> u32 {
         self.claim.wanted.saturating_mul(self.claim.gpus_per_replica).saturating_add(self.claim.extra_gpus)
     }

@@ -30,7 +30,7 @@ impl Claims {
     /// `gpus` is `None` for a service that needs none, or has gone.
     pub fn post(&self, resource: &Arc<Resource>, gpus: Option<GpuClaim>) {
         let key = resource.key();
-        let counts = |gpus: &GpuClaim| (gpus.claim.wanted, gpus.claim.replicas, gpus.held_gpus());
+        let counts = |gpus: &GpuClaim| (gpus.claim.wanted, gpus.claim.replicas, gpus.claim.held_gpus());
         let now = gpus.as_ref().map(counts);
         let before = match gpus {
             Some(gpus) => self.claimants.write().insert(key.into(), Claimant { resource: resource.clone(), gpus }),

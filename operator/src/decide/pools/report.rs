@@ -42,7 +42,7 @@ pub(super) struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(name: &'a str, spec: &'a GpuPoolSpec, size: PoolSize, seated: &'a [Seated<'a>]) -> Self {
-        let of_services = holders(seated.iter().map(|service| (&**service.name, service.gpus.held_gpus())));
+        let of_services = holders(seated.iter().map(|service| (&**service.name, service.gpus.claim.held_gpus())));
         let of_others = (size.held_by_others > 0)
             .then(|| format!("Pods outside the pool hold {} more on its nodes.", size.held_by_others));
         let holders = of_services.into_iter().chain(of_others).flat_map(|sentence| [" ".into(), sentence]).collect();
@@ -70,7 +70,7 @@ impl<'a> Report<'a> {
         for (service, allotment) in self.seated.iter().zip(allotments) {
             let mut own = PoolShare { why: why(service, allotment).map(Into::into), ..named(service.name) };
             for share in [&mut own, &mut members[service.member], &mut total] {
-                share.held_gpus = share.held_gpus.saturating_add(service.gpus.held_gpus());
+                share.held_gpus = share.held_gpus.saturating_add(service.gpus.claim.held_gpus());
                 share.wanted_gpus = share.wanted_gpus.saturating_add(service.gpus.wanted_gpus());
             }
             services.push(own);
