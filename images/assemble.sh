@@ -31,7 +31,7 @@ install_libraries() {
   while read -r library; do
     case $library in
       */libllama.so*) install -D -t "$root/usr/local/lib/weir-server" "$library" "${library%/*}"/../backends/*.so ;;
-      */libggml*) install -D -t "$root/usr/local/lib/weir-server" "$library" ;;
+      */libggml* | */libllama-common*) install -D -t "$root/usr/local/lib/weir-server" "$library" ;;
       *) install -D "$library" "$root$library" ;;
     esac
   done < <(libraries_of "$1")

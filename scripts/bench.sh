@@ -70,8 +70,8 @@ for name in "${names[@]}"; do
       bench gateway "$peer"
       ;;
     server)
-      peer=$(tests/peer/build.sh)
-      bench server "$WEIR_TEST_MODEL" "$peer"
+      tests/peer/build.sh >&2
+      bench server "$WEIR_TEST_MODEL" "$WEIR_TEST_PEER"
       ;;
     verdict | reaction | soak) bench_on_cluster "$name" ;;
     operator) bench_operator ;;

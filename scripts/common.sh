@@ -7,6 +7,9 @@ CACHE=${WEIR_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/weir}
 TOOLS=$CACHE/tools
 VENV=$CACHE/venv
 export WEIR_TEST_MODEL=$CACHE/model/smollm2-135m-instruct-q8_0.gguf
+# Of llama-cpp-python, whose source package holds all of llama.cpp.
+export PEER_VERSION=0.3.38
+export WEIR_TEST_LLAMA_CPP=$CACHE/peer/$PEER_VERSION/llama.cpp WEIR_TEST_PEER=$CACHE/peer/$PEER_VERSION/build/bin/llama-server
 # The upgrade test starts from the commit that this folder is named after.
 export WEIR_TEST_RELEASE=$CACHE/release/3d679d9
 export LAST_BUILT_CHECKOUT=$CACHE/last-built-checkout

@@ -83,7 +83,7 @@ for_test() {
   has cargo-deny || conda+=("cargo-deny=$CARGO_DENY")
   has grpcurl || conda+=("grpcurl=$GRPCURL")
   has llama-server || conda+=("llama.cpp=$LLAMA_CPP=cpu_*")
-  python+=(anthropic==2.25.0 mypy==2.5.0 openai==3.76.1 ruff==0.17.8)
+  python+=(anthropic==2.25.0 mypy==2.5.0 openai==3.76.1 ruff==0.17.8 scikit-build-core)
 }
 
 for_full() {

@@ -12,7 +12,7 @@ usage() {
 Usage: test.sh COMMAND
 
   fast                the linters, the process and unit tests, and the fast tier on a new cluster, which it removes
-  full                the same, then the tiers slow and vllm on that cluster, and nodes and oldest on new ones
+  full                the same, then the tier peer, the tiers slow and vllm on that cluster, and nodes and oldest on new ones
   up                  start a cluster that any cluster test can use, and leave it running
   on-cluster WHAT...  run on that cluster: fast, slow, vllm, or the tests whose names hold one of these words.
                       nodes replaces the cluster with one of three nodes, and oldest with one of Kubernetes 1.29
@@ -45,7 +45,7 @@ cargo_test() { cargo test "${CARGO_OPTIONS[@]}" --no-fail-fast "$@"; }
 process_tests() {
   local tests
   tests=$(target_flags test '.name != "cluster"')
-  cargo_test $tests
+  cargo_test $tests -- --skip server::peer::
 }
 
 # shellcheck disable=SC2086 # one flag a word
@@ -86,6 +86,16 @@ load_slow_images() {
 prepare() {
   needed_phase "Build the programs" build_programs
   needed_phase "Make the test model" tests/model/make.sh
+}
+
+prepare_process_tests() {
+  tests/model/make.sh encoders
+  tests/peer/source.sh
+}
+
+peer_tier() {
+  needed_phase "Build llama-server" tests/peer/build.sh
+  phase "Process tests: beside llama-server" cargo_test --test process server::peer::
 }
 
 # Each group has its own run, since a test that waits to be alone would hold up all that come after it.
@@ -158,11 +168,13 @@ case ${1:-} in
     needed_phase "Install the tools" scripts/setup.sh "${1/fast/test}"
     prepare
     phase "Lint" scripts/lint.sh
+    needed_phase "Fetch more models, and templates" prepare_process_tests
     phase "Process tests" process_tests
     needed_phase "Start the cluster, and compile tests" start_cluster_and_compile
     phase "Unit tests" unit_tests
     fast_tier
     if [[ $1 == full ]]; then
+      peer_tier
       slow_tier
       vllm_tier
       nodes_tier

@@ -1,4 +1,4 @@
-//! Errors in the form that OpenAI's clients parse.
+//! Errors in the form that OpenAI's and Anthropic's clients parse.
 
 use std::time::Duration;
 
@@ -113,6 +113,19 @@ impl ApiError {
             _ => "server_error",
         };
         json!({"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}})
+    }
+
+    pub fn anthropic_body(&self) -> Value {
+        let kind = match self.status {
+            401 => "authentication_error",
+            404 => "not_found_error",
+            413 => "request_too_large",
+            429 => "rate_limit_error",
+            400..=499 => "invalid_request_error",
+            503 => "overloaded_error",
+            _ => "api_error",
+        };
+        json!({"type": "error", "error": {"type": kind, "message": self.message, "code": self.code}})
     }
 }
 

@@ -3,20 +3,21 @@
 /// A piece of an answer that is ready to send.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Part {
+    Thought(String),
     Text(String),
-    Call { index: usize, name: String },
-    Arguments { index: usize, text: String },
-}
-
-impl Part {
-    pub fn text(text: String) -> Option<Self> {
-        (!text.is_empty()).then_some(Self::Text(text))
-    }
+    Call {
+        id: String,
+        name: String,
+    },
+    /// More of the last call's.
+    Arguments(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FinishReason {
     Stop,
+    /// With its place among the request's.
+    StopString(usize),
     Length,
     ToolCalls,
 }
@@ -24,9 +25,14 @@ pub enum FinishReason {
 impl FinishReason {
     pub fn label(self) -> &'static str {
         match self {
-            Self::Stop => "stop",
+            Self::Stop | Self::StopString(_) => "stop",
             Self::Length => "length",
             Self::ToolCalls => "tool_calls",
         }
     }
+}
+
+/// A new id, as in `call_` and 24 hexadecimal digits.
+pub fn new_id(prefix: &str) -> String {
+    format!("{prefix}{:024x}", fastrand::u128(..) >> 32)
 }

@@ -15,7 +15,7 @@ use crate::args::Args;
 use crate::backend::MAX_BATCH;
 use crate::cache::{Cache, Layout};
 use crate::job::Work;
-use crate::llama::{self, Context, Model, Team};
+use crate::llama::{self, Context, Model, Task, Team};
 use crate::scheduler::{self, Answers, Settings};
 
 /// llama.cpp's limit.
@@ -38,7 +38,7 @@ pub fn run(args: &Args, server: &Server, queue: &Receiver<Work>) -> Result<()> {
         None => std::thread::available_parallelism()?.get().try_into()?,
     };
     let team = Team::new(threads, server.metrics.threads.clone());
-    let cache = model.generates().then(|| open_cache(args, &model, &team, context_length)).transpose()?;
+    let cache = (model.task == Task::Generate).then(|| open_cache(args, &model, &team, context_length)).transpose()?;
     let (kv_cache_tokens, host_cache_bytes) = cache.as_ref().map(|it| (it.layout.cells, it.layout.host_bytes)).unzip();
     let settings = Settings {
         slots: args.slots as usize,
@@ -54,8 +54,8 @@ pub fn run(args: &Args, server: &Server, queue: &Receiver<Work>) -> Result<()> {
         ("threads", threads.to_string()),
     ]);
     server.metrics.describe(&description)?;
-    let loaded = Loaded::new(model.clone(), context_length);
-    let vocabulary = loaded.vocabulary.clone();
+    let loaded = Loaded::new(model.clone(), server.model_name.clone(), context_length)?;
+    let vocabulary = loaded.tokenizer.vocabulary.clone();
     let answers = cache.map(|cache| Answers::new(cache, settings, &vocabulary, &server.metrics));
     server.metrics.load_seconds.set(began.elapsed().as_secs_f64());
     server.loaded.get_or_init(|| loaded);

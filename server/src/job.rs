@@ -7,7 +7,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 use weir_protocol::error::ApiError;
 
-use crate::answer::{FinishReason, Part};
+use crate::answer::FinishReason;
 use crate::output::Output;
 use crate::sampling::{Sampler, Scores};
 use crate::vocabulary::Token;
@@ -23,7 +23,7 @@ pub struct Job {
     pub choice: usize,
     /// Never empty.
     pub prompt: Vec<Token>,
-    /// At least 1, and fits in the context after the prompt.
+    /// It fits in the context after the prompt.
     pub max_tokens: u32,
     pub uses_cache: bool,
     pub sampler: Sampler,
@@ -58,7 +58,7 @@ impl Drop for Ticket {
 
 #[derive(Debug)]
 pub enum Update {
-    Output(Vec<Part>, Option<Scores>),
+    Output(String, Option<Scores>),
     Finished(FinishReason, Tally),
     Failed(ApiError),
 }
@@ -68,6 +68,8 @@ pub struct Tally {
     pub prompt_tokens: u32,
     pub cached_tokens: u32,
     pub completion_tokens: u32,
+    /// Those of the completion's that are thoughts.
+    pub thought_tokens: u32,
     pub drafted: u32,
     pub accepted: u32,
     /// From getting a slot to the first token, and from there to the last.

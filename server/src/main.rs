@@ -5,22 +5,19 @@ mod api;
 mod args;
 mod backend;
 mod cache;
-mod calls;
-mod conversation;
+mod chat;
+mod controls;
 mod crowding;
 mod engine;
-mod grammar;
 mod job;
-mod json;
 mod llama;
-mod markers;
 mod metrics;
+mod outline;
 mod output;
 mod sampling;
 mod scheduler;
 mod schema;
 mod summary;
-mod template;
 mod vocabulary;
 
 use std::process::ExitCode;
@@ -35,15 +32,19 @@ use api::state::Server;
 use args::Args;
 use metrics::Metrics;
 
-/// Tokenizers and schemas are run on these threads. llama.cpp's regular expressions recurse on each character.
+/// Templates, tokenizers and schemas are run on these threads.
 const PREPARING_THREADS: usize = 4;
-const PREPARING_STACK_BYTES: usize = 64 << 20;
+/// llama.cpp's regular expressions recurse on each character, and its parsers on each bracket.
+const STACK_BYTES: usize = 64 << 20;
 
 fn main() -> anyhow::Result<ExitCode> {
     let args = Arc::new(Args::parse());
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    runtime.enable_all().max_blocking_threads(PREPARING_THREADS).thread_stack_size(PREPARING_STACK_BYTES);
-    Ok(runtime.build()?.block_on(args.common.run(serve(args.clone()))))
+    runtime.enable_all().max_blocking_threads(PREPARING_THREADS).thread_stack_size(STACK_BYTES);
+    let runtime = runtime.build()?;
+    let api = std::thread::Builder::new().stack_size(STACK_BYTES);
+    let api = api.spawn(move || runtime.block_on(args.common.run(serve(args.clone()))))?;
+    api.join().ok().context("the API's thread panicked")
 }
 
 async fn serve(args: Arc<Args>) -> anyhow::Result<ExitCode> {
@@ -58,7 +59,7 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<ExitCode> {
 
     let (report, engine_ended) = oneshot::channel();
     let engine_server = server.clone();
-    let thread = std::thread::Builder::new().name(llama::THREAD_NAME.into());
+    let thread = std::thread::Builder::new().name(llama::THREAD_NAME.into()).stack_size(STACK_BYTES);
     thread.spawn(move || report.send(engine::run(&args, &engine_server, &queue)))?;
     tokio::select! {
         served = axum::serve(listener, api::router(server.clone())).with_graceful_shutdown(termination) => served?,

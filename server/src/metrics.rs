@@ -8,7 +8,6 @@ use prometheus::{
     exponential_buckets,
 };
 
-use crate::answer::FinishReason;
 use crate::job::Tally;
 
 pub struct Metrics {
@@ -148,8 +147,7 @@ impl Metrics {
         self.ended.with_label_values(&[reason]).inc();
     }
 
-    pub fn count_finish(&self, reason: FinishReason, tally: &Tally) {
-        self.count_end(reason.label());
+    pub fn count_times(&self, tally: &Tally) {
         self.prefill.per_request.observe(tally.prefill.as_secs_f64());
         self.decode.per_request.observe(tally.generation.as_secs_f64());
         self.sampling.per_request.observe(tally.sampling.as_secs_f64());

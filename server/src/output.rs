@@ -1,27 +1,39 @@
-//! Turns the bytes of generated tokens into text and tool calls. Characters and stop strings may span tokens.
+//! Turns generated tokens into text. Characters and stop strings may span tokens.
 
 use std::sync::Arc;
 
-use crate::answer::{FinishReason, Part};
-use crate::calls::CallReader;
-use crate::markers::unambiguous_length;
+use crate::answer::FinishReason;
+use crate::vocabulary::{Token, Vocabulary};
+
+/// What a request says about the text of its answer.
+#[derive(Debug, Default)]
+pub struct TextRules {
+    pub stops: Vec<String>,
+    pub keeps_stop: bool,
+    /// The control tokens whose text is kept. Sorted.
+    pub shown_controls: Vec<Token>,
+}
 
 pub struct Output {
-    stop: Arc<[String]>,
+    rules: Arc<TextRules>,
     /// The first bytes of a character.
     undecoded: Vec<u8>,
     /// Text that may turn out to begin a stop string.
     withheld: String,
-    calls: Option<CallReader>,
 }
 
 impl Output {
-    pub fn new(stop: Arc<[String]>, calls: Option<CallReader>) -> Self {
-        Self { stop, undecoded: Vec::new(), withheld: String::new(), calls }
+    pub fn new(rules: Arc<TextRules>) -> Self {
+        Self { rules, undecoded: Vec::new(), withheld: String::new() }
     }
 
-    /// What is now safe to send, and whether a stop string has ended the answer.
-    pub fn push(&mut self, bytes: &[u8]) -> (Vec<Part>, bool) {
+    /// What is now safe to send, and the stop string that has ended the answer, if one has.
+    pub fn push(&mut self, token: Token, vocabulary: &Vocabulary) -> (String, Option<FinishReason>) {
+        let is_hidden = vocabulary.is_control(token) && self.rules.shown_controls.binary_search(&token).is_err();
+        self.push_bytes(if is_hidden { &[] } else { vocabulary.piece(token) })
+    }
+
+    fn push_bytes(&mut self, bytes: &[u8]) -> (String, Option<FinishReason>) {
         self.undecoded.extend_from_slice(bytes);
         let tail = self.undecoded.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
         let unfinished =
@@ -29,34 +41,20 @@ impl Output {
         let decodable = self.undecoded.len() - unfinished;
         self.withheld += &String::from_utf8_lossy(self.undecoded.drain(..decodable).as_slice());
 
-        let stop = self.stop.iter().filter_map(|stop| self.withheld.find(stop)).min();
-        self.withheld.truncate(stop.unwrap_or(usize::MAX));
-        let safe = stop.unwrap_or_else(|| unambiguous_length(&self.withheld, &self.stop));
-        (self.release(safe), stop.is_some())
+        let stops = &self.rules.stops;
+        let found = stops.iter().enumerate().filter_map(|(which, stop)| Some((self.withheld.find(stop)?, which))).min();
+        if let Some((start, which)) = found {
+            self.withheld.truncate(if self.rules.keeps_stop { start + stops[which].len() } else { start });
+            return (self.finish(), Some(FinishReason::StopString(which)));
+        }
+        let may_begin_stop = |&start: &usize| stops.iter().any(|stop| stop.starts_with(&self.withheld[start..]));
+        let safe = self.withheld.char_indices().map(|(start, _)| start).find(may_begin_stop);
+        (self.withheld.drain(..safe.unwrap_or(self.withheld.len())).collect(), None)
     }
 
     /// What was withheld. Half a character at the very end is dropped.
-    pub fn finish(&mut self) -> Vec<Part> {
-        let mut parts = self.release(self.withheld.len());
-        parts.extend(self.calls.as_mut().and_then(CallReader::finish));
-        parts
-    }
-
-    /// For an answer that the model itself has ended.
-    pub fn stop_reason(&self) -> FinishReason {
-        if self.calls.as_ref().is_some_and(CallReader::has_calls) {
-            FinishReason::ToolCalls
-        } else {
-            FinishReason::Stop
-        }
-    }
-
-    fn release(&mut self, length: usize) -> Vec<Part> {
-        let text: String = self.withheld.drain(..length).collect();
-        match &mut self.calls {
-            Some(calls) => calls.push(&text),
-            None => Part::text(text).into_iter().collect(),
-        }
+    pub fn finish(&mut self) -> String {
+        std::mem::take(&mut self.withheld)
     }
 }
 
@@ -69,27 +67,36 @@ mod tests {
 
     #[test]
     fn bytes_that_are_no_character_are_replaced_at_once() {
-        assert_eq!(Output::new(Arc::default(), None).push(b"a\xff"), (vec![Part::Text("a\u{fffd}".into())], false));
+        assert_eq!(Output::new(Arc::default()).push_bytes(b"a\xff"), ("a\u{fffd}".into(), None));
+    }
+
+    #[test]
+    fn a_control_token_has_text_only_if_it_is_shown() {
+        let text = |shown_controls| {
+            Output::new(Arc::new(TextRules { shown_controls, ..TextRules::default() })).push(1, &Vocabulary::ascii()).0
+        };
+        assert_eq!([vec![], vec![1]].map(text), ["", "\u{1}"]);
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn the_text_ends_before_the_stop_however_it_is_cut(text in "[abé🌊]{0,30}", stop in "[abé🌊]{1,3}", size in 1..6_usize) {
-            let (mut output, mut parts, mut stopped) = (Output::new([stop.clone()].into(), None), Vec::new(), false);
+        fn the_text_ends_at_the_stop_however_it_is_cut(text in "[abé🌊]{0,30}", stop in "[abé🌊]{1,3}", size in 1..6_usize, keeps_stop: bool) {
+            let mut output = Output::new(Arc::new(TextRules { stops: vec![stop.clone()], keeps_stop, shown_controls: vec![] }));
+            let (mut sent, mut stopped) = (String::new(), None);
             for token in text.as_bytes().chunks(size) {
                 let more;
-                (more, stopped) = output.push(token);
-                parts.extend(more);
-                if stopped {
+                (more, stopped) = output.push_bytes(token);
+                sent += &more;
+                if stopped.is_some() {
                     break;
                 }
             }
-            parts.extend(output.finish());
-            let sent: String = parts.iter().map(|part| if let Part::Text(text) = part { text } else { panic!("{part:?}") }.as_str()).collect();
-            prop_assert_eq!(stopped, text.contains(&stop));
-            prop_assert_eq!(sent, text.split(&stop).next().unwrap());
+            sent += &output.finish();
+            prop_assert_eq!(stopped.is_some(), text.contains(&stop));
+            let expected = if keeps_stop { text.split_inclusive(&stop).next() } else { text.split(&stop).next() };
+            prop_assert_eq!(sent, expected.unwrap_or_default());
         }
     }
 }

@@ -3,10 +3,13 @@
 pub type Token = i32;
 
 pub struct Vocabulary {
-    /// Empty for a control token.
     pub pieces: Vec<Box<[u8]>>,
+    /// Tokens that mark a turn or the like, and are no part of an answer's text. Sorted.
+    pub controls: Vec<Token>,
     /// The tokens that end an answer.
     pub ends: Vec<Token>,
+    /// Those that the model's makers say must never be chosen.
+    pub suppressed: Vec<Token>,
 }
 
 impl Vocabulary {
@@ -14,13 +17,32 @@ impl Vocabulary {
         &self.pieces[token as usize]
     }
 
+    pub fn text(&self, tokens: &[Token]) -> String {
+        let bytes: Vec<u8> = tokens.iter().flat_map(|&token| self.piece(token)).copied().collect();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
     pub fn has(&self, token: Token) -> bool {
         usize::try_from(token).is_ok_and(|index| index < self.pieces.len())
     }
 
-    /// A token for each ASCII character, of which 0 ends an answer.
+    pub fn is_control(&self, token: Token) -> bool {
+        self.controls.binary_search(&token).is_ok()
+    }
+
+    /// The control tokens whose text is part of one of `texts`.
+    pub fn controls_in(&self, texts: &[String]) -> Vec<Token> {
+        let is_part = |token: &Token| {
+            let control = self.text(&[*token]);
+            !control.is_empty() && texts.iter().any(|text| text.contains(&control))
+        };
+        if texts.is_empty() { Vec::new() } else { self.controls.iter().copied().filter(is_part).collect() }
+    }
+
+    /// A token for each ASCII character. 0 ends an answer, and 1 is a control token too.
     #[cfg(test)]
     pub fn ascii() -> Self {
-        Self { pieces: (0..128).map(|byte| vec![byte; usize::from(byte > 0)].into()).collect(), ends: vec![0] }
+        let pieces = (0..128).map(|byte| [byte].into()).collect();
+        Self { pieces, controls: vec![0, 1], ends: vec![0], suppressed: Vec::new() }
     }
 }

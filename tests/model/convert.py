@@ -64,12 +64,15 @@ def read_tensors(path: Path) -> Iterator[tuple[str, Tensor]]:
     index = json.loads(content[8 : 8 + index_length])
     index.pop("__metadata__", None)
     for name, entry in sorted(index.items()):
-        if entry["dtype"] != "BF16":
-            sys.exit(f"{name} is {entry['dtype']}, not BF16")
         start, end = (8 + index_length + offset for offset in entry["data_offsets"])
-        # A BF16 number is the upper half of a float32.
-        halves = np.frombuffer(content[start:end], dtype=np.uint16)
-        yield name, (halves.astype(np.uint32) << np.uint32(16)).view(np.float32).reshape(entry["shape"])
+        if entry["dtype"] == "BF16":
+            # A BF16 number is the upper half of a float32.
+            halves = np.frombuffer(content[start:end], dtype=np.uint16)
+            yield name, (halves.astype(np.uint32) << np.uint32(16)).view(np.float32).reshape(entry["shape"])
+        elif entry["dtype"] == "F32":
+            yield name, np.frombuffer(content[start:end], dtype=np.float32).reshape(entry["shape"])
+        elif not name.endswith("position_ids"):
+            sys.exit(f"{name} is {entry['dtype']}, not BF16 or F32")
 
 
 def interleave_rope_pairs(tensor: Tensor, heads: int) -> Tensor:

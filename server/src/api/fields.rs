@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use weir_protocol::error::ApiError;
 
-use crate::llama::Input;
+use super::input::Input;
 use crate::vocabulary::Token;
 
 #[derive(Deserialize)]
@@ -31,13 +31,25 @@ impl Fields {
         }
     }
 
+    pub fn peek(&self, name: &str) -> &Value {
+        self.0.get(name).unwrap_or(&Value::Null)
+    }
+
     pub fn has(&self, name: &str) -> bool {
-        self.0.get(name).is_some_and(|value| !value.is_null())
+        !self.peek(name).is_null()
     }
 
     /// `null` is the same as leaving the field out.
     pub fn value(&mut self, name: &str) -> Value {
         self.0.remove(name).unwrap_or_default()
+    }
+
+    /// `null` leaves the field as it is.
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) {
+        let value = value.into();
+        if !value.is_null() {
+            self.0.insert(name.into(), value);
+        }
     }
 
     pub fn take<T: DeserializeOwned>(&mut self, name: &str, expected: impl Display) -> Result<Option<T>, ApiError> {
@@ -49,24 +61,36 @@ impl Fields {
         name: &str,
         range: RangeInclusive<T>,
     ) -> Result<Option<T>, ApiError> {
-        let expected = format!("a number from {} to {}", range.start(), range.end());
-        match self.take(name, &expected)? {
-            Some(number) if !range.contains(&number) => Err(must_be(name, expected)),
+        let wrong = || must_be(name, format_args!("a number from {} to {}", range.start(), range.end()));
+        match serde_json::from_value(plain(self.value(name))).map_err(|_| wrong())? {
+            Some(number) if !range.contains(&number) => Err(wrong()),
             number => Ok(number),
         }
     }
 
-    pub fn flag(&mut self, name: &str, default: bool) -> Result<bool, ApiError> {
-        Ok(self.take(name, "true or false")?.unwrap_or(default))
+    /// A count, where -1 is no limit.
+    pub fn limit(&mut self, name: &str) -> Result<Option<u32>, ApiError> {
+        let limit =
+            self.number(name, -1..=i64::MAX).map_err(|_| must_be(name, "a whole number, or -1 for no limit"))?;
+        Ok(limit.and_then(|limit| limit.try_into().ok()))
     }
 
-    /// From one to `most`. `text` says what a string is.
-    pub fn inputs(&mut self, name: &str, most: usize, text: fn(String) -> Input) -> Result<Vec<Input>, ApiError> {
+    pub fn flag(&mut self, name: &str, default: bool) -> Result<bool, ApiError> {
+        match plain(self.value(name)) {
+            Value::Null => Ok(default),
+            Value::Bool(flag) => Ok(flag),
+            number if number == 0 || number == 1 => Ok(number == 1),
+            _ => Err(must_be(name, "true or false")),
+        }
+    }
+
+    /// From one to `most`.
+    pub fn inputs(&mut self, name: &str, most: usize) -> Result<Vec<Input>, ApiError> {
         let expected = format!("a string, a list of tokens, or a list of 1 to {most} of either");
         let inputs: Vec<_> = match self.take(name, &expected)? {
             None => Vec::new(),
-            Some(Inputs::Text(one)) => vec![text(one)],
-            Some(Inputs::Texts(texts)) => texts.into_iter().map(text).collect(),
+            Some(Inputs::Text(one)) => vec![Input::Text(one)],
+            Some(Inputs::Texts(texts)) => texts.into_iter().map(Input::Text).collect(),
             Some(Inputs::Tokens(tokens)) => vec![Input::Tokens(tokens)],
             Some(Inputs::ListsOfTokens(lists)) => lists.into_iter().map(Input::Tokens).collect(),
         };
@@ -75,11 +99,25 @@ impl Fields {
 
     /// Clients often send such a field with a value that changes nothing, which is fine.
     pub fn refuse(&mut self, name: &str, harmless: &[Value], advice: &str) -> Result<(), ApiError> {
-        match self.value(name) {
+        match plain(self.value(name)) {
             value if value.is_null() || harmless.contains(&value) => Ok(()),
-            _ => Err(ApiError::invalid_field(name, format_args!("is not supported by this engine. {advice}"))),
+            _ => Err(unsupported(name, advice)),
         }
     }
+}
+
+/// Other servers take `64.0` and `"64"` for 64, and `"true"` for true.
+fn plain(value: Value) -> Value {
+    let unquoted = value.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let value = unquoted.filter(|it| it.is_number() || it.is_boolean()).unwrap_or(value);
+    match value.as_f64() {
+        Some(number) if value.is_f64() && number.fract() == 0.0 => (number as i64).into(),
+        _ => value,
+    }
+}
+
+pub fn unsupported(name: &str, advice: &str) -> ApiError {
+    ApiError::invalid_field(name, format_args!("is not supported by this engine. {advice}"))
 }
 
 pub fn must_be(name: &str, expected: impl Display) -> ApiError {

@@ -1,15 +1,20 @@
 //! The HTTP routes.
 
 mod chat;
-mod choice;
 mod completions;
 mod embeddings;
 mod fields;
+mod formats;
+mod input;
 mod refusal;
 mod reply;
 mod request;
+mod rerank;
+mod sampling;
+mod shapes;
 pub mod state;
 mod tokens;
+mod unsupported;
 
 use std::sync::Arc;
 
@@ -23,11 +28,16 @@ use weir_protocol::error::ApiError;
 use weir_protocol::pod::{MAX_BODY_BYTES, MAX_TOKENIZER_BODY_BYTES};
 
 use completions::complete;
+use formats::Api;
+use formats::completions::Completions;
+use formats::messages::Messages;
+use formats::responses::Responses;
 use refusal::Refusal;
 use request::Route;
 use state::Server;
 
 pub fn router(server: Arc<Server>) -> Router {
+    let answers = |api: &'static dyn Api| post(move |State(server), body| complete(api, server, body));
     let tokenizer = Router::new()
         .route("/tokenize", post(tokens::tokenize))
         .route("/detokenize", post(tokens::detokenize))
@@ -39,8 +49,12 @@ pub fn router(server: Arc<Server>) -> Router {
         .route("/health", get(health))
         .route("/metrics", get(metrics))
         .route("/v1/models", get(models))
-        .route("/v1/chat/completions", post(|State(server), body| complete(Route::Chat, server, body)))
-        .route("/v1/completions", post(|State(server), body| complete(Route::Text, server, body)))
+        .route("/v1/chat/completions", answers(&Completions(Route::Chat)))
+        .route("/v1/completions", answers(&Completions(Route::Text)))
+        .route("/v1/responses", answers(&Responses))
+        .route("/v1/messages", answers(&Messages))
+        .route("/v1/messages/count_tokens", post(tokens::count))
+        .route("/v1/rerank", post(rerank::rerank))
         .fallback(async || Refusal(ApiError::unknown_route()))
         .method_not_allowed_fallback(async || Refusal(ApiError::wrong_method()))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))

@@ -4,12 +4,19 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::RETRY_AFTER;
 use axum::response::{IntoResponse, Response};
+use serde_json::Value;
 use weir_protocol::error::ApiError;
 
 pub fn engine_failed() -> ApiError {
     ApiError::new(500, "engine_failed", "The model failed while it was answering.")
 }
 
+pub fn refusal(error: &ApiError, body: Value) -> Response {
+    let status = StatusCode::from_u16(error.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    (status, error.retry_after().map(|seconds| [(RETRY_AFTER, seconds)]), Json(body)).into_response()
+}
+
+/// In OpenAI's form.
 pub struct Refusal(pub ApiError);
 
 impl From<ApiError> for Refusal {
@@ -20,7 +27,6 @@ impl From<ApiError> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.0.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        (status, self.0.retry_after().map(|seconds| [(RETRY_AFTER, seconds)]), Json(self.0.body())).into_response()
+        refusal(&self.0, self.0.body())
     }
 }

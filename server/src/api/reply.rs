@@ -1,55 +1,62 @@
-//! Writes the scheduler's updates in OpenAI's form, whole or as a stream.
+//! Reads the scheduler's updates, and has a format's writer make an answer of them, whole or as a stream.
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Instant;
 
 use axum::body::Body;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedReceiver;
 use weir_protocol::error::ApiError;
 
-use super::choice::Choice;
+use super::formats::{Piece, Writer};
 use super::refusal::engine_failed;
-use super::request::{Delivery, Route};
-use super::state::off_thread;
+use super::request::Delivery;
+use super::state::{Server, off_thread};
+use crate::answer::FinishReason;
+use crate::chat::Reader;
 use crate::job::{Tally, Update};
-use crate::vocabulary::Vocabulary;
+use crate::sampling::Scores;
+
+/// Parsing starts from the top each time. So after it, a stream waits this many times as long before it parses again.
+const REST_AFTER_PARSING: u32 = 10;
 
 pub struct Reply {
+    server: Arc<Server>,
     delivery: Delivery,
-    vocabulary: Arc<Vocabulary>,
     updates: UnboundedReceiver<(usize, Update)>,
     /// `best_of` for each prompt.
     choices: Vec<Choice>,
     total: Tally,
-    /// The fields that every chunk repeats.
-    envelope: Value,
+    writer: Box<dyn Writer>,
+}
+
+struct Choice {
+    reader: Reader,
+    scores: Vec<Scores>,
+    reason: Option<FinishReason>,
+    next_parse: Instant,
 }
 
 impl Reply {
-    /// Each choice begins with its prompt's echo.
     pub fn new(
+        server: Arc<Server>,
         delivery: Delivery,
-        model: &str,
-        vocabulary: Arc<Vocabulary>,
-        echoes: &[String],
+        readers: Vec<Reader>,
+        writer: Box<dyn Writer>,
         updates: UnboundedReceiver<(usize, Update)>,
     ) -> Self {
-        let (prefix, object) = match delivery.route {
-            Route::Chat if delivery.stream => ("chatcmpl", "chat.completion.chunk"),
-            Route::Chat => ("chatcmpl", "chat.completion"),
-            Route::Text => ("cmpl", "text_completion"),
-        };
-        let id = format!("{prefix}-{:032x}", fastrand::u128(..));
-        let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        let envelope = json!({"id": id, "object": object, "created": created, "model": model});
-        let mut choices: Vec<Choice> = (0..echoes.len() * delivery.best_of).map(|_| Choice::default()).collect();
-        choices.iter_mut().enumerate().for_each(|(index, choice)| choice.text += &echoes[index / delivery.best_of]);
-        Self { delivery, vocabulary, updates, choices, total: Tally::default(), envelope }
+        let choice = |reader| Choice { reader, scores: Vec::new(), reason: None, next_parse: Instant::now() };
+        Self {
+            server,
+            delivery,
+            updates,
+            choices: readers.into_iter().map(choice).collect(),
+            total: Tally::default(),
+            writer,
+        }
     }
 
     pub async fn send(mut self) -> Result<Response, ApiError> {
@@ -60,8 +67,48 @@ impl Reply {
             self.receive().await?;
         }
         // With logprobs this is megabytes, and this thread carries every stream.
-        let body = off_thread(move || Ok(self.whole())).await?;
-        Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
+        let body = off_thread(move || {
+            for index in 0..self.choices.len() {
+                let piece = self.take_piece(index)?;
+                self.writer.add(index, piece);
+            }
+            Ok(self.writer.whole(self.total).to_string())
+        });
+        Ok(([(CONTENT_TYPE, "application/json")], body.await?).into_response())
+    }
+
+    fn stream(mut self) -> Response {
+        let opening = self.writer.opening();
+        let rest = stream::unfold(Some(self), async |reply| {
+            let mut reply = reply?;
+            Some(match reply.next_events().await {
+                Err(error) => (reply.writer.error_event(&error), None),
+                Ok(events) if reply.is_complete() => (events, None),
+                Ok(events) => (events, Some(reply)),
+            })
+        });
+        let body = Body::from_stream(stream::iter([opening]).chain(rest).map(Ok::<_, Infallible>));
+        ([(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")], body).into_response()
+    }
+
+    async fn next_events(&mut self) -> Result<String, ApiError> {
+        loop {
+            let index = self.receive().await?;
+            let Choice { reason, next_parse, .. } = self.choices[index];
+            let began = Instant::now();
+            if reason.is_none() && began < next_parse {
+                continue;
+            }
+            let piece = self.take_piece(index)?;
+            if self.choices[index].reader.parses() {
+                self.choices[index].next_parse = began + began.elapsed() * REST_AFTER_PARSING;
+            }
+            if piece.parts.is_empty() && piece.scores.is_empty() && piece.reason.is_none() {
+                continue;
+            }
+            self.writer.add(index, piece);
+            return Ok(self.writer.events(index, self.is_complete().then_some(self.total)));
+        }
     }
 
     fn is_complete(&self) -> bool {
@@ -71,70 +118,33 @@ impl Reply {
     /// Returns the choice that has changed.
     async fn receive(&mut self) -> Result<usize, ApiError> {
         let (index, update) = self.updates.recv().await.ok_or_else(engine_failed)?;
+        let choice = &mut self.choices[index];
         match update {
             Update::Failed(error) => return Err(error),
-            Update::Output(parts, scores) => self.choices[index].add(parts, scores),
+            Update::Output(text, scores) => {
+                choice.reader.push(&text);
+                choice.scores.extend(scores);
+            }
             Update::Finished(reason, tally) => {
-                self.choices[index].reason = Some(reason);
+                choice.reason = Some(reason);
                 add(&mut self.total, tally, index % self.delivery.best_of == 0);
             }
         }
         Ok(index)
     }
 
-    fn whole(mut self) -> String {
-        let (Delivery { n, best_of, .. }, mut choices) = (self.delivery, Vec::new());
-        for siblings in self.choices.chunks_mut(best_of) {
-            if best_of > n {
-                siblings.sort_by(|a, b| b.mean_logprob().total_cmp(&a.mean_logprob()));
-            }
-            for choice in &mut siblings[..n] {
-                choices.push(choice.take(choices.len(), &self.delivery, &self.vocabulary));
-            }
-        }
-        self.envelope["choices"] = choices.into();
-        self.envelope["usage"] = usage(self.total);
-        self.envelope["timings"] = timings(self.total);
-        self.envelope.to_string()
-    }
-
-    fn stream(mut self) -> Response {
-        let roles = if self.delivery.route == Route::Chat { self.choices.len() } else { 0 };
-        let role = |index| {
-            let delta = json!({"role": "assistant", "content": ""});
-            self.event(json!([{"index": index, "delta": delta, "logprobs": null, "finish_reason": null}]))
+    /// What a choice has gained since the last time.
+    fn take_piece(&mut self, index: usize) -> Result<Piece, ApiError> {
+        let (choice, metrics) = (&mut self.choices[index], &self.server.metrics);
+        let parts = choice.reader.read(choice.reason).inspect_err(|_| metrics.count_end("error"))?;
+        let reason = match choice.reason {
+            Some(FinishReason::Stop) if choice.reader.has_calls() => Some(FinishReason::ToolCalls),
+            other => other,
         };
-        let opening: Vec<_> = (0..roles).map(role).collect();
-        let rest = stream::unfold(Some(self), async |reply| {
-            let mut reply = reply?;
-            Some(match reply.receive().await {
-                Err(error) => (error.event(), None),
-                Ok(index) if reply.is_complete() => (reply.closing(index), None),
-                Ok(index) => (reply.chunk(index), Some(reply)),
-            })
-        });
-        let body = Body::from_stream(stream::iter(opening).chain(rest).map(Ok::<_, Infallible>));
-        ([(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")], body).into_response()
-    }
-
-    fn closing(&mut self, last: usize) -> String {
-        self.envelope["timings"] = timings(self.total);
-        let mut events = self.chunk(last);
-        if self.delivery.include_usage {
-            self.envelope["usage"] = usage(self.total);
-            events += &self.event(json!([]));
+        if let Some(reason) = reason {
+            metrics.count_end(reason.label());
         }
-        events + "data: [DONE]\n\n"
-    }
-
-    fn chunk(&mut self, index: usize) -> String {
-        let choice = self.choices[index].take(index, &self.delivery, &self.vocabulary);
-        self.event(Value::Array(vec![choice]))
-    }
-
-    fn event(&mut self, choices: Value) -> String {
-        self.envelope["choices"] = choices;
-        format!("data: {}\n\n", self.envelope)
+        Ok(Piece { parts, scores: std::mem::take(&mut choice.scores), reason })
     }
 }
 
@@ -146,37 +156,9 @@ fn add(total: &mut Tally, choice: Tally, is_first_of_prompt: bool) {
         total.prefill = total.prefill.max(choice.prefill);
     }
     total.completion_tokens += choice.completion_tokens;
+    total.thought_tokens += choice.thought_tokens;
     total.drafted += choice.drafted;
     total.accepted += choice.accepted;
     total.generation = total.generation.max(choice.generation);
     total.sampling += choice.sampling;
-}
-
-fn usage(Tally { prompt_tokens, cached_tokens, completion_tokens, .. }: Tally) -> Value {
-    json!({
-        "prompt_tokens": prompt_tokens,
-        "completion_tokens": completion_tokens,
-        "total_tokens": prompt_tokens + completion_tokens,
-        "prompt_tokens_details": {"cached_tokens": cached_tokens},
-    })
-}
-
-/// Under llama-server's names.
-fn timings(total: Tally) -> Value {
-    let milliseconds = |took: Duration| took.as_secs_f64() * 1000.0;
-    let speed = |tokens: u32, took: Duration| if took.is_zero() { 0.0 } else { f64::from(tokens) / took.as_secs_f64() };
-    let computed = total.prompt_tokens - total.cached_tokens;
-    json!({
-        "cache_n": total.cached_tokens,
-        "prompt_n": computed,
-        "prompt_ms": milliseconds(total.prefill),
-        "prompt_per_second": speed(computed, total.prefill),
-        "predicted_n": total.completion_tokens,
-        "predicted_ms": milliseconds(total.generation),
-        // The first token belongs to the prompt's time.
-        "predicted_per_second": speed(total.completion_tokens - 1, total.generation),
-        "sampling_ms": milliseconds(total.sampling),
-        "draft_n": total.drafted,
-        "draft_n_accepted": total.accepted,
-    })
 }

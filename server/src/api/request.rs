@@ -1,26 +1,22 @@
 //! Validates a completion request. Unknown fields are ignored; a known one that cannot be honoured is refused by name.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weir_protocol::error::ApiError;
 
-use super::chat;
 use super::fields::{Fields, must_be};
-use crate::grammar::Form;
-use crate::llama::Input;
+use super::input::Input;
+use super::{chat, sampling, shapes, unsupported};
+use crate::chat::{Chat, Ending};
+use crate::outline::Format;
 use crate::sampling::settings::Sampling;
-use crate::vocabulary::{Token, Vocabulary};
+use crate::vocabulary::Vocabulary;
 
 const MAX_STOPS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
 const MAX_CHOICES: usize = 128;
-const MAX_TOP_LOGPROBS: usize = 20;
 /// OpenAI's default on the text route. A chat runs to the end of the context.
 const DEFAULT_TEXT_TOKENS: u32 = 16;
-/// llama-server's default for `repeat_last_n`.
-const REPEAT_WINDOW: i32 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
@@ -30,14 +26,21 @@ pub enum Route {
 
 #[derive(Debug)]
 pub struct Request {
-    pub prompts: Vec<Input>,
+    pub prompts: Prompts,
     pub max_tokens: u32,
-    pub stop: Vec<String>,
+    pub stops: Vec<String>,
+    pub keeps_stop: bool,
+    pub shows_controls: bool,
     pub sampling: Sampling,
-    pub form: Form,
+    pub format: Option<Format>,
     pub uses_cache: bool,
-    pub echo: bool,
     pub delivery: Delivery,
+}
+
+#[derive(Debug)]
+pub enum Prompts {
+    Chat(Chat),
+    Texts { inputs: Vec<Input>, adds_special: bool, echo: bool },
 }
 
 /// What the client gets of the choices that are generated.
@@ -59,34 +62,83 @@ struct StreamOptions {
 
 pub fn parse(route: Route, mut fields: Fields, vocabulary: &Vocabulary) -> Result<Request, ApiError> {
     let fields = &mut fields;
-    let (prompts, mut form, default_max_tokens) = match route {
-        Route::Chat => chat::parse(fields).map(|(chat, form)| (vec![Input::Conversation(chat)], form, u32::MAX))?,
-        Route::Text => (fields.inputs("prompt", MAX_CHOICES, Input::Text)?, Form::default(), DEFAULT_TEXT_TOKENS),
+    unsupported::refuse(fields)?;
+    let prompts = match route {
+        Route::Chat => {
+            fields.refuse("echo", &[json!(false)], "It works only on /v1/completions.")?;
+            fields.refuse("add_special_tokens", &[json!(false)], "The chat template adds them.")?;
+            Prompts::Chat(chat::parse(fields)?)
+        }
+        Route::Text => {
+            fields.refuse("tools", &[json!([])], "Use /v1/chat/completions.")?;
+            let inputs = fields.inputs("prompt", MAX_CHOICES)?;
+            let adds_special = fields.flag("add_special_tokens", true)?;
+            Prompts::Texts { inputs, adds_special, echo: fields.flag("echo", false)? }
+        }
     };
-    form.schema = chat::response_schema(fields)?;
-    fields.refuse("suffix", &[json!("")], "Leave it out.")?;
-    fields.refuse("tools", &[json!([])], "Use /v1/chat/completions.")?;
-    let max_tokens =
-        fields.number("max_completion_tokens", 1..=u32::MAX)?.or(fields.number("max_tokens", 1..=u32::MAX)?);
-    let mut sampling = sampling(route, fields, vocabulary)?;
-    let delivery = delivery(route, fields, prompts.len(), sampling.top_logprobs.is_some())?;
+    let prompt_count = if let Prompts::Texts { inputs, .. } = &prompts { inputs.len() } else { 1 };
+    let mut sampling = sampling::parse(fields, route == Route::Text, vocabulary)?;
+    let delivery = delivery(route, fields, prompt_count, sampling.top_logprobs.is_some())?;
     if delivery.best_of > delivery.n {
         sampling.top_logprobs.get_or_insert(0);
     }
-    if sampling.ignore_eos && (form.schema.is_some() || !form.tools.is_empty()) {
-        return Err(ApiError::invalid_field("ignore_eos", "cannot be used with `response_format` or `tools`."));
+    // With a salt, vLLM shares a prefix only among those who know it. Here it is shared with nobody.
+    let is_salted = fields.has("cache_salt");
+    let request = Request {
+        prompts,
+        max_tokens: max_tokens(route, fields)?,
+        stops: stops(fields)?,
+        keeps_stop: fields.flag("include_stop_str_in_output", false)?,
+        shows_controls: !fields.flag("skip_special_tokens", true)?,
+        sampling,
+        format: shapes::parse(fields)?,
+        uses_cache: fields.flag("cache_prompt", true)? && !is_salted,
+        delivery,
+    };
+    request.check_combinations()?;
+    Ok(request)
+}
+
+impl Request {
+    fn check_combinations(&self) -> Result<(), ApiError> {
+        let chat = if let Prompts::Chat(chat) = &self.prompts { Some(chat) } else { None };
+        let has_form = self.format.is_some() || chat.is_some_and(|chat| !chat.calling.callable.is_empty());
+        let must_fit = self.format.is_some() || chat.is_some_and(|chat| chat.calling.is_required);
+        let ending = chat.map(|chat| chat.conversation.ending);
+        let echoes = matches!(self.prompts, Prompts::Texts { echo: true, .. });
+        let has_minimum = self.sampling.min_tokens > 0;
+        let clashes = [
+            (self.sampling.ignore_eos && has_form, "ignore_eos", "`response_format` or `tools`"),
+            (has_minimum && (has_form || !self.stops.is_empty()), "min_tokens", "`stop`, `response_format` or `tools`"),
+            (echoes && self.delivery.logprobs, "echo", "`logprobs`"),
+            (
+                must_fit && ending == Some(Ending::Continuation),
+                "continue_final_message",
+                "`response_format` or a required call",
+            ),
+            (has_form && ending == Some(Ending::Nothing), "add_generation_prompt", "`response_format` or `tools`"),
+        ];
+        match clashes.into_iter().find(|(does_clash, ..)| *does_clash) {
+            Some((_, field, others)) => {
+                Err(ApiError::invalid_field(field, format_args!("cannot be used with {others}.")))
+            }
+            None => Ok(()),
+        }
     }
-    let echo = fields.flag("echo", false)?;
-    if echo && (route == Route::Chat || delivery.logprobs) {
-        return Err(ApiError::invalid_field("echo", "works only on /v1/completions, and without `logprobs`."));
+}
+
+fn max_tokens(route: Route, fields: &mut Fields) -> Result<u32, ApiError> {
+    match ["n_predict", "max_completion_tokens", "max_tokens"].into_iter().find(|name| fields.has(name)) {
+        Some(name) => Ok(fields.limit(name)?.unwrap_or(u32::MAX)),
+        None if route == Route::Text => Ok(DEFAULT_TEXT_TOKENS),
+        None => Ok(u32::MAX),
     }
-    let (max_tokens, uses_cache) = (max_tokens.unwrap_or(default_max_tokens), fields.flag("cache_prompt", true)?);
-    Ok(Request { prompts, max_tokens, stop: stop(fields)?, sampling, form, uses_cache, echo, delivery })
 }
 
 fn delivery(route: Route, fields: &mut Fields, prompts: usize, logprobs: bool) -> Result<Delivery, ApiError> {
-    let n = fields.number("n", 1..=MAX_CHOICES / prompts)?.unwrap_or(1);
-    let best_of = fields.number("best_of", n..=MAX_CHOICES / prompts)?.unwrap_or(n);
+    let most = MAX_CHOICES / prompts;
+    let n = fields.number("n", 1..=most)?.or(fields.number("n_cmpl", 1..=most)?).unwrap_or(1);
+    let best_of = fields.number("best_of", n..=most)?.unwrap_or(n);
     let stream = fields.flag("stream", false)?;
     if stream && best_of > n {
         return Err(must_be("best_of", "equal to `n` in a stream"));
@@ -97,7 +149,7 @@ fn delivery(route: Route, fields: &mut Fields, prompts: usize, logprobs: bool) -
     Ok(Delivery { route, n, best_of, logprobs, stream, include_usage })
 }
 
-fn stop(fields: &mut Fields) -> Result<Vec<String>, ApiError> {
+fn stops(fields: &mut Fields) -> Result<Vec<String>, ApiError> {
     let stops: Option<Vec<String>> = match fields.value("stop") {
         Value::Null => Some(Vec::new()),
         Value::String(one) => Some(vec![one]),
@@ -108,56 +160,20 @@ fn stop(fields: &mut Fields) -> Result<Vec<String>, ApiError> {
     Ok(stops.ok_or_else(|| must_be("stop", expected))?.into_iter().filter(|stop| !stop.is_empty()).collect())
 }
 
-fn sampling(route: Route, fields: &mut Fields, vocabulary: &Vocabulary) -> Result<Sampling, ApiError> {
-    // vLLM's name covers the whole text, and llama-server's only its end.
-    let window = fields.number("repeat_last_n", -1..=i32::MAX)?.unwrap_or(REPEAT_WINDOW);
-    let whole = fields.number("repetition_penalty", 0.01..=10.0)?.map(|penalty| (penalty, usize::MAX));
-    let recent = fields.number("repeat_penalty", 0.01..=10.0)?.map(|it| (it, window.try_into().unwrap_or(usize::MAX)));
-    let (repetition_penalty, repetition_window) = whole.or(recent).filter(|&(it, _)| it != 1.0).unwrap_or((1.0, 0));
-    Ok(Sampling {
-        temperature: fields.number("temperature", 0.0..=2.0)?.unwrap_or(1.0),
-        top_p: fields.number("top_p", 0.0..=1.0)?.unwrap_or(1.0),
-        top_k: fields.number("top_k", -1..=i32::MAX)?.unwrap_or(0).max(0) as usize,
-        min_p: fields.number("min_p", 0.0..=1.0)?.unwrap_or(0.0),
-        frequency_penalty: fields.number("frequency_penalty", -2.0..=2.0)?.unwrap_or(0.0),
-        presence_penalty: fields.number("presence_penalty", -2.0..=2.0)?.unwrap_or(0.0),
-        repetition_penalty,
-        repetition_window,
-        bias: bias(fields, vocabulary)?,
-        seed: fields.take("seed", "a whole number")?.map_or_else(|| fastrand::u64(..), i64::cast_unsigned),
-        ignore_eos: fields.flag("ignore_eos", false)?,
-        top_logprobs: top_logprobs(route, fields)?,
-    })
-}
-
-fn bias(fields: &mut Fields, vocabulary: &Vocabulary) -> Result<Vec<(Token, f32)>, ApiError> {
-    let expected = format!("an object from tokens below {} to numbers from -100 to 100", vocabulary.pieces.len());
-    let bias: BTreeMap<Token, f32> = fields.take("logit_bias", &expected)?.unwrap_or_default();
-    let is_valid = bias.iter().all(|(&token, bias)| vocabulary.has(token) && bias.abs() <= 100.0);
-    if is_valid { Ok(bias.into_iter().collect()) } else { Err(must_be("logit_bias", expected)) }
-}
-
-fn top_logprobs(route: Route, fields: &mut Fields) -> Result<Option<usize>, ApiError> {
-    let alternatives = fields.number("top_logprobs", 0..=MAX_TOP_LOGPROBS)?.unwrap_or(0);
-    let logprobs = fields.value("logprobs");
-    match (logprobs.as_u64(), &logprobs) {
-        (_, Value::Bool(true)) => Ok(Some(alternatives)),
-        (_, Value::Null | Value::Bool(false)) if alternatives == 0 => Ok(None),
-        (_, Value::Null | Value::Bool(false)) => Err(ApiError::invalid_field("top_logprobs", "needs `logprobs`.")),
-        (Some(count), _) if route == Route::Text && count <= MAX_TOP_LOGPROBS as u64 => Ok(Some(count as usize)),
-        _ if route == Route::Text => Err(must_be("logprobs", format_args!("a number from 0 to {MAX_TOP_LOGPROBS}"))),
-        _ => Err(must_be("logprobs", "true or false")),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::outline::Shape;
 
     fn chat_with(extra: &Value) -> Result<Request, ApiError> {
         let mut body = json!({"messages": [{"role": "user", "content": "Hi"}]});
         body.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
         parse(Route::Chat, Fields::parse(body.to_string().as_bytes())?, &Vocabulary::ascii())
+    }
+
+    fn chat_of(extra: &Value) -> Chat {
+        let Prompts::Chat(chat) = chat_with(extra).unwrap().prompts else { panic!("{extra}") };
+        chat
     }
 
     fn tool(name: &str) -> Value {
@@ -169,18 +185,40 @@ mod tests {
         let extra = json!({
             "n": 1, "tools": [], "tool_choice": "auto", "stop": "", "temperature": null, "max_tokens": null, "novel": 1,
             "logprobs": false, "top_logprobs": 0, "logit_bias": {}, "echo": false, "response_format": {"type": "text"},
+            "grammar": "", "mirostat": 0, "typical_p": 1.0, "xtc_probability": 0.0, "bad_words": [], "use_beam_search": false,
+            "structured_outputs": {"json": null, "disable_any_whitespace": false},
         });
         let request = chat_with(&extra).unwrap();
-        assert_eq!((request.max_tokens, request.sampling.temperature, request.stop.len()), (u32::MAX, 1.0, 0));
-        assert!(request.form.schema.is_none() && request.form.tools.is_empty() && !request.delivery.logprobs);
+        assert_eq!((request.max_tokens, request.sampling.temperature, request.stops.len()), (u32::MAX, 1.0, 0));
+        assert!(request.format.is_none() && !request.delivery.logprobs && request.uses_cache);
     }
 
     #[test]
-    fn content_may_come_as_text_parts() {
-        let parts = json!([{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]);
-        let request = chat_with(&json!({"messages": [{"role": "developer", "content": parts}]})).unwrap();
-        let [Input::Conversation(conversation)] = &request.prompts[..] else { panic!("{request:?}") };
-        assert_eq!((conversation.messages[0].role, conversation.messages[0].content.as_str()), ("system", "a\nb"));
+    fn numbers_and_special_values_are_taken_as_other_servers_take_them() {
+        let limits = [json!(-1), json!(0), json!(64.0), json!("64"), json!(1e12)];
+        let max_tokens = limits.map(|limit| chat_with(&json!({"max_tokens": limit})).unwrap().max_tokens);
+        assert_eq!(max_tokens, [u32::MAX, 0, 64, 64, u32::MAX]);
+        let extra = json!({"top_k": 40.0, "temperature": "2.5", "seed": u64::MAX, "logit_bias": [[5, false], [6, -200]], "stream": 1});
+        let Request { sampling, delivery, .. } = chat_with(&extra).unwrap();
+        assert_eq!((sampling.top_k, sampling.temperature, sampling.seed, delivery.stream), (40, 2.5, u64::MAX, true));
+        assert_eq!(sampling.bias, [(5, f32::NEG_INFINITY), (6, -200.0)]);
+        let seed = |seed: i64| chat_with(&json!({"seed": seed})).unwrap().sampling.seed;
+        assert!(seed(-1) != seed(-1) && seed(-2) == seed(-2));
+    }
+
+    #[test]
+    fn each_server_own_field_for_a_shape_is_honoured() {
+        let (seven, choice) = (Shape::Json(json!({"const": 7})), Shape::OneOf(vec!["7".into()]));
+        for (extra, expected) in [
+            (json!({"json_schema": {"const": 7}, "response_format": {"type": "json_object"}}), &seven),
+            (json!({"guided_json": "{\"const\": 7}"}), &seven),
+            (json!({"structured_outputs": {"json": {"const": 7}}}), &seven),
+            (json!({"response_format": {"type": "json_schema", "schema": {"const": 7}}}), &seven),
+            (json!({"guided_choice": ["7"]}), &choice),
+            (json!({"structured_outputs": {"regex": "7"}}), &Shape::Regex("7".into())),
+        ] {
+            assert_eq!(&chat_with(&extra).unwrap().format.unwrap().shape, expected);
+        }
     }
 
     #[test]
@@ -191,8 +229,8 @@ mod tests {
             (json!("required"), (2, true, true)),
             (tool("b"), (1, true, false)),
         ] {
-            let form = chat_with(&json!({"tools": [tool("a"), tool("b")], "tool_choice": choice})).unwrap().form;
-            assert_eq!((form.tools.len(), form.must_call, form.may_call_several), expected);
+            let calling = chat_of(&json!({"tools": [tool("a"), tool("b")], "tool_choice": choice})).calling;
+            assert_eq!((calling.callable.len(), calling.is_required, calling.may_call_several), expected);
         }
     }
 
@@ -203,7 +241,18 @@ mod tests {
             (json!({"messages": ["Hi"]}), "messages[0].role"),
             (json!({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}), "messages[0].content"),
             (json!({"messages": [{"role": "assistant", "tool_calls": [1]}]}), "messages[0].tool_calls"),
-            (json!({"max_tokens": 0}), "max_tokens"),
+            (json!({"max_tokens": -2}), "max_tokens"),
+            (json!({"max_tokens": 1.5}), "max_tokens"),
+            (json!({"grammar": "root ::= \"7\""}), "grammar"),
+            (json!({"structured_outputs": {"grammar": "root ::= \"7\""}}), "structured_outputs"),
+            (json!({"guided_choice": ["7"], "guided_regex": "8"}), "guided_choice"),
+            (json!({"mirostat": 2}), "mirostat"),
+            (json!({"typical_p": 0.9}), "typical_p"),
+            (json!({"min_tokens": 5, "stop": "."}), "min_tokens"),
+            (json!({"stop_token_ids": [128]}), "stop_token_ids"),
+            (json!({"continue_final_message": true}), "continue_final_message"),
+            (json!({"chat_template_kwargs": {"messages": []}}), "chat_template_kwargs.messages"),
+            (json!({"chat_template_kwargs": {"enable_thinking": "no"}}), "chat_template_kwargs.enable_thinking"),
             (json!({"temperature": "hot"}), "temperature"),
             (json!({"top_p": 1.5}), "top_p"),
             (json!({"stop": vec!["a"; 65]}), "stop"),

@@ -9,12 +9,14 @@ use axum::http::StatusCode;
 use weir_protocol::error::ApiError;
 
 use super::fields::Fields;
+use super::input::Room;
 use super::refusal::engine_failed;
-use crate::grammar::Grammars;
+use crate::chat::Templates;
 use crate::job::{Ticket, Work};
-use crate::llama::{Model, Tokenizer};
+use crate::llama::{Model, Task, Tokenizer};
 use crate::metrics::Metrics;
-use crate::vocabulary::Vocabulary;
+use crate::outline::Outliners;
+use crate::vocabulary::Token;
 
 /// Requests that may wait, each choice counted. In a pod the sidecar holds the queue, and this one stays short.
 const MAX_WAITING: i64 = 1024;
@@ -31,27 +33,64 @@ pub struct Server {
 
 /// What the routes need of the model.
 pub struct Loaded {
-    pub vocabulary: Arc<Vocabulary>,
-    pub(super) tokenizer: Tokenizer,
+    pub tokenizer: Tokenizer,
+    pub(super) name: String,
+    /// Or why the model cannot chat. Text completions work either way.
+    templates: Result<Templates, String>,
+    /// The control tokens that are part of a chat's answer, as those around its thoughts may be.
+    pub(super) markers: Vec<Token>,
     /// Made when first needed, as it takes memory and many services never do.
-    grammars: OnceLock<anyhow::Result<Grammars>>,
+    outliners: OnceLock<anyhow::Result<Outliners>>,
     pub(super) context_length: usize,
     pub(super) embedding_size: usize,
-    pub(super) generates: bool,
+    task: Task,
 }
 
 impl Loaded {
-    pub fn new(model: Arc<Model>, context_length: usize) -> Self {
-        let embedding_size = model.embedding_size();
-        let generates = model.generates();
-        let tokenizer = Tokenizer::new(model);
-        let vocabulary = Arc::new(tokenizer.vocabulary());
-        Self { vocabulary, tokenizer, grammars: OnceLock::new(), context_length, embedding_size, generates }
+    pub fn new(model: Arc<Model>, name: String, context_length: usize) -> anyhow::Result<Self> {
+        let (task, embedding_size) = (model.task, model.embedding_size());
+        let templates = Templates::new(&model).map_err(|cause| format!("{cause} Use /v1/completions."));
+        if let (Err(cause), Task::Generate) = (&templates, task) {
+            tracing::warn!("{cause}");
+        }
+        let tokenizer = Tokenizer::new(model)?;
+        let markers = templates.as_ref().map(|it| tokenizer.vocabulary.controls_in(&it.markers)).unwrap_or_default();
+        Ok(Self {
+            tokenizer,
+            name,
+            templates,
+            markers,
+            outliners: OnceLock::new(),
+            context_length,
+            embedding_size,
+            task,
+        })
     }
 
-    pub(super) fn grammars(&self) -> Result<&Grammars, ApiError> {
-        let grammars = self.grammars.get_or_init(|| Grammars::new(&self.vocabulary)).as_ref();
-        grammars.map_err(|error| ApiError::invalid(format!("`response_format` and `tools` cannot be used: {error}.")))
+    pub(super) fn check_task(&self, asked: Task) -> Result<(), ApiError> {
+        let problem = match self.task {
+            task if task == asked => return Ok(()),
+            Task::Generate if asked == Task::Embed => return Ok(()),
+            Task::Generate => "This model is no reranker.",
+            Task::Embed => "This model only makes embeddings. Use /v1/embeddings.",
+            Task::Rerank => "This model only reranks. Use /v1/rerank.",
+        };
+        Err(ApiError::invalid(problem))
+    }
+
+    /// The whole context.
+    pub(super) fn room(&self, field: &'static str) -> Room<'_> {
+        Room { tokenizer: &self.tokenizer, field, context_length: self.context_length, tokens: self.context_length }
+    }
+
+    pub(super) fn templates(&self) -> Result<&Templates, ApiError> {
+        self.templates.as_ref().map_err(ApiError::invalid)
+    }
+
+    pub(super) fn outliners(&self) -> Result<&Outliners, ApiError> {
+        let outliners =
+            self.outliners.get_or_init(|| Outliners::new(&self.tokenizer.vocabulary, &self.markers)).as_ref();
+        outliners.map_err(|error| ApiError::invalid(format!("`response_format` and `tools` cannot be used: {error}.")))
     }
 }
 

@@ -1,14 +1,14 @@
-//! Embeddings, in a context of their own that is made for the first request.
+//! Embeddings and a reranker's scores, in a context of their own that is made for the first request.
 
 use std::num::NonZeroU32;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use llama_cpp_2::context::LlamaContext;
-use llama_cpp_2::context::params::LlamaContextParams;
+use llama_cpp_2::context::params::{LlamaContextParams, LlamaPoolingType};
 use llama_cpp_2::llama_batch::LlamaBatch;
 use llama_cpp_2::token::LlamaToken;
 
-use super::{Model, Team};
+use super::{Model, Task, Team};
 use crate::backend::{self, Embedding};
 use crate::vocabulary::Token;
 
@@ -24,7 +24,7 @@ enum Pooling {
     Last,
     /// 1 and 2, for which it must have the whole input at once.
     MeanOrFirst,
-    /// 4
+    /// 4, which gives a score and no vector.
     Rank,
 }
 
@@ -41,26 +41,29 @@ pub struct Embedder<'model> {
 impl<'model> Embedder<'model> {
     pub fn new(model: &'model Model, team: &'model Team, context_length: usize) -> Self {
         let pooling = match model.setting("pooling_type").as_deref() {
+            _ if model.task == Task::Rerank => Pooling::Rank,
             Some("1" | "2") => Pooling::MeanOrFirst,
             Some("3") => Pooling::Last,
-            Some("4") => Pooling::Rank,
             _ => Pooling::Unset,
         };
-        let piece = if model.generates() && pooling != Pooling::MeanOrFirst { PIECE } else { context_length };
-        let parameters = LlamaContextParams::default()
+        let piece =
+            if model.task == Task::Generate && pooling != Pooling::MeanOrFirst { PIECE } else { context_length };
+        let mut parameters = LlamaContextParams::default()
             .with_embeddings(true)
             .with_n_ctx(NonZeroU32::new(context_length.max(piece) as u32))
             .with_n_batch(piece as u32)
             .with_n_ubatch(piece as u32)
             .with_n_threads(team.size as i32)
             .with_n_threads_batch(team.size as i32);
+        if pooling == Pooling::Rank {
+            parameters = parameters.with_pooling_type(LlamaPoolingType::Rank);
+        }
         Self { model, team, parameters, context: None, pooling, piece, sum: Vec::new() }
     }
 }
 
 impl backend::Embedder for Embedder<'_> {
     fn advance(&mut self, input: &[Token], read: usize) -> Result<Embedding> {
-        ensure!(self.pooling != Pooling::Rank, "it is a reranker");
         let context = match &mut self.context {
             Some(context) => context,
             empty => {

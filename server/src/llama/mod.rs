@@ -1,5 +1,7 @@
 //! Everything that touches llama.cpp.
 
+mod call_grammar;
+mod chat;
 mod context;
 mod embedder;
 mod hardware;
@@ -15,21 +17,35 @@ use llama_cpp_2::model::params::LlamaModelParams;
 use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
+pub use call_grammar::CallGrammar;
+#[cfg(test)]
+pub use chat::ParsedCall;
+pub use chat::{Applied, Inputs, Parsed, Parser, Template, ToolChoice};
 pub use context::Context;
 pub use embedder::Embedder;
 use hardware::Hardware;
 pub use team::{THREAD_NAME, Team};
-pub use tokenizer::{Input, Tokenizer};
+pub use tokenizer::Tokenizer;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Task {
+    /// Such a model can embed too.
+    Generate,
+    Embed,
+    Rerank,
+}
 
 pub struct Model {
     // Declared first, so that it is dropped before the backend.
     weights: LlamaModel,
     hardware: Hardware,
+    pub task: Task,
 }
 
 impl Model {
     pub fn load(path: &Path, require_gpu: bool) -> anyhow::Result<Self> {
         llama_cpp_2::send_logs_to_tracing(LogOptions::default());
+        chat::silence();
         let hardware = Hardware::find(require_gpu)?;
         if !path.is_file() {
             return Err(Failure::new(Reason::ModelNotFound, format!("There is no file at {}.", path.display())).into());
@@ -45,7 +61,21 @@ impl Model {
                     format!("llama.cpp cannot load {}. {causes}; see the engine's log.", path.display()),
                 )
             })?;
-        Ok(Self { weights, hardware })
+        let mut model = Self { weights, hardware, task: Task::Generate };
+        // Many rerankers do not name their pooling, but only they have a layer that makes a score.
+        let pooling = model.setting("pooling_type");
+        let is_encoder = model.setting("attention.causal").is_some_and(|causal| causal == "false");
+        if pooling.as_deref() == Some("4") || is_encoder && pooling.is_none() && has_classifier(path)? {
+            model.task = Task::Rerank;
+        } else if is_encoder {
+            model.task = Task::Embed;
+        }
+        Ok(model)
+    }
+
+    /// The chat template, or another by its name.
+    pub fn template_source(&self, name: Option<&str>) -> Option<String> {
+        Some(self.weights.chat_template(name).ok()?.as_c_str().to_string_lossy().into_owned())
     }
 
     pub fn trained_context_length(&self) -> u32 {
@@ -62,11 +92,6 @@ impl Model {
 
     pub fn is_on_gpu(&self) -> bool {
         self.hardware.gpu.is_some()
-    }
-
-    /// An encoder, such as BERT, only embeds.
-    pub fn generates(&self) -> bool {
-        self.setting("attention.causal").is_none_or(|causal| causal != "false")
     }
 
     /// How many there are, if it has learned each one. llama.cpp aborts the process on a token beyond them.
@@ -96,5 +121,20 @@ impl Model {
     fn setting(&self, name: &str) -> Option<String> {
         let architecture = self.weights.meta_val_str("general.architecture").ok()?;
         self.weights.meta_val_str(&format!("{architecture}.{name}")).ok()
+    }
+}
+
+#[expect(unsafe_code, reason = "llama-cpp-2 cannot look for a tensor")]
+fn has_classifier(path: &Path) -> anyhow::Result<bool> {
+    use llama_cpp_sys_2::{gguf_find_tensor, gguf_free, gguf_init_from_file, gguf_init_params};
+    let path = std::ffi::CString::new(path.as_os_str().as_encoded_bytes())?;
+    // SAFETY: the index is checked before it is used, and freed once.
+    unsafe {
+        let index = gguf_init_from_file(path.as_ptr(), gguf_init_params { no_alloc: true, ctx: std::ptr::null_mut() });
+        anyhow::ensure!(!index.is_null(), "the model's file cannot be read again");
+        let is_there =
+            [c"cls.weight", c"cls.output.weight"].iter().any(|name| gguf_find_tensor(index, name.as_ptr()) >= 0);
+        gguf_free(index);
+        Ok(is_there)
     }
 }

@@ -19,6 +19,10 @@ pub struct Sampling {
     pub bias: Vec<(Token, f32)>,
     pub seed: u64,
     pub ignore_eos: bool,
+    /// No token ends the answer before it has so many.
+    pub min_tokens: u32,
+    /// They end it, as the model's own do.
+    pub stop_tokens: Vec<Token>,
     /// With it, each token comes with its log probability and so many alternatives.
     pub top_logprobs: Option<usize>,
 }
@@ -37,6 +41,8 @@ impl Default for Sampling {
             bias: Vec::new(),
             seed: 0,
             ignore_eos: false,
+            min_tokens: 0,
+            stop_tokens: Vec::new(),
             top_logprobs: None,
         }
     }

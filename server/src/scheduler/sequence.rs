@@ -5,7 +5,7 @@ use std::time::Instant;
 use weir_protocol::error::ApiError;
 
 use super::draft::Drafter;
-use crate::answer::{FinishReason, Part};
+use crate::answer::FinishReason;
 use crate::job::{Job, Tally, Update};
 use crate::metrics::Metrics;
 use crate::sampling::Scores;
@@ -45,6 +45,10 @@ impl Sequence {
 
     /// Chooses the next token and sends its text.
     pub fn extend(&mut self, logits: &[f32], vocabulary: &Vocabulary, metrics: &Metrics) -> Result<Token, End> {
+        if self.job.max_tokens == 0 {
+            self.tally.prefill = self.began.elapsed();
+            return Err(End::Finished(FinishReason::Length));
+        }
         let began = Instant::now();
         let (token, scores) = self.job.sampler.next(logits, &self.tokens, vocabulary).map_err(End::Failed)?;
         let took = began.elapsed();
@@ -56,15 +60,15 @@ impl Sequence {
             metrics.time_to_first_token.observe(self.job.arrived.elapsed().as_secs_f64());
         }
         self.tally.completion_tokens += 1;
-        if vocabulary.ends.contains(&token) {
-            return Err(End::Finished(self.job.output.stop_reason()));
+        if self.job.sampler.ends_at(token, vocabulary) {
+            return Err(End::Finished(FinishReason::Stop));
         }
         self.tokens.push(token);
         self.drafter.follow(&self.tokens);
-        let (parts, stopped) = self.job.output.push(vocabulary.piece(token));
-        self.send_output(parts, scores);
-        if stopped {
-            Err(End::Finished(FinishReason::Stop))
+        let (text, stop) = self.job.output.push(token, vocabulary);
+        self.send_output(text, scores);
+        if let Some(stop) = stop {
+            Err(End::Finished(stop))
         } else if self.tally.completion_tokens == self.job.max_tokens {
             Err(End::Finished(FinishReason::Length))
         } else {
@@ -81,7 +85,8 @@ impl Sequence {
             }
             End::Finished(reason) => {
                 self.tally.generation = self.began.elapsed() - self.tally.prefill;
-                metrics.count_finish(reason, &self.tally);
+                self.tally.thought_tokens = self.job.sampler.thought_tokens();
+                metrics.count_times(&self.tally);
                 let rest = self.job.output.finish();
                 self.send_output(rest, None);
                 self.send(Update::Finished(reason, self.tally));
@@ -89,9 +94,9 @@ impl Sequence {
         }
     }
 
-    fn send_output(&self, parts: Vec<Part>, scores: Option<Scores>) {
-        if !parts.is_empty() || scores.is_some() {
-            self.send(Update::Output(parts, scores));
+    fn send_output(&self, text: String, scores: Option<Scores>) {
+        if !text.is_empty() || scores.is_some() {
+            self.send(Update::Output(text, scores));
         }
     }
 

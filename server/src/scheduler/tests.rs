@@ -7,7 +7,6 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::model::{Model, next_token};
 use super::*;
-use crate::answer::Part;
 use crate::backend::MAX_BATCH;
 use crate::cache::Layout;
 use crate::job::{Tally, Update};
@@ -31,10 +30,7 @@ impl Client {
         let mut text = String::new();
         loop {
             match self.updates.try_recv().unwrap().1 {
-                Update::Output(parts, _) => parts.iter().for_each(|part| match part {
-                    Part::Text(piece) => text += piece,
-                    other => panic!("{other:?}"),
-                }),
+                Update::Output(piece, _) => text += &piece,
                 Update::Finished(_, tally) => {
                     assert_eq!(text, self.expected);
                     return tally;
@@ -52,8 +48,8 @@ impl Answers<'_, Model> {
         (0..max_tokens).for_each(|_| text.push(next_token(&text)));
         let expected = text[prompt.len()..].iter().map(|&token| token as u8 as char).collect();
         let (updates, receiver) = unbounded_channel();
-        let sampler = Sampler::new(Arc::new(Sampling::default()), 0, None);
-        let output = Output::new(Arc::default(), None);
+        let sampler = Sampler::new(Arc::new(Sampling::default()), 0, Default::default());
+        let output = Output::new(Arc::default());
         let job =
             Job { choice: 0, prompt, max_tokens, uses_cache: true, sampler, output, arrived: Instant::now(), updates };
         self.waiting.push_back((job, Ticket::new(&self.metrics.waiting)));

@@ -87,7 +87,7 @@ def check_embeddings() -> None:
 
     assert len(cat) == 576 and math.isclose(cosine(cat, plain), 1, abs_tol=1e-5)
     assert cosine(cat, kitten) > cosine(cat, rates)
-    assert len(client.embeddings.create(model="any", input=[[1, 2, 3]], dimensions=8).data[0].embedding) == 8
+    assert len(client.embeddings.create(model="any", input=[1, 2, 3], dimensions=8).data[0].embedding) == 8
 
 
 def check_the_tokenizer() -> None:

@@ -6,12 +6,13 @@ use tokio::process::Command;
 use crate::engine_metrics::assert_promtool_is_silent;
 use crate::gateway::harness::{Gateway, service};
 use crate::harness::{PATIENCE, Pod, text};
+use crate::server::toy::{saying, template};
 use crate::server::{llama_server_pod, real_pod};
-use crate::support::{eventually, metric, repository};
+use crate::support::{eventually, metric, repository, test_path};
 
 /// What the script prints.
 pub async fn run_client(script: &str, arguments: &[&str]) -> Vec<u8> {
-    let mut client = Command::new(std::env::var_os("WEIR_TEST_PYTHON").expect("run the tests with `make test`"));
+    let mut client = Command::new(test_path("WEIR_TEST_PYTHON"));
     client.arg(repository().join("tests/tests/clients").join(script)).args(arguments);
     let output = client.env("NO_PROXY", "*").output().await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -60,6 +61,24 @@ async fn every_route_and_option_of_weir_server_through_the_gateway() {
     run_client("openai_features.py", &[&format!("{}/team/chat/v1", gateway.process.url("inference"))]).await;
     let finished = metric(&text(pod.engine.get("/metrics")).await, "weir_engine_requests_finished_total", "tool_calls");
     assert_eq!(finished, Some(2.0));
+}
+
+#[tokio::test]
+async fn a_loop_with_a_tool_in_each_api_with_the_real_model_and_with_one_that_thinks() {
+    let script = "<think>·\nhmm\n·</think>·\n\n·<tool_call>·\n{\"name\": \"weather\", \"arguments\": {\"city\": \"Rome\"}}\n·</tool_call>";
+    let thinker = Pod::around(saying(&template("Qwen-Qwen3-0.6B"), script).await.0, "--slots 2").await.ready().await;
+    for (pod, thoughts) in [(thinker, "hmm"), (real_pod("").await, "")] {
+        let gateway = Gateway::of(service(2, [&pod], json!({}))).await;
+        run_client("tool_loops.py", &[&format!("{}/team/chat/v1", gateway.process.url("inference")), thoughts]).await;
+        let (ours, engine) = (pod.metrics().await, text(pod.engine.get("/metrics")).await);
+        for tokens in ["prompt_tokens_total", "generated_tokens_total"] {
+            assert_eq!(
+                metric(&ours, &format!("weir_{tokens}"), ""),
+                metric(&engine, &format!("weir_engine_{tokens}"), "")
+            );
+        }
+        assert_eq!(metric(&engine, "weir_engine_requests_finished_total", "tool_calls"), Some(6.0));
+    }
 }
 
 #[tokio::test]

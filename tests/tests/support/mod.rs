@@ -15,8 +15,13 @@ pub fn read(path: &str) -> String {
     std::fs::read_to_string(repository().join(path)).unwrap()
 }
 
+/// One of those that `scripts/common.sh` sets.
+pub fn test_path(variable: &str) -> PathBuf {
+    std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: run the tests with `make test`")).into()
+}
+
 pub fn test_model() -> PathBuf {
-    std::env::var_os("WEIR_TEST_MODEL").expect("WEIR_TEST_MODEL is not set: run the tests with `make test`").into()
+    test_path("WEIR_TEST_MODEL")
 }
 
 /// Looks again and again until what it sees passes, and returns that. Fails with the last thing seen.

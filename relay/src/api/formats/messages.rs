@@ -111,16 +111,7 @@ impl Format for Messages {
     }
 
     fn error_body(&self, error: &ApiError) -> Value {
-        let kind = match error.status {
-            401 => "authentication_error",
-            404 => "not_found_error",
-            413 => "request_too_large",
-            429 => "rate_limit_error",
-            400..=499 => "invalid_request_error",
-            503 => "overloaded_error",
-            _ => "api_error",
-        };
-        json!({"type": "error", "error": {"type": kind, "message": error.message, "code": error.code}})
+        error.anthropic_body()
     }
 
     /// Anthropic's clients skip an event that has no name.

@@ -73,8 +73,8 @@ async fn a_seed_repeats_a_sampled_answer() {
         let fields = json!({"messages": user("Invent a name."), "temperature": 1.5, "seed": seed, "max_tokens": 12});
         content(&answer(&pod, fields).await).to_owned()
     };
-    assert_eq!(sampled(-1).await, sampled(-1).await);
-    assert_ne!(sampled(-1).await, sampled(2).await);
+    assert_eq!(sampled(-2).await, sampled(-2).await);
+    assert_ne!(sampled(-2).await, sampled(2).await);
 }
 
 #[tokio::test]

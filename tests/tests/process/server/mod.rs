@@ -3,8 +3,13 @@
 mod api;
 mod basics;
 mod caches;
+mod families;
+mod models;
 mod parity;
+mod peer;
 mod pressure;
+mod templates;
+pub mod toy;
 
 use std::path::Path;
 
@@ -25,11 +30,9 @@ async fn pod_of(program: &Path, server_flags: &str) -> Pod {
 }
 
 pub async fn llama_server_pod(server_flags: &str) -> Pod {
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let flags = format!("--host 127.0.0.1 --port {port} --threads 1 --ctx-size 1024 --metrics {server_flags} --model");
-    let mut server = Command::new("llama-server");
-    let engine = Process::start(server.args(flags.split_whitespace()).arg(test_model()).kill_on_drop(true), 0).await;
-    Pod::around(engine.listening_on(port), "--slots 1 --engine llamacpp").await.ready().await
+    let flags = format!("--ctx-size 1024 --metrics {server_flags}");
+    let engine = toy::Engine::llama_server("llama-server", &test_model(), &flags).await;
+    Pod::around(engine.0, "--slots 1 --engine llamacpp").await.ready().await
 }
 
 /// Greedy, unless `fields` say otherwise.

@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use super::request::{Delivery, Route};
+use super::Piece;
 use crate::answer::{FinishReason, Part};
+use crate::api::request::{Delivery, Route};
 use crate::sampling::Scores;
 use crate::vocabulary::{Token, Vocabulary};
 
@@ -12,32 +13,40 @@ const LOWEST_LOGPROB: f32 = -9999.0;
 
 struct Call {
     index: usize,
-    /// A stream gives it once.
-    name: Option<String>,
+    /// Its id and name, which a stream gives once.
+    head: Option<(String, String)>,
     arguments: String,
 }
 
 #[derive(Default)]
 pub struct Choice {
-    pub text: String,
-    pub reason: Option<FinishReason>,
+    thoughts: String,
+    text: String,
+    reason: Option<FinishReason>,
     calls: Vec<Call>,
+    /// With those that earlier chunks have sent.
+    call_count: usize,
     scores: Vec<Scores>,
     /// The characters of the tokens that earlier chunks have scored.
     offset: usize,
 }
 
 impl Choice {
-    pub fn add(&mut self, parts: Vec<Part>, scores: Option<Scores>) {
+    pub fn add(&mut self, Piece { parts, scores, reason }: Piece) {
         self.scores.extend(scores);
+        self.reason = reason;
         for part in parts {
             match (part, self.calls.last_mut()) {
+                (Part::Thought(text), _) => self.thoughts += &text,
                 (Part::Text(text), _) => self.text += &text,
-                (Part::Call { index, name }, _) => {
-                    self.calls.push(Call { index, name: Some(name), arguments: String::new() });
+                (Part::Call { id, name }, _) => {
+                    self.calls.push(Call { index: self.call_count, head: Some((id, name)), arguments: String::new() });
+                    self.call_count += 1;
                 }
-                (Part::Arguments { text, .. }, Some(call)) => call.arguments += &text,
-                (Part::Arguments { index, text }, None) => self.calls.push(Call { index, name: None, arguments: text }),
+                (Part::Arguments(text), Some(call)) => call.arguments += &text,
+                (Part::Arguments(text), None) => {
+                    self.calls.push(Call { index: self.call_count - 1, head: None, arguments: text });
+                }
             }
         }
     }
@@ -68,10 +77,12 @@ impl Choice {
             (false, true) if !self.calls.is_empty() => json!({"role": "assistant", "content": null}),
             (false, _) => json!({"role": "assistant", "content": text}),
         };
-        let write = |Call { index, name, arguments }| {
-            let mut call = match name {
-                Some(name) => {
-                    let id = format!("call_{:024x}", fastrand::u128(..) >> 32);
+        if !self.thoughts.is_empty() {
+            message["reasoning_content"] = std::mem::take(&mut self.thoughts).into();
+        }
+        let write = |Call { index, head, arguments }| {
+            let mut call = match head {
+                Some((id, name)) => {
                     json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
                 }
                 None => json!({"function": {"arguments": arguments}}),
@@ -88,7 +99,7 @@ impl Choice {
     }
 
     fn text_logprobs(&mut self, scores: &[Scores], vocabulary: &Vocabulary) -> Value {
-        let text = |token| String::from_utf8_lossy(vocabulary.piece(token)).into_owned();
+        let text = |token| vocabulary.text(&[token]);
         let (mut tokens, mut logprobs, mut tops, mut offsets) = (vec![], vec![], vec![], vec![]);
         for Scores { chosen, top } in scores {
             offsets.push(self.offset);
