@@ -27,6 +27,7 @@ const MAX_DEFAULT_HOST_BYTES: u64 = 4 << 30;
 
 pub fn run(args: &Args, server: &Server, queue: &Receiver<Work>) -> Result<()> {
     let began = Instant::now();
+    llama::silence();
     let model = Arc::new(Model::load(&args.model, args.require_gpu)?);
     let context_length = args.context_length.unwrap_or(model.trained_context_length().min(4096)) as usize;
     if let Some(positions) = model.positions().filter(|&positions| positions < context_length) {

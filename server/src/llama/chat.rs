@@ -22,7 +22,7 @@ unsafe extern "C" {
 }
 
 /// Keeps users' text out of the log.
-pub(super) fn silence() {
+pub fn silence() {
     // SAFETY: it is called before llama.cpp has any other work, on any thread.
     unsafe { keep_quiet() }
 }

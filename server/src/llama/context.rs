@@ -31,6 +31,9 @@ impl<'model> Context<'model> {
             .with_kv_unified(true)
             .with_n_threads(team.size as i32)
             .with_n_threads_batch(team.size as i32);
+        #[cfg(target_arch = "x86_64")]
+        let parameters =
+            if model.hardware.computes_with("AVX2") { super::kernels::install(parameters) } else { parameters };
         let context = model.weights.new_context(&model.hardware.backend, parameters).map_err(|_| {
             let advice = "Lower the slots, the context length or --kv-cache-tokens.";
             Failure::new(Reason::OutOfMemory, format!("Cannot make room for a KV cache of {cells} tokens. {advice}"))

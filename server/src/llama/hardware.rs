@@ -37,6 +37,11 @@ impl Hardware {
         }
         Ok(Self { backend, gpu, instructions: instructions(&system_information()) })
     }
+
+    #[cfg(target_arch = "x86_64")]
+    pub fn computes_with(&self, instructions: &str) -> bool {
+        self.gpu.is_none() && self.instructions.split(' ').any(|name| name == instructions)
+    }
 }
 
 #[expect(unsafe_code, reason = "llama-cpp-2 has no wrapper for it")]

@@ -5,6 +5,8 @@ mod chat;
 mod context;
 mod embedder;
 mod hardware;
+#[cfg(target_arch = "x86_64")]
+mod kernels;
 mod snapshot;
 mod team;
 mod tokenizer;
@@ -20,7 +22,7 @@ use weir_protocol::health::Reason;
 pub use call_grammar::CallGrammar;
 #[cfg(test)]
 pub use chat::ParsedCall;
-pub use chat::{Applied, Inputs, Parsed, Parser, Template, ToolChoice};
+pub use chat::{Applied, Inputs, Parsed, Parser, Template, ToolChoice, silence};
 pub use context::Context;
 pub use embedder::Embedder;
 use hardware::Hardware;
@@ -45,7 +47,6 @@ pub struct Model {
 impl Model {
     pub fn load(path: &Path, require_gpu: bool) -> anyhow::Result<Self> {
         llama_cpp_2::send_logs_to_tracing(LogOptions::default());
-        chat::silence();
         let hardware = Hardware::find(require_gpu)?;
         if !path.is_file() {
             return Err(Failure::new(Reason::ModelNotFound, format!("There is no file at {}.", path.display())).into());

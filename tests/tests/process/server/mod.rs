@@ -25,7 +25,8 @@ pub async fn real_pod(server_flags: &str) -> Pod {
 
 async fn pod_of(program: &Path, server_flags: &str) -> Pod {
     let mut server = Command::new(program);
-    server.args(format!("--listen 127.0.0.1:0 --threads 1 {server_flags}").split_whitespace()).kill_on_drop(true);
+    server.args(format!("--listen 127.0.0.1:0 {server_flags}").split_whitespace());
+    server.env("WEIR_THREADS", "1").kill_on_drop(true);
     Pod::around(Process::start(server.arg("--model").arg(test_model()), 1).await, "--slots 8").await.ready().await
 }
 

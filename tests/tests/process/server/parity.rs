@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use futures::future::join_all;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -51,6 +52,22 @@ async fn prompts_have_the_same_tokens_and_greedy_answers_agree() {
         assert_eq!(our["usage"]["prompt_tokens"], their["usage"]["prompt_tokens"]);
         assert_eq!(content(&our), content(&their));
     }
+}
+
+#[tokio::test]
+async fn weir_own_kernels_give_the_probabilities_that_llama_cpp_does() {
+    let root = tempfile::tempdir().unwrap();
+    let (fast, plain) = tokio::join!(real_pod("--threads 2 --slots 7"), pod_on_sse(root.path()));
+    let chances = async |pod: &Pod, messages: Value| {
+        // A fixed text, so that both read the same tokens whatever they would have chosen.
+        let fields = json!({"messages": messages, "guided_regex": "1{12}", "logprobs": true, "top_logprobs": 1});
+        let scores = answer(pod, fields).await["choices"][0]["logprobs"]["content"].take();
+        scores.as_array().unwrap().iter().map(|it| it["logprob"].as_f64().unwrap()).collect::<Vec<_>>()
+    };
+    let all = async |pod| join_all(conversations().into_iter().map(|messages| chances(pod, messages))).await.concat();
+    let (ours, theirs) = tokio::join!(all(&fast), all(&plain));
+    let mean_error = ours.iter().zip(&theirs).map(|(a, b)| (a - b).abs()).sum::<f64>() / 84.0;
+    assert!(ours.len() == 84 && mean_error < 0.1, "{mean_error}: {ours:?} {theirs:?}");
 }
 
 #[tokio::test]

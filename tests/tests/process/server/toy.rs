@@ -108,7 +108,7 @@ impl Engine {
 }
 
 pub fn chat(fields: &Value) -> Value {
-    let mut body = json!({"messages": super::user("How is the weather in Rome?"), "temperature": 0, "max_tokens": 200});
+    let mut body = json!({"messages": [{"role": "user", "content": "How is the weather in Rome?"}], "temperature": 0, "max_tokens": 200});
     body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     body
 }
