@@ -171,7 +171,9 @@ impl Outliner {
 
     fn refusal(&self, error: &anyhow::Error) -> ApiError {
         let cause = error.to_string();
-        let cause = weir_protocol::text::one_line(&cause, 300);
+        // Lines with a bar quote the grammar, which the client did not write.
+        let lines: Vec<_> = cause.lines().filter(|line| !line.contains(" | ")).collect();
+        let cause = weir_protocol::text::one_line(&lines.join(" "), 300);
         ApiError::invalid_field(self.field, format_args!("cannot be enforced: {cause}"))
     }
 }

@@ -28,12 +28,13 @@ impl Output {
     }
 
     /// What is now safe to send, and the stop string that has ended the answer, if one has.
-    pub fn push(&mut self, token: Token, vocabulary: &Vocabulary) -> (String, Option<FinishReason>) {
+    /// A stop string in the model's thoughts would leave the client with no answer, so there it `may_stop` nothing.
+    pub fn push(&mut self, token: Token, may_stop: bool, vocabulary: &Vocabulary) -> (String, Option<FinishReason>) {
         let is_hidden = vocabulary.is_control(token) && self.rules.shown_controls.binary_search(&token).is_err();
-        self.push_bytes(if is_hidden { &[] } else { vocabulary.piece(token) })
+        self.push_bytes(if is_hidden { &[] } else { vocabulary.piece(token) }, may_stop)
     }
 
-    fn push_bytes(&mut self, bytes: &[u8]) -> (String, Option<FinishReason>) {
+    fn push_bytes(&mut self, bytes: &[u8], may_stop: bool) -> (String, Option<FinishReason>) {
         self.undecoded.extend_from_slice(bytes);
         let tail = self.undecoded.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
         let unfinished =
@@ -41,7 +42,7 @@ impl Output {
         let decodable = self.undecoded.len() - unfinished;
         self.withheld += &String::from_utf8_lossy(self.undecoded.drain(..decodable).as_slice());
 
-        let stops = &self.rules.stops;
+        let stops = if may_stop { &self.rules.stops[..] } else { &[] };
         let found = stops.iter().enumerate().filter_map(|(which, stop)| Some((self.withheld.find(stop)?, which))).min();
         if let Some((start, which)) = found {
             self.withheld.truncate(if self.rules.keeps_stop { start + stops[which].len() } else { start });
@@ -67,13 +68,15 @@ mod tests {
 
     #[test]
     fn bytes_that_are_no_character_are_replaced_at_once() {
-        assert_eq!(Output::new(Arc::default()).push_bytes(b"a\xff"), ("a\u{fffd}".into(), None));
+        assert_eq!(Output::new(Arc::default()).push_bytes(b"a\xff", true), ("a\u{fffd}".into(), None));
     }
 
     #[test]
     fn a_control_token_has_text_only_if_it_is_shown() {
         let text = |shown_controls| {
-            Output::new(Arc::new(TextRules { shown_controls, ..TextRules::default() })).push(1, &Vocabulary::ascii()).0
+            Output::new(Arc::new(TextRules { shown_controls, ..TextRules::default() }))
+                .push(1, true, &Vocabulary::ascii())
+                .0
         };
         assert_eq!([vec![], vec![1]].map(text), ["", "\u{1}"]);
     }
@@ -87,7 +90,7 @@ mod tests {
             let (mut sent, mut stopped) = (String::new(), None);
             for token in text.as_bytes().chunks(size) {
                 let more;
-                (more, stopped) = output.push_bytes(token);
+                (more, stopped) = output.push_bytes(token, true);
                 sent += &more;
                 if stopped.is_some() {
                     break;

@@ -5,7 +5,7 @@ use weir_protocol::error::ApiError;
 
 use super::fields::{Fields, must_be};
 use super::shapes::MAX_SCHEMA_BYTES;
-use crate::chat::{Calling, Chat, Conversation, Ending, ThoughtsField};
+use crate::chat::{Calling, Chat, Conversation, Ending, ThoughtsField, text_of};
 
 const MAX_MESSAGES: usize = 2048;
 const MAX_TOOLS: usize = 128;
@@ -19,10 +19,11 @@ pub fn parse(fields: &mut Fields) -> Result<Chat, ApiError> {
     if !(1..=MAX_MESSAGES).contains(&messages.len()) {
         return Err(must_be("messages", expected));
     }
-    let messages: Vec<_> =
+    let mut messages: Vec<_> =
         messages.iter().enumerate().map(|(index, it)| message(index, it)).collect::<Result<_, _>>()?;
     let (tools, calling) = tools(fields)?;
-    let ending = ending(fields, &messages)?;
+    let ending = ending(fields, &mut messages)?;
+    flatten_thinking(fields)?;
     let (variables, thinks) = variables(fields)?;
     let mut thoughts_budget = None;
     for name in ["reasoning_budget_tokens", "thinking_budget_tokens", "thinking_token_budget"] {
@@ -129,7 +130,7 @@ fn tool(index: usize, tool: &Value) -> Result<Value, ApiError> {
     Ok(json!({"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}))
 }
 
-fn ending(fields: &mut Fields, messages: &[Value]) -> Result<Ending, ApiError> {
+fn ending(fields: &mut Fields, messages: &mut Vec<Value>) -> Result<Ending, ApiError> {
     const CONTINUE: &str = "continue_final_message";
     let continues = fields.flag(CONTINUE, false)?;
     let can_go_on = messages.last().is_some_and(|last| last["role"] == "assistant" && last["tool_calls"].is_null());
@@ -137,12 +138,32 @@ fn ending(fields: &mut Fields, messages: &[Value]) -> Result<Ending, ApiError> {
         (false, true) => Ok(Ending::NewTurn),
         (false, false) => Ok(Ending::Nothing),
         (true, true) => Err(ApiError::invalid_field(CONTINUE, "cannot be combined with `add_generation_prompt`.")),
-        (true, false) if can_go_on && messages.len() > 1 => Ok(Ending::Continuation),
+        (true, false) if can_go_on && messages.len() > 1 => {
+            // The library would begin no turn for an empty one.
+            let is_empty =
+                |last: &mut Value| ["content", "reasoning_content"].iter().all(|name| text_of(&last[name]).is_empty());
+            Ok(if messages.pop_if(is_empty).is_some() { Ending::NewTurn } else { Ending::Continuation })
+        }
         (true, false) => Err(ApiError::invalid_field(
             CONTINUE,
             "needs a last message that is the assistant's answer, with no tool call.",
         )),
     }
+}
+
+/// OpenAI's `reasoning` and Anthropic's `thinking` are objects, and chat clients send them too.
+fn flatten_thinking(fields: &mut Fields) -> Result<(), ApiError> {
+    let (reasoning, thinking) = (fields.value("reasoning"), fields.value("thinking"));
+    if !thinking.is_null() && !["enabled", "adaptive", "disabled"].iter().any(|kind| thinking["type"] == *kind) {
+        return Err(must_be("thinking.type", "enabled, adaptive or disabled"));
+    }
+    fields.set("reasoning_effort", reasoning["effort"].clone());
+    fields.set("thinking_budget_tokens", reasoning["max_tokens"].clone());
+    fields.set("thinking_budget_tokens", thinking["budget_tokens"].clone());
+    if reasoning["enabled"] == false || thinking["type"] == "disabled" {
+        fields.set("reasoning_effort", "none");
+    }
+    Ok(())
 }
 
 /// The template's variables, and whether the model is to think.
@@ -160,9 +181,7 @@ fn variables(fields: &mut Fields) -> Result<(Map<String, Value>, Option<bool>), 
     let thinks = variables.get("enable_thinking").cloned().unwrap_or_default();
     let mut thinks =
         serde_json::from_value(thinks).map_err(|_| must_be(&format!("{KWARGS}.enable_thinking"), "true or false"))?;
-    // The Responses API has it in an object.
-    let nested = fields.value("reasoning")["effort"].as_str().map(String::from);
-    let effort = fields.take::<String>("reasoning_effort", "a word such as none, low or high")?.or(nested);
+    let effort = fields.take::<String>("reasoning_effort", "a word such as none, low or high")?;
     if let Some(effort) = effort.filter(|effort| !effort.is_empty()) {
         if effort == "none" {
             thinks = Some(false);

@@ -37,6 +37,8 @@ pub async fn embed(State(server): State<Arc<Server>>, body: Upload) -> Result<im
         loaded.check_task(Task::Embed)?;
         fields.refuse("truncate_prompt_tokens", &[], "Shorten the input yourself.")?;
         fields.refuse("embd_normalize", &[json!(2)], "Its vectors have unit length.")?;
+        fields.refuse("embed_dtype", &[json!("float32")], "It writes float32.")?;
+        fields.refuse("endianness", &[json!("native"), json!("little")], "It writes little-endian numbers.")?;
         for name in ["normalize", "use_activation"] {
             fields.refuse(name, &[json!(true)], "Its vectors have unit length.")?;
         }

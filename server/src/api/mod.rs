@@ -55,6 +55,8 @@ pub fn router(server: Arc<Server>) -> Router {
         .route("/v1/messages", answers(&Messages))
         .route("/v1/messages/count_tokens", post(tokens::count))
         .route("/v1/rerank", post(rerank::rerank))
+        .route("/v2/rerank", post(rerank::rerank))
+        .route("/rerank", post(rerank::rerank))
         .fallback(async || Refusal(ApiError::unknown_route()))
         .method_not_allowed_fallback(async || Refusal(ApiError::wrong_method()))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))

@@ -7,7 +7,7 @@ use weir_protocol::error::ApiError;
 use super::fields::{Fields, must_be};
 use super::input::Input;
 use super::{chat, sampling, shapes, unsupported};
-use crate::chat::{Chat, Ending};
+use crate::chat::{Chat, Ending, ThoughtsField};
 use crate::outline::Format;
 use crate::sampling::settings::Sampling;
 use crate::vocabulary::Vocabulary;
@@ -102,7 +102,8 @@ pub fn parse(route: Route, mut fields: Fields, vocabulary: &Vocabulary) -> Resul
 impl Request {
     fn check_combinations(&self) -> Result<(), ApiError> {
         let chat = if let Prompts::Chat(chat) = &self.prompts { Some(chat) } else { None };
-        let has_form = self.format.is_some() || chat.is_some_and(|chat| !chat.calling.callable.is_empty());
+        let may_call = chat.is_some_and(|chat| !chat.calling.callable.is_empty());
+        let has_form = self.format.is_some() || may_call;
         let must_fit = self.format.is_some() || chat.is_some_and(|chat| chat.calling.is_required);
         let ending = chat.map(|chat| chat.conversation.ending);
         let echoes = matches!(self.prompts, Prompts::Texts { echo: true, .. });
@@ -110,6 +111,7 @@ impl Request {
         let clashes = [
             (self.sampling.ignore_eos && has_form, "ignore_eos", "`response_format` or `tools`"),
             (has_minimum && (has_form || !self.stops.is_empty()), "min_tokens", "`stop`, `response_format` or `tools`"),
+            (may_call && chat.is_some_and(|chat| chat.thoughts == ThoughtsField::Text), "reasoning_format", "`tools`"),
             (echoes && self.delivery.logprobs, "echo", "`logprobs`"),
             (
                 must_fit && ending == Some(Ending::Continuation),

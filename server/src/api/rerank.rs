@@ -20,7 +20,7 @@ struct Request {
     documents: Vec<String>,
     top_n: usize,
     returns_documents: bool,
-    /// Whether a score is from 0 to 1, and not the model's own number.
+    /// Whether the model's number is to be turned into one from 0 to 1.
     is_activated: bool,
 }
 
@@ -47,7 +47,8 @@ fn parse(mut fields: Fields) -> Result<Request, ApiError> {
 pub async fn rerank(State(server): State<Arc<Server>>, body: Upload) -> Result<Json<Value>, Refusal> {
     let prepared = server.prepare(body, |loaded, fields| {
         loaded.check_task(Task::Rerank)?;
-        let request = parse(fields)?;
+        let mut request = parse(fields)?;
+        request.is_activated &= !loaded.scores_chances;
         loaded.room("query").check_bytes(request.query.len())?;
         let pairs = request.documents.iter().map(|document| {
             let document = Input::Text(document.clone());

@@ -43,12 +43,14 @@ pub struct Loaded {
     outliners: OnceLock<anyhow::Result<Outliners>>,
     pub(super) context_length: usize,
     pub(super) embedding_size: usize,
+    pub(super) scores_chances: bool,
     task: Task,
 }
 
 impl Loaded {
     pub fn new(model: Arc<Model>, name: String, context_length: usize) -> anyhow::Result<Self> {
         let (task, embedding_size) = (model.task, model.embedding_size());
+        let scores_chances = model.scores_chances();
         let templates = Templates::new(&model).map_err(|cause| format!("{cause} Use /v1/completions."));
         if let (Err(cause), Task::Generate) = (&templates, task) {
             tracing::warn!("{cause}");
@@ -63,6 +65,7 @@ impl Loaded {
             outliners: OnceLock::new(),
             context_length,
             embedding_size,
+            scores_chances,
             task,
         })
     }

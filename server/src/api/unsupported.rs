@@ -9,7 +9,7 @@ use super::fields::Fields;
 const LEAVE_OUT: &str = "Leave it out.";
 
 /// These change nothing when they are 0, false or empty.
-const OFF_WHEN_EMPTY: [(&[&str], &str); 13] = [
+const OFF_WHEN_EMPTY: [(&[&str], &str); 14] = [
     (&["functions"], "Use `tools`."),
     (&["audio"], "It writes only text."),
     (&["grammar", "guided_grammar", "structural_tag"], "Use `response_format`, `guided_regex` or `guided_choice`."),
@@ -22,6 +22,7 @@ const OFF_WHEN_EMPTY: [(&[&str], &str); 13] = [
     (&["mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range"], "Use `top_p`, `min_p` and the penalties."),
     (&["return_tokens", "return_token_ids", "return_tokens_as_token_ids", "return_token_offsets"], "Use /tokenize."),
     (&["suffix", "prompt_embeds", "n_indent", "logits_processors", "repetition_detection", "watermarking"], LEAVE_OUT),
+    (&["generation_prompt", "preserved_tokens"], LEAVE_OUT),
     (&["reasoning_budget_message", "response_fields", "return_prompt_text", "guided_whitespace_pattern"], LEAVE_OUT),
 ];
 

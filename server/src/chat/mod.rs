@@ -1,6 +1,7 @@
 //! From a conversation to a prompt, and to the means of constraining and reading the answer.
 //! What differs between families of models is left to llama.cpp's `common` library.
 
+mod adapting;
 mod conversation;
 mod outlining;
 mod reader;
@@ -19,9 +20,11 @@ pub use templates::Templates;
 use crate::llama::{Applied, CallGrammar, Tokenizer};
 use crate::outline::{Format, Outline, Shape};
 use crate::sampling::constraint::{Calls, Constraint};
+use crate::sampling::nesting::Nesting;
 use crate::sampling::thoughts::{EndTag, Phase, Thoughts};
+use crate::vocabulary::Token;
 use outlining::Outlined;
-use rendering::{Rendered, no_grammar};
+use rendering::no_grammar;
 
 /// A conversation that is ready to be answered.
 pub struct Turn {
@@ -35,12 +38,13 @@ pub struct Turn {
     /// If tools may be called.
     for_calls: Option<Applied>,
     may_call_several: bool,
+    forbidden: Vec<Token>,
 }
 
 impl Turn {
     pub fn new(
         mut chat: Chat,
-        format: Option<Format>,
+        mut format: Option<Format>,
         templates: &Templates,
         tokenizer: &Tokenizer,
     ) -> Result<Self, ApiError> {
@@ -48,6 +52,13 @@ impl Turn {
             // DeepSeek's template shows it to the model.
             chat.conversation.variables.entry("response_format").or_insert(schema.clone());
         }
+        let bars_calls = !chat.conversation.tools.is_empty() && chat.calling.callable.is_empty();
+        if bars_calls && !templates.bridge.is_empty() && chat.conversation.ending == Ending::NewTurn {
+            // For gpt-oss it is the bridge that tells text from a call.
+            format.get_or_insert(Format { field: "tool_choice", shape: Shape::Regex("(?s:.+)".into()) });
+        }
+        let openings = templates.call_openings.iter().filter(|_| bars_calls).map(|text| tokenizer.spell(text.trim()));
+        let forbidden = openings.filter(|tokens| tokens.len() == 1).flatten().collect();
         let (plain, for_calls) = rendering::render(&mut chat, templates, tokenizer)?;
         let ending = chat.conversation.ending;
         let Applied { generation_prompt, thoughts_start, thoughts_ends, .. } = &plain.applied;
@@ -61,27 +72,24 @@ impl Turn {
         let thoughts = if is_bare {
             Thoughts::default()
         } else {
-            Thoughts::new(phase, thoughts_ends.iter().map(end_tag).collect(), chat.thoughts_budget)
+            Thoughts::new(
+                phase,
+                thoughts_ends.iter().map(end_tag).collect(),
+                templates.bridge.clone(),
+                chat.thoughts_budget,
+            )
         };
 
         let has_markers = for_calls.is_some() || !plain.applied.markers.is_empty() || plain.applied.can_think;
         // With no generation prompt, the model itself writes what the parser expects to be given.
         let needs_parser = has_markers && !is_bare && ending != Ending::Nothing;
-        let before_end_tag = thoughts_ends.first().map(|end| end.replace(end.trim_start(), "")).unwrap_or_default();
-        let (for_calls, parser, without_calls) = match for_calls {
-            Some(Rendered { applied, parser }) => (Some(applied), parser, Some(plain.parser)),
-            None => (None, plain.parser, None),
-        };
-        let prefilled = if ending == Ending::Continuation { parser.parse("", true).ok() } else { None };
-        let reading = Reading {
-            parser,
-            without_calls,
-            call_openings: for_calls.as_ref().map(Applied::call_openings).unwrap_or_default(),
-            prefilled: prefilled.unwrap_or_default(),
-            shows_thoughts: chat.thoughts != ThoughtsField::Nowhere,
-            before_end_tag,
-            trims_text: outline.as_ref().is_some_and(|outline| outline.preface.is_some()),
-        };
+        let (for_calls, call_parser) = for_calls.map(|it| (it.applied, it.parser)).unzip();
+        let mut reading = Reading::new(plain.parser, &plain.applied, call_parser.zip(for_calls.as_ref()));
+        reading.shows_thoughts = chat.thoughts != ThoughtsField::Nowhere;
+        reading.trims_text = outline.as_ref().is_some_and(|outline| outline.preface.is_some());
+        if ending == Ending::Continuation {
+            reading.leave_out_the_prefilled();
+        }
         Ok(Self {
             prompt: plain.applied.prompt,
             stops: plain.applied.stops,
@@ -90,6 +98,7 @@ impl Turn {
             thoughts,
             for_calls,
             may_call_several: chat.calling.may_call_several,
+            forbidden,
         })
     }
 
@@ -102,7 +111,8 @@ impl Turn {
             thoughts: self.thoughts.clone(),
             outline: None,
             calls: grammar.map(|grammar| Calls::new(grammar, self.may_call_several)),
-            open_brackets: self.for_calls.is_some().then_some(0),
+            nesting: self.for_calls.is_some().then(Nesting::default),
+            forbidden: self.forbidden.clone(),
         })
     }
 }

@@ -70,7 +70,7 @@ fn preface(
     let start = match phase {
         Phase::MayStart(start) => start.clone(),
         Phase::Thinking => String::new(),
-        Phase::Over => return None,
+        Phase::Bridge | Phase::Over => return None,
     };
     let ends = &plain.applied.thoughts_ends;
     let call_ends = ends.iter().filter(|end| call_openings.contains(end)).cloned().collect();

@@ -2,44 +2,83 @@
 
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use weir_protocol::error::ApiError;
 
 use crate::answer::{FinishReason, Part, new_id};
-use crate::llama::{Parsed, Parser};
+use crate::llama::{Applied, Parsed, ParsedCall, Parser};
 
 /// How the answers to one request are read.
 pub struct Reading {
-    pub(super) parser: Parser,
+    parser: Parser,
     /// For an answer that only looked like a call, as a brace does to Llama's parser.
-    pub(super) without_calls: Option<Parser>,
-    pub(super) call_openings: Vec<String>,
+    without_calls: Option<Parser>,
+    call_openings: Vec<String>,
+    /// With no grammar, only its end shows whether a call is one.
+    withholds_calls: bool,
     /// What the parser finds in the prompt's own beginning of the answer.
-    pub(super) prefilled: Parsed,
-    pub(super) shows_thoughts: bool,
+    prefilled: Parsed,
     /// The space that belongs to the tag that ends thoughts.
-    pub(super) before_end_tag: String,
+    before_end_tag: String,
+    pub(super) shows_thoughts: bool,
     /// A text of a given shape does not begin with the line breaks after the thoughts.
     pub(super) trims_text: bool,
 }
 
 impl Reading {
+    pub(super) fn new(plain_parser: Parser, plain: &Applied, for_calls: Option<(Parser, &Applied)>) -> Self {
+        let call_openings = for_calls.as_ref().map(|(_, applied)| applied.call_openings()).unwrap_or_default();
+        let withholds_calls = for_calls.as_ref().is_some_and(|(_, applied)| applied.grammar.is_empty());
+        let (parser, without_calls) = match for_calls {
+            Some((parser, _)) => (parser, Some(plain_parser)),
+            None => (plain_parser, None),
+        };
+        let end_tag = plain.thoughts_ends.first().map_or("", String::as_str);
+        Self {
+            parser,
+            without_calls,
+            call_openings,
+            withholds_calls,
+            prefilled: Parsed::default(),
+            before_end_tag: end_tag[..end_tag.len() - end_tag.trim_start().len()].into(),
+            shows_thoughts: true,
+            trims_text: false,
+        }
+    }
+
+    pub(super) fn leave_out_the_prefilled(&mut self) {
+        self.prefilled = self.parser.parse("", true).unwrap_or_default();
+    }
+
+    fn parse_partial(&self, text: &str) -> Option<Parsed> {
+        let mut parsed = self.parser.parse(text, true).ok()?;
+        if self.withholds_calls {
+            parsed.calls.clear();
+        }
+        Some(parsed)
+    }
+
     fn parse_whole(&self, text: &str, end: FinishReason, has_sent_calls: bool) -> Result<Parsed, ApiError> {
-        let mut parsed = self.parser.parse(text, false);
-        if let (Err(_), Some(without_calls), false) = (&parsed, &self.without_calls, has_sent_calls) {
-            parsed = without_calls.parse(text, false);
-        }
-        if parsed.is_err() && end != FinishReason::Stop {
-            parsed = self.parser.parse(text, true);
-        }
-        let parsed = parsed.map_err(|_| unreadable("it is not in the form of the model's chat template"))?;
-        // Some parsers stop without a word at a call that they cannot read.
+        let is_cut = end != FinishReason::Stop;
+        let parsed = self.parser.parse(text, false).ok().filter(|parsed| is_cut || self.has_whole_calls(text, parsed));
+        let has_opened_call = has_sent_calls || self.call_openings.iter().any(|opening| text.contains(opening));
+        let as_text = || self.without_calls.as_ref().filter(|_| !has_opened_call)?.parse(text, false).ok();
+        let as_far_as_it_goes = || self.parser.parse(text, true).ok().filter(|_| is_cut);
+        let parsed = parsed.or_else(as_text).or_else(as_far_as_it_goes);
+        parsed.ok_or_else(|| unreadable("it is not in the form of the model's chat template"))
+    }
+
+    /// The parsers take a call that ends early, and some stop without a word at one that they cannot read.
+    fn has_whole_calls(&self, text: &str, parsed: &Parsed) -> bool {
         let is_lost = |opening: &String| {
             text.contains(opening) && !parsed.thoughts.contains(opening) && !parsed.text.contains(opening)
         };
-        if end == FinishReason::Stop && parsed.calls.is_empty() && self.call_openings.iter().any(is_lost) {
-            return Err(unreadable("its tool call is not in the form of the model's chat template"));
+        let is_whole = |call: &ParsedCall| serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok();
+        if parsed.calls.is_empty() {
+            !self.call_openings.iter().any(is_lost)
+        } else {
+            parsed.calls.iter().all(is_whole)
         }
-        Ok(parsed)
     }
 }
 
@@ -76,7 +115,7 @@ impl Reader {
         };
         let is_whole = end.is_some();
         let mut parsed = match end {
-            None => reading.parser.parse(&self.text, true).unwrap_or_else(|_| self.sent.clone()),
+            None => reading.parse_partial(&self.text).unwrap_or_else(|| self.sent.clone()),
             Some(end) => reading.parse_whole(&self.text, end, self.has_calls())?,
         };
         if reading.trims_text {
@@ -122,9 +161,7 @@ fn additions(sent: &mut Parsed, mut parsed: Parsed, is_whole: bool) -> Option<Ve
             parts.push(Part::Call { id, name: call.name.clone() });
             sent.calls.push(call);
         }
-        // A call that takes nothing may have no text at all.
-        let arguments = if arguments.is_empty() { "{}" } else { &arguments };
-        parts.extend(extend(&mut sent.calls[index].arguments, arguments).map(Part::Arguments));
+        parts.extend(extend(&mut sent.calls[index].arguments, &arguments).map(Part::Arguments));
     }
     Some(parts)
 }
@@ -138,7 +175,6 @@ fn extend(sent: &mut String, parsed: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::llama::ParsedCall;
 
     fn parsed(text: &str, call: Option<(&str, &str)>) -> Parsed {
         let call =

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use weir_protocol::error::ApiError;
 use weir_protocol::text::one_line;
 
+use super::adapting;
 use super::conversation::{Calling, Chat, Conversation, Ending, ThoughtsField};
 use super::templates::Templates;
 use super::tool_schema::{enforceable, make_presentable};
@@ -20,11 +21,21 @@ pub fn render(
     templates: &Templates,
     tokenizer: &Tokenizer,
 ) -> Result<(Rendered, Option<Rendered>), ApiError> {
+    let has_documents = chat.conversation.variables.get("documents").is_some_and(|documents| *documents != json!([]));
+    if has_documents && !templates.shows_documents {
+        return Err(ApiError::invalid_field(
+            "documents",
+            "are not shown by this model's chat template. Put them in a message.",
+        ));
+    }
     let template = templates.choose(&mut chat.conversation);
     let mut shown = chat.conversation.escaped(&tokenizer.controls);
     let mut plain = apply(template, &inputs(&shown, chat, templates));
-    if plain.is_err() && simplify(&mut shown) {
-        plain = apply(template, &inputs(&shown, chat, templates));
+    for simplify in [simplify_turns, simplify_tools] {
+        if plain.is_err() {
+            simplify(&mut shown);
+            plain = apply(template, &inputs(&shown, chat, templates));
+        }
     }
     let plain = plain.map_err(|cause| {
         let tools = if shown.tools.is_empty() { "" } else { "and `tools` " };
@@ -36,11 +47,21 @@ pub fn render(
     }
     // The template goes on seeing the tools as it just has, whatever the grammar is made from.
     shown.variables.insert("tools".into(), shown.tools.clone().into());
-    let attempt = |keeps_limits| {
+    let attempt = |messages, keeps_limits| {
         let tools = callable_tools(&chat.conversation.tools, &chat.calling, keeps_limits);
-        for_calls(template, Inputs { tools: &tools, ..inputs(&shown, chat, templates) }, &chat.calling, tokenizer)
+        for_calls(
+            template,
+            Inputs { messages, tools: &tools, ..inputs(&shown, chat, templates) },
+            &chat.calling,
+            tokenizer,
+        )
     };
-    let for_calls = attempt(true).or_else(|_| attempt(false)).map_err(|cause| no_grammar(&cause))?;
+    // Some templates take seconds for a long conversation, and only the way that it ends matters here.
+    let last_turn = shown.messages.iter().rposition(|message| message["role"] == "user").unwrap_or(0);
+    let short = attempt(&shown.messages[last_turn..], true).ok();
+    let short = short.filter(|short| short.applied.generation_prompt == plain.applied.generation_prompt);
+    let whole = || attempt(&shown.messages, true).or_else(|_| attempt(&shown.messages, false));
+    let for_calls = short.map_or_else(whole, Ok).map_err(|cause| no_grammar(&cause))?;
     Ok((plain, Some(for_calls)))
 }
 
@@ -62,15 +83,15 @@ fn apply(template: &Template, inputs: &Inputs) -> Result<Rendered, String> {
     template.apply(inputs).map(|(applied, parser)| Rendered { applied, parser })
 }
 
-/// Says the same in ways that more templates take. Returns whether anything has changed.
-fn simplify(shown: &mut Conversation) -> bool {
+fn simplify_turns(shown: &mut Conversation) {
     // `enable_thinking` says it too.
-    let has_no_effort = shown.variables.get("reasoning_effort").is_some_and(|effort| effort == "none");
-    if has_no_effort {
-        shown.variables.remove("reasoning_effort");
-    }
+    shown.variables.retain(|name, value| name != "reasoning_effort" || value != "none");
+    adapting::take_turns(&mut shown.messages);
+    adapting::regularise_calls(&mut shown.messages);
+}
+
+fn simplify_tools(shown: &mut Conversation) {
     shown.tools.iter_mut().for_each(|tool| make_presentable(&mut tool["function"]["parameters"]));
-    has_no_effort || !shown.tools.is_empty()
 }
 
 fn callable_tools(tools: &[Value], calling: &Calling, keeps_limits: bool) -> Vec<Value> {

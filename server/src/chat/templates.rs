@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::adapting;
 use super::conversation::Conversation;
 use crate::llama::{Applied, Inputs, Model, Template, ToolChoice};
 
@@ -16,6 +17,10 @@ pub struct Templates {
     pub bridge: String,
     /// Texts that its parsers must see.
     pub markers: Vec<String>,
+    pub call_openings: Vec<String>,
+    /// It shows a system message that is not the first.
+    shows_later_system: bool,
+    pub shows_documents: bool,
 }
 
 impl Templates {
@@ -40,12 +45,24 @@ impl Templates {
         let with_tools = try_out(teaching.as_ref().unwrap_or(&own), &messages[..1], &[tool]);
         let bridge = try_out(&own, &messages, &[]).and_then(|begun| bridge(&begun)).unwrap_or_default();
         let can_think = plain.as_ref().is_some_and(|plain| plain.can_think);
+        let call_openings = with_tools.as_ref().map(Applied::call_openings).unwrap_or_default();
+        let reminded =
+            [&messages[..], &[json!({"role": "system", "content": "REMINDER"}), messages[0].clone()]].concat();
+        let shows_later_system = try_out(&own, &reminded, &[]).is_some_and(|it| it.prompt.contains("REMINDER"));
+        let shows_documents = source.contains("documents");
         let markers = plain.into_iter().chain(with_tools).flat_map(markers).collect();
-        Ok(Self { own, teaching, can_think, bridge, markers })
+        Ok(Self { own, teaching, can_think, bridge, markers, call_openings, shows_later_system, shows_documents })
     }
 
     /// The template for a conversation, which is changed to suit it.
     pub fn choose(&self, conversation: &mut Conversation) -> &Template {
+        if !self.shows_later_system {
+            adapting::keep_one_system_message(&mut conversation.messages);
+        }
+        let abilities = self.own.abilities;
+        if abilities.supports_tool_calls && !abilities.supports_parallel_tool_calls {
+            adapting::make_one_call_a_turn(&mut conversation.messages);
+        }
         match &self.teaching {
             Some(teaching) if conversation.involves_tools() => {
                 conversation.join_text_parts();
@@ -58,7 +75,7 @@ impl Templates {
 
 /// A template may refuse this conversation and still take others.
 fn try_out(template: &Template, messages: &[Value], tools: &[Value]) -> Option<Applied> {
-    let continues = messages.len() > 1;
+    let continues = messages.last().is_some_and(|last| last["role"] == "assistant");
     let inputs = Inputs {
         messages,
         tools,

@@ -4,24 +4,40 @@ use serde_json::{Map, Value, json};
 
 /// References are copied in until a schema has this many parts. Beyond that, a value may be anything.
 const MAX_PARTS: usize = 2000;
+/// Names and listed values count by their length.
+const BYTES_PER_PART: usize = 32;
 const MAX_DEPTH: usize = 32;
 /// A grammar spells out each repetition.
 const MAX_COUNT: u64 = 256;
 const MAX_BOUND: f64 = 1e15;
 const TYPES: [&str; 7] = ["object", "array", "string", "integer", "number", "boolean", "null"];
 
-/// The result allows all that the schema does, so no right call is ever forbidden. The model still reads all of it.
-/// With `keeps_limits`, it also keeps patterns, lengths and bounds, which can make a grammar too large.
+/// What is cut out is left to the model, which still reads all of the schema.
+/// With `keeps_limits`, it keeps patterns, lengths and bounds, which can make a grammar too large.
 pub fn enforceable(root: &Value, keeps_limits: bool) -> Value {
-    let mut cutter = Cutter { root, keeps_limits, parts: 0, path: Vec::new() };
-    let schema = cutter.cut(root, 0);
-    // Some families write each argument apart, and take only these keywords at the top.
-    let takes_nothing = root.as_object().is_none_or(|keywords| keywords.is_empty());
-    match schema["properties"] {
-        Value::Object(_) => schema,
-        _ if takes_nothing => json!({"type": "object", "properties": {}}),
-        _ => json!({"type": "object"}),
+    if root.as_object().is_none_or(|keywords| keywords.is_empty()) {
+        return json!({"type": "object", "properties": {}});
     }
+    let mut cutter = Cutter { root, keeps_limits, parts: 0, path: Vec::new() };
+    let mut branches = vec![cutter.cut(root, 0)];
+    if let Some(alternatives) = branches[0]["anyOf"].as_array() {
+        branches.clone_from(&alternatives.clone());
+    }
+    // Families that write each argument apart know only the properties that are listed at the top.
+    let combined = ["allOf", "anyOf", "oneOf"].iter().filter_map(|name| root[name].as_array()).flatten();
+    let is_plain = branches.len() == 1 && branches[0]["properties"].is_object() && combined.clone().next().is_none();
+    if is_plain {
+        return branches.remove(0);
+    }
+    branches.extend(combined.map(|part| cutter.cut(part, 1)));
+    let mut properties = Map::new();
+    for (name, schema) in branches.iter().filter_map(|branch| branch["properties"].as_object()).flatten() {
+        let schemas = properties.entry(name).or_insert(json!({"anyOf": []}));
+        if let Some(schemas) = schemas["anyOf"].as_array_mut().filter(|schemas| !schemas.contains(schema)) {
+            schemas.push(schema.clone());
+        }
+    }
+    json!({"type": "object", "properties": properties, "additionalProperties": true})
 }
 
 /// For a template that fails on a schema with no single `type`, or on an array with no `items`.
@@ -58,10 +74,25 @@ struct Cutter<'a> {
 
 impl<'a> Cutter<'a> {
     fn cut(&mut self, schema: &'a Value, depth: usize) -> Value {
+        let copied = ["const", "enum", "required"].iter().filter_map(|name| schema.get(name));
         self.parts += 1;
-        if !schema.is_object() || self.parts > MAX_PARTS || depth > MAX_DEPTH || schema["nullable"] == true {
+        if self.parts <= MAX_PARTS {
+            self.parts += copied.map(|value| value.to_string().len() / BYTES_PER_PART).sum::<usize>();
+            self.parts += schema["properties"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(name, _)| name.len() / BYTES_PER_PART)
+                .sum::<usize>();
+        }
+        if !schema.is_object() || self.parts > MAX_PARTS || depth > MAX_DEPTH {
             return json!({});
         }
+        let cut = self.cut_keywords(schema, depth);
+        if schema["nullable"] == true { json!({"anyOf": [cut, {"type": "null"}]}) } else { cut }
+    }
+
+    fn cut_keywords(&mut self, schema: &'a Value, depth: usize) -> Value {
         if let Some(reference) = schema["$ref"].as_str().filter(|_| schema["properties"].is_null()) {
             return self.follow(reference, depth);
         }
@@ -122,6 +153,9 @@ impl<'a> Cutter<'a> {
         for &limit in limits.iter().filter(|limit| self.keeps_limits && is_enforceable(limit, &schema[limit])) {
             kept[limit] = schema[limit].clone();
         }
+        if has_crossed_limits(&kept) {
+            limits.iter().for_each(|&limit| drop(kept.as_object_mut().and_then(|kept| kept.remove(limit))));
+        }
         kept
     }
 
@@ -153,6 +187,18 @@ impl<'a> Cutter<'a> {
     }
 }
 
+/// llama.cpp would count from the least to the most until its memory is gone.
+fn has_crossed_limits(schema: &Value) -> bool {
+    let first = |names: [&str; 3]| names.iter().find_map(|name| schema[name].as_f64());
+    let least = first(["minItems", "minLength", "minimum"])
+        .map(f64::ceil)
+        .or(schema["exclusiveMinimum"].as_f64().map(|it| it.floor() + 1.0));
+    let most = first(["maxItems", "maxLength", "maximum"])
+        .map(f64::floor)
+        .or(schema["exclusiveMaximum"].as_f64().map(|it| it.ceil() - 1.0));
+    least.zip(most).is_some_and(|(least, most)| least > most)
+}
+
 fn is_enforceable(keyword: &str, value: &Value) -> bool {
     match keyword {
         "pattern" => value.as_str().is_some_and(is_plain_pattern),
@@ -169,7 +215,19 @@ fn is_plain_pattern(pattern: &str) -> bool {
         .iter()
         .fold(inner.to_owned(), |it, range| it.replace(range, ""));
     let is_plain = |character: char| character.is_ascii_alphanumeric() || "_ []{},+*?()|:@#".contains(character);
-    without_ranges.chars().all(is_plain) && !inner.contains("(?")
+    without_ranges.chars().all(is_plain) && !inner.contains("(?") && inner.split('{').skip(1).all(begins_with_a_count)
+}
+
+/// As `3}`, `3,}` or `3,5}` does.
+fn begins_with_a_count(text: &str) -> bool {
+    let Some((count, _)) = text.split_once('}') else { return false };
+    let count = count.strip_suffix(',').unwrap_or(count);
+    let (least, most) = count.split_once(',').unwrap_or((count, count));
+    least
+        .parse()
+        .ok()
+        .zip(most.parse().ok())
+        .is_some_and(|(least, most): (u64, u64)| least <= most && most <= MAX_COUNT)
 }
 
 #[cfg(test)]
@@ -195,7 +253,12 @@ mod tests {
             (json!({"$ref": "#/$defs/Tree"}), &json!({"type": "array", "items": {}})),
             (json!({"type": "array", "prefixItems": [{"type": "string"}], "items": false}), &json!({"type": "array"})),
             (json!({"type": ["string", "integer"]}), &json!({"anyOf": [string, integer]})),
-            (json!({"type": "string", "nullable": true}), &json!({})),
+            (json!({"type": "string", "nullable": true}), &json!({"anyOf": [string, {"type": "null"}]})),
+            (json!({"type": "string", "minLength": 5, "maxLength": 2}), &string),
+            (json!({"type": "string", "pattern": "^a{5,2}$"}), &string),
+            (json!({"type": "string", "pattern": "^a{1,99999}$"}), &string),
+            (json!({"type": "integer", "exclusiveMinimum": 2, "maximum": 2.5}), &integer),
+            (json!({"type": "array", "minItems": 3, "maxItems": 2}), &json!({"type": "array", "items": {}})),
             (json!({"$ref": "https://example.com/schema"}), &json!({})),
             (json!({"type": "any", "enum": []}), &json!({})),
             (json!(true), &json!({})),
@@ -214,6 +277,23 @@ mod tests {
         ] {
             assert_eq!(of_property(&property), property);
         }
+    }
+
+    #[test]
+    fn a_union_at_the_top_offers_the_properties_of_every_branch() {
+        let branch = |kind: &str| json!({"properties": {"kind": {"const": kind}, kind: {"type": "string"}}, "required": ["kind"]});
+        for keyword in ["anyOf", "oneOf", "allOf"] {
+            let schema = enforceable(&json!({"type": "object", keyword: [branch("a"), branch("b")]}), true);
+            let kinds = json!({"anyOf": [{"const": "a"}, {"const": "b"}]});
+            assert_eq!((&schema["properties"]["kind"], schema["properties"].as_object().unwrap().len()), (&kinds, 3));
+        }
+    }
+
+    #[test]
+    fn a_long_list_is_not_copied_for_each_reference() {
+        let properties = Value::from_iter((0..500).map(|name| (name.to_string(), json!({"$ref": "#/$defs/Long"}))));
+        let schema = json!({"properties": properties, "$defs": {"Long": {"enum": Vec::from_iter(0..2000)}}});
+        assert!(enforceable(&schema, true).to_string().len() < 100 * MAX_PARTS);
     }
 
     #[test]

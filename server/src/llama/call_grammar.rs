@@ -16,7 +16,7 @@ pub struct CallGrammar {
     /// It allows anything until a call opens.
     pub is_lazy: bool,
     /// The sampler points into its vocabulary.
-    _model: Arc<Model>,
+    model: Arc<Model>,
 }
 
 impl CallGrammar {
@@ -29,7 +29,7 @@ impl CallGrammar {
         } else {
             LlamaSampler::grammar(&model.weights, &applied.grammar, "root")?
         };
-        let mut grammar = Self { sampler, is_lazy, _model: model };
+        let mut grammar = Self { sampler, is_lazy, model };
         if !is_lazy {
             tokenizer.spell(&applied.generation_prompt).into_iter().try_for_each(|token| grammar.accept(token))?;
         }
@@ -54,8 +54,9 @@ impl CallGrammar {
         LlamaTokenDataArray::from_iter(candidates, false).with_sampler(&mut self.sampler)
     }
 
-    /// Not for a token that ends the answer: llama.cpp aborts the process on one that comes too early.
     pub fn accept(&mut self, token: Token) -> anyhow::Result<()> {
+        // llama.cpp would abort the process.
+        anyhow::ensure!(!self.model.weights.vocab().is_eog(LlamaToken(token)), "its prompt ends the answer");
         Ok(self.sampler.try_accept(LlamaToken(token))?)
     }
 }

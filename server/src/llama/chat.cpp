@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <exception>
 #include <unistd.h>
 
 #include "chat.h"
@@ -59,6 +60,7 @@ void weir_chat_keep_quiet() {
     if (FILE * nowhere = fopen("/dev/null", "w")) {
         stderr = nowhere;
         ggml_set_abort_callback([](const char * why) { dprintf(STDERR_FILENO, "%s\n", why); });
+        std::set_terminate([] { GGML_ABORT("llama.cpp threw an exception that nothing caught"); });
     }
 }
 

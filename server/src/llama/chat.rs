@@ -33,6 +33,7 @@ pub struct Abilities {
     pub supports_tools: bool,
     pub supports_tool_calls: bool,
     pub supports_system_role: bool,
+    pub supports_parallel_tool_calls: bool,
 }
 
 #[derive(Clone, Copy, Serialize)]

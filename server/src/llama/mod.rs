@@ -20,9 +20,7 @@ use weir_protocol::failure::Failure;
 use weir_protocol::health::Reason;
 
 pub use call_grammar::CallGrammar;
-#[cfg(test)]
-pub use chat::ParsedCall;
-pub use chat::{Applied, Inputs, Parsed, Parser, Template, ToolChoice, silence};
+pub use chat::{Applied, Inputs, Parsed, ParsedCall, Parser, Template, ToolChoice, silence};
 pub use context::Context;
 pub use embedder::Embedder;
 use hardware::Hardware;
@@ -81,6 +79,11 @@ impl Model {
 
     pub fn trained_context_length(&self) -> u32 {
         self.weights.n_ctx_train()
+    }
+
+    /// Whether llama.cpp turns this reranker's scores into chances.
+    pub fn scores_chances(&self) -> bool {
+        self.weights.meta_val_str("general.architecture").is_ok_and(|name| name.starts_with("qwen3"))
     }
 
     pub fn embedding_size(&self) -> usize {

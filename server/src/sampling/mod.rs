@@ -2,6 +2,7 @@
 
 mod choose;
 pub mod constraint;
+pub mod nesting;
 pub mod settings;
 pub mod thoughts;
 
@@ -69,6 +70,11 @@ impl Sampler {
 
     pub fn ends_at(&self, token: Token, vocabulary: &Vocabulary) -> bool {
         vocabulary.ends.contains(&token) || self.settings.stop_tokens.contains(&token)
+    }
+
+    /// Whether the last token is past the thoughts, and past the tags and the space around them.
+    pub fn is_in_text(&self) -> bool {
+        self.constraint.thoughts.are_over()
     }
 
     pub fn thought_tokens(&self) -> u32 {

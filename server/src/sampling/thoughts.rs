@@ -15,6 +15,8 @@ pub enum Phase {
     /// They begin if the answer begins with this.
     MayStart(String),
     Thinking,
+    /// They have ended, and the text has not begun.
+    Bridge,
     #[default]
     Over,
 }
@@ -24,6 +26,8 @@ pub struct Thoughts {
     phase: Phase,
     /// A budget ends thoughts with the first.
     ends: Vec<EndTag>,
+    /// What may come between their end and the text.
+    bridge: String,
     budget: Option<u32>,
     /// The latest text, in which a tag is looked for.
     recent: Vec<u8>,
@@ -49,12 +53,16 @@ impl Phase {
 }
 
 impl Thoughts {
-    pub fn new(phase: Phase, ends: Vec<EndTag>, budget: Option<u32>) -> Self {
-        Self { phase, ends, budget, ..Self::default() }
+    pub fn new(phase: Phase, ends: Vec<EndTag>, bridge: String, budget: Option<u32>) -> Self {
+        Self { phase, ends, bridge, budget, ..Self::default() }
     }
 
     pub fn are_open(&self) -> bool {
         self.phase == Phase::Thinking
+    }
+
+    pub fn are_over(&self) -> bool {
+        self.phase == Phase::Over
     }
 
     /// With their tags.
@@ -73,9 +81,15 @@ impl Thoughts {
         if self.phase == Phase::Over {
             return None;
         }
+        self.recent.extend_from_slice(piece);
+        if self.phase == Phase::Bridge {
+            if !self.bridge.as_bytes().starts_with(self.recent.trim_ascii_start()) {
+                self.phase = Phase::Over;
+            }
+            return None;
+        }
         self.forced += usize::from(self.due_token() == Some(token));
         self.count += 1;
-        self.recent.extend_from_slice(piece);
         if let Phase::MayStart(start) = &self.phase {
             let text = self.recent.trim_ascii_start();
             if text.starts_with(start.as_bytes()) {
@@ -87,7 +101,8 @@ impl Thoughts {
         }
         let found = self.ends.iter().find(|end| memchr::memmem::find(&self.recent, end.text.as_bytes()).is_some());
         if found.is_some() {
-            self.phase = Phase::Over;
+            self.phase = Phase::Bridge;
+            self.recent.clear();
         }
         let longest = self.ends.iter().map(|end| end.text.len()).max().unwrap_or(0);
         self.recent.drain(..self.recent.len().saturating_sub(longest));
@@ -102,7 +117,8 @@ mod tests {
     /// What is written when the model would write `answer`, and how much of that is thoughts.
     fn follow(generation_prompt: &str, answer: &str, budget: Option<u32>) -> (String, u32) {
         let end = EndTag { text: "</t>".into(), tokens: "</t>".bytes().map(Token::from).collect() };
-        let mut thoughts = Thoughts::new(Phase::after(generation_prompt, "<t>\n", &["</t>".into()]), vec![end], budget);
+        let mut thoughts =
+            Thoughts::new(Phase::after(generation_prompt, "<t>\n", &["</t>".into()]), vec![end], String::new(), budget);
         let write = |byte: u8| {
             let byte = thoughts.due_token().map_or(byte, |token| token as u8);
             thoughts.accept(byte.into(), &[byte]);
@@ -124,6 +140,17 @@ mod tests {
         ] {
             assert_eq!(follow(generation_prompt, answer, None), (answer.into(), expected), "{generation_prompt}");
         }
+    }
+
+    #[test]
+    fn the_text_begins_after_the_bridge() {
+        let end = EndTag { text: "</t>".into(), tokens: Vec::new() };
+        let mut thoughts = Thoughts::new(Phase::MayStart("<t>".into()), vec![end], "[final]".into(), None);
+        let is_text = |&byte: &u8| {
+            thoughts.accept(byte.into(), &[byte]);
+            thoughts.are_over()
+        };
+        assert_eq!("<t>hm</t>\n[final]Yes".bytes().filter(is_text).collect::<Vec<_>>(), b"Yes");
     }
 
     #[test]

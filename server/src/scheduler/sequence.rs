@@ -65,7 +65,7 @@ impl Sequence {
         }
         self.tokens.push(token);
         self.drafter.follow(&self.tokens);
-        let (text, stop) = self.job.output.push(token, vocabulary);
+        let (text, stop) = self.job.output.push(token, self.job.sampler.is_in_text(), vocabulary);
         self.send_output(text, scores);
         if let Some(stop) = stop {
             Err(End::Finished(stop))

@@ -34,7 +34,7 @@ impl Api for Messages {
         let stops = fields.value("stop_sequences");
         fields.set("stop", stops);
         translate_tools(fields)?;
-        translate_output(fields)?;
+        translate_output(fields);
         Ok(Box::new(|subject| Box::new(Message { id: new_id("msg_"), subject, blocks: Blocks::default() })))
     }
 
@@ -122,18 +122,11 @@ fn translate_tools(fields: &mut Fields) -> Result<(), ApiError> {
     Ok(())
 }
 
-fn translate_output(fields: &mut Fields) -> Result<(), ApiError> {
-    let (config, thinking) = (fields.value("output_config"), fields.value("thinking"));
+fn translate_output(fields: &mut Fields) {
+    let config = fields.value("output_config");
     let format = if config["format"].is_null() { fields.value("output_format") } else { config["format"].clone() };
     fields.set("response_format", format);
     fields.set("reasoning_effort", config["effort"].clone());
-    match thinking["type"].as_str() {
-        _ if thinking.is_null() => {}
-        Some("disabled") => fields.set("reasoning_effort", "none"),
-        Some("enabled" | "adaptive") => fields.set("thinking_budget_tokens", thinking["budget_tokens"].clone()),
-        _ => return Err(must_be("thinking.type", "enabled, adaptive or disabled")),
-    }
-    Ok(())
 }
 
 struct Message {

@@ -94,15 +94,10 @@ fn add_item(messages: &mut Vec<Value>, item: &Value, field: &str) -> Result<(), 
     let text = |name: &str| content(&item[name]).ok_or_else(|| wrong(name, "a string or a list of text parts"));
     let string = |name: &str| item[name].as_str().ok_or_else(|| wrong(name, "a string"));
     match (item["type"].as_str().unwrap_or("message"), item["role"].as_str()) {
-        ("message", Some("user")) => messages.push(json!({"role": "user", "content": text("content")?})),
         ("message", Some("assistant")) => assistant_turn(messages, &["content"])["content"] = text("content")?,
-        ("message", Some(role @ ("system" | "developer"))) => match messages.as_mut_slice() {
-            // Many templates take only one, and only at the start.
-            [first] if first["role"] == "system" || first["role"] == "developer" => {
-                first["content"] = format!("{}\n\n{}", text_of(&first["content"]), text_of(&text("content")?)).into();
-            }
-            _ => messages.push(json!({"role": role, "content": text("content")?})),
-        },
+        ("message", Some(role @ ("user" | "system" | "developer"))) => {
+            messages.push(json!({"role": role, "content": text("content")?}))
+        }
         ("message", _) => return Err(wrong("role", "system, developer, user or assistant")),
         ("reasoning", _) => {
             let thoughts = [&item["content"], &item["summary"]].map(text_of).into_iter().find(|text| !text.is_empty());

@@ -15,7 +15,7 @@ const TILE: usize = 8;
 /// How far ahead the weights are asked for, in bytes. The processor's own guesses stop at the end of each page.
 const AHEAD: usize = 2048;
 
-/// Each token's numbers, rounded to bytes as llama.cpp rounds them.
+/// Each token's numbers, rounded to bytes, with a scale for each block.
 pub struct Activations {
     tokens: usize,
     blocks: usize,

@@ -119,6 +119,8 @@ async fn thoughts_have_their_own_field_and_count_and_a_shape_applies_after_them(
         for fields in [json!({}), json!({"tools": [weather_tool()]})] {
             assert_eq!(family.check_thoughts(engine.said(&fields).await), Said::text("", "Sunny {and} warm"), "{name}");
         }
+        let stopped = engine.said(&json!({"stop": ["m\n", "hm", "assistant", "final", "\n", "warm"]})).await;
+        assert_eq!(family.check_thoughts(stopped), Said::text("", "Sunny {and} "), "{name}");
         let counted =
             engine.answer(&json!({})).await["usage"]["completion_tokens_details"]["reasoning_tokens"].as_u64();
         let with_tags =
@@ -157,6 +159,35 @@ async fn a_call_is_read_in_each_family_own_form() {
     }
 }
 
+#[tokio::test]
+async fn no_part_of_an_agent_conversation_is_refused_or_left_out() {
+    let call = |id: &str, arguments: &str| json!({"id": id, "function": {"name": "weather", "arguments": arguments}});
+    let turn = |role: &str, content: &str| json!({"role": role, "content": content});
+    let result = |id: &str, content: &str| json!({"role": "tool", "tool_call_id": id, "content": content});
+    let messages = json!([
+        turn("system", "[0]"),
+        turn("developer", "[1]"),
+        turn("user", "[2]"),
+        turn("user", "[3]"),
+        // The second was cut short.
+        {"role": "assistant", "tool_calls": [call("call_first", r#"{"city": "[4]"}"#), call("call_second", r#"{"city": "[5]"#)]},
+        result("call_first", "[6]"),
+        result("call_second", "[7]"),
+        turn("user", "[8]"),
+        turn("assistant", "[9]"),
+        turn("system", "[10]"),
+        turn("user", "[11]"),
+    ]);
+    for family in &FAMILIES {
+        let engine = Engine::ours(&family.saying("Yes").await, "--context-length 8192").await;
+        let prompt = engine.prompt(&json!({"messages": messages, "tools": [weather_tool()]})).await;
+        assert!((0..12).all(|part| prompt.contains(&format!("[{part}]"))), "{}: {prompt}", family.template);
+
+        let empty = json!({"messages": [turn("user", "Hi"), turn("assistant", "")], "continue_final_message": true});
+        assert_eq!(engine.prompt(&empty).await, engine.prompt(&json!({"messages": [turn("user", "Hi")]})).await);
+    }
+}
+
 /// As Pydantic, Zod and MCP servers write them.
 fn real_schemas() -> Value {
     let node =
@@ -174,6 +205,7 @@ fn real_schemas() -> Value {
             "same": {"$ref": "#/properties/slug"},
             "whole": {"$ref": "#"},
             "maybe": {"anyOf": [{"type": "string", "format": "uri"}, {"type": "null"}], "default": null},
+            "crossed": {"type": "string", "minLength": 5, "maxLength": 2},
             "never": {"not": {}},
             "list": {"type": ["array", "null"]},
             "map": {"type": "object", "propertyNames": {"type": "string"}, "additionalProperties": {}},

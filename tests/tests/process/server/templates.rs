@@ -102,6 +102,7 @@ async fn thoughts_can_be_limited_hidden_inlined_or_continued() {
         assert!(said.text == text || fields["thinking_token_budget"].is_number(), "{fields}: {said:?}");
     }
     let off = json!({"chat_template_kwargs": {"enable_thinking": false}});
+    assert_eq!(engine.prompt(&json!({"thinking": {"type": "disabled"}})).await, engine.prompt(&off).await);
     assert!(engine.prompt(&off).await.ends_with("<think>\n\n</think>\n\n"));
     assert_eq!(engine.prompt(&json!({"reasoning_effort": "none"})).await, engine.prompt(&off).await);
 }
@@ -124,6 +125,33 @@ async fn tools_beside_a_schema_allow_a_call_or_the_schema_and_one_call_can_be_th
     assert_eq!((calling.said(&fields).await.calls.len(), talking.said(&fields).await.text), (2, "7".into()));
     let said = calling.said(&json!({"tools": [weather_tool()], "parallel_tool_calls": false})).await;
     assert_eq!((said.calls, said.reason.as_str()), (vec![rome()], "tool_calls"));
+}
+
+#[tokio::test]
+async fn a_call_that_is_unfinished_or_not_allowed_is_never_sent_as_one() {
+    let tools = json!({"tools": [weather_tool()]});
+    let llama = template("meta-llama-Llama-3.3-70B-Instruct");
+    for script in
+        ["{\"name\": \"weather\", ·\"parameters\": {\"city\": ·\"Ro", "{\"name\": \"weather\", ·\"degrees\": ·3}"]
+    {
+        assert_eq!(saying(&llama, script).await.said(&tools).await, Said::text("", &script.replace('·', "")));
+    }
+
+    let engine = saying(
+        &template(QWEN),
+        "<tool_call>·\n{\"name\": \"weather\", \"arguments\": {\"city\": \"Ro·m·e\"}}\n</tool_call>",
+    )
+    .await;
+    let in_the_middle = engine.post("/tokenize", &json!({"content": "m"})).await["tokens"].take();
+    let cut = json!({"tools": [weather_tool()], "stop_token_ids": in_the_middle});
+    assert_eq!(engine.try_post("/v1/chat/completions", &chat(&cut)).await.0, 500);
+
+    let model = toy(
+        json!({"template": template(QWEN), "says": CALLS.split('·').collect::<Vec<_>>(), "controls": ["<tool_call>"]}),
+    )
+    .await;
+    let said = Engine::ours(&model, "").await.said(&json!({"tools": [weather_tool()], "tool_choice": "none"})).await;
+    assert!(said.calls.is_empty() && !said.text.contains("weather"), "{said:?}");
 }
 
 #[tokio::test]
