@@ -62,6 +62,12 @@ impl Used {
 pub struct Terms {
     /// How long the request has waited so far. It keeps that seniority in the sidecar's queue.
     pub waited_millis: u32,
+    /// It ranks as if it had come this much later, as it does in its gateway's queue.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub handicap_millis: u32,
+    /// It is late already, and leaves the pod's last slots to requests that other gateways may yet serve on time.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gives_way: bool,
     /// Whether it may wait for [`PATIENCE`]. Without that, others who share the pod would take each freed slot.
     pub patient: bool,
     /// Refuse it if the pod has more prefill than this ahead.
@@ -71,7 +77,15 @@ pub struct Terms {
     pub is_for_adapter: bool,
 }
 
+fn is_zero(millis: &u32) -> bool {
+    *millis == 0
+}
+
 impl Terms {
+    pub fn handicap(self) -> Duration {
+        Duration::from_millis(self.handicap_millis.into())
+    }
+
     pub fn waited(self) -> Duration {
         Duration::from_millis(self.waited_millis.into())
     }

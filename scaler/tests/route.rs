@@ -104,6 +104,22 @@ fn the_longer_a_queue_has_stood_the_further_back_its_late_requests_go() {
 }
 
 #[test]
+fn a_pod_that_keeps_its_last_slots_from_a_late_request_is_still_offered_a_new_one() {
+    let mut dispatcher = dispatcher(32, "a");
+    dispatcher.is_held_back = true;
+    let late = dispatcher.arrive(at(0), stream(0, 1));
+    let terms = dispatcher.next(at(5000)).unwrap().terms;
+    assert_eq!((terms.gives_way, terms.handicap_millis), (true, 120_000));
+    dispatcher.refused(at(5000), late, Refusal::Full);
+    assert_eq!(dispatcher.next(at(5050)), None);
+
+    let new = dispatcher.arrive(at(5050), stream(0, 1));
+    let offer = dispatcher.next(at(5050)).unwrap();
+    assert_eq!((offer.request, offer.terms.gives_way, offer.terms.patient), (new, false, false));
+    assert_eq!(dispatcher.next(at(120_000)).map(|offer| (offer.request, offer.terms.gives_way)), Some((late, false)));
+}
+
+#[test]
 fn a_pod_that_others_have_filled_is_sent_one_request_to_wait_there() {
     let mut dispatcher = dispatcher(8, "a");
     let first = dispatcher.arrive(at(0), stream(0, 1));

@@ -6,7 +6,7 @@ use weir_protocol::peak::RecentPeak;
 
 /// Each gateway sees only its part of a burst.
 const LEAST_PER_POD: u32 = 2;
-/// It rings again within this time only for a queue that is a quarter longer.
+/// It rings again within this time only for a queue that is an eighth longer.
 const MEMORY: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, Default)]
@@ -18,7 +18,7 @@ impl Alarm {
             return false;
         }
         let rung_at = self.0.within(now, MEMORY);
-        if queued <= rung_at + rung_at / 4 {
+        if queued <= rung_at + rung_at / 8 {
             return false;
         }
         self.0.set(now, queued);
@@ -35,7 +35,7 @@ mod tests {
     fn a_growing_queue_rings_ever_more_rarely_and_one_that_stands_hardly_at_all() {
         let mut alarm = Alarm::default();
         let rung: Vec<_> = (0..40).filter(|&queued| alarm.rings(Duration::ZERO, queued, 2)).collect();
-        assert_eq!(rung, [4, 6, 8, 11, 14, 18, 23, 29, 37]);
-        assert_eq!((1..60).filter(|&second| alarm.rings(Duration::from_secs(second), 39, 2)).count(), 2);
+        assert_eq!(rung, [4, 5, 6, 7, 8, 10, 12, 14, 16, 19, 22, 25, 29, 33, 38]);
+        assert_eq!((1..60).filter(|&second| alarm.rings(Duration::from_secs(second), 40, 2)).count(), 2);
     }
 }

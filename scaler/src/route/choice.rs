@@ -112,6 +112,9 @@ impl<Address: Copy + Ord> Choice<'_, Address> {
     }
 
     fn candidate(&self, address: Address, pod: &Pod) -> Option<Candidate<Address>> {
+        if self.entry.gives_way(self.now) && !pod.takes_late(self.now) {
+            return None;
+        }
         let vacancy = pod.vacancy(self.now, &self.entry.request, self.is_quiet)?;
         let seconds_ahead = pod.seconds_ahead(self.now);
         let uncached_bytes = self.uncached_bytes(pod);

@@ -24,6 +24,7 @@ use crate::speed::fading::Fading;
 pub const RECHECK_PERIOD: Duration = Duration::from_millis(20);
 /// A pod refuses a request if its prefill ahead exceeds the estimate by this share of the target.
 const AHEAD_TOLERANCE: f64 = 0.15;
+const LATE_AHEAD_TOLERANCE: f64 = 0.005;
 /// After this many refusals for being busy, a request takes any free slot.
 const MOST_BUSY_REFUSALS: u8 = 3;
 /// The mean time in a slot follows about this many answers.
@@ -203,6 +204,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         let request = &entry.request;
         entry.charge =
             Some(lane.fairness.start(request.share, request.prompt_tokens().into(), request.most_output_tokens));
+        let own_ahead = pod.backlog.ordinary_seconds_ahead(now);
         let is_flex = request.is_flex;
         pod.offered(now, id, entry.slots, chosen.vacancy, is_flex);
         // A pod holds a flex stream back until its end.
@@ -210,14 +212,22 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         pod.backlog.add(now, Prompt { id, streamed, is_flex, bytes: chosen.uncached_bytes, seconds_per_byte });
 
         let patient = chosen.vacancy == Vacancy::Contested;
-        let tolerance = self.rules.target.as_secs_f64() * AHEAD_TOLERANCE;
-        let most_ahead_millis = (avoids_busy_pods && !patient).then(|| millis(chosen.seconds_ahead + tolerance));
+        let gives_way = entry.gives_way(now);
+        let target = self.rules.target.as_secs_f64();
+        // One that gives way gets no pod that is reading for another gateway, whose next request may be on time.
+        let most_ahead = if gives_way {
+            own_ahead + target * LATE_AHEAD_TOLERANCE
+        } else {
+            chosen.seconds_ahead + target * AHEAD_TOLERANCE
+        };
+        let most_ahead_millis = (avoids_busy_pods && !patient).then(|| millis(most_ahead));
+        let handicap_millis = if is_flex { 0 } else { millis(entry.handicap.as_secs_f64()) };
         // A flex request's wait is no latency of the service's.
         let waited_millis = if is_flex { 0 } else { millis(now.saturating_sub(entry.arrived).as_secs_f64()) };
         Some(Assignment {
             request: id,
             pod: chosen.address,
-            terms: Terms { waited_millis, patient, most_ahead_millis, ..Terms::default() },
+            terms: Terms { waited_millis, handicap_millis, gives_way, patient, most_ahead_millis, ..Terms::default() },
         })
     }
 
@@ -339,8 +349,10 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         let most_believed = self.rules.target / 2;
         let visit = self.requests.get(&id).and_then(|entry| entry.running);
         let is_flex = self.requests.get(&id).is_some_and(|entry| entry.request.is_flex);
+        let gives_way = self.requests.get(&id).is_some_and(|entry| entry.gives_way(now));
         match self.take_from_pod(now, id) {
             Some(pod) if is_flex && matches!(refusal, Refusal::Full | Refusal::Busy(_)) => pod.refused_flex(now),
+            Some(pod) if gives_way && refusal == Refusal::Full => pod.refused_late(now, id),
             Some(pod) => pod.refused(now, id, refusal, most_believed),
             None => {}
         }
@@ -424,7 +436,7 @@ impl<Address: Copy + Ord> Dispatcher<Address> {
         let entry = self.requests.get(&id)?;
         // Waiting here keeps a request free to go to whichever pod is ready first. But it rests on an estimate.
         let avoids_busy_pods = self.seconds_per_byte.is_some()
-            && entry.busy_refusals < MOST_BUSY_REFUSALS
+            && (entry.busy_refusals < MOST_BUSY_REFUSALS || entry.gives_way(now))
             && now < entry.arrived + handicap::LONGEST
             && !self.is_over_limit();
         let choice = Choice {

@@ -17,7 +17,7 @@ pub struct Entry<Address> {
     /// An estimate, from when it arrived.
     prefill_seconds: f64,
     /// For its size and its lateness. That for its priority is in the request.
-    handicap: Duration,
+    pub handicap: Duration,
     pub is_late: bool,
     lost_runs: u8,
     pub busy_refusals: u8,
@@ -76,6 +76,11 @@ impl<Address> Entry<Address> {
     /// Whether it may leave free pods to the requests behind it.
     pub fn avoids_some_pod(&self) -> bool {
         self.failed.is_some() || !self.lacking.is_empty()
+    }
+
+    /// Whether it is late, and stands behind a request that comes now. Among Callers, only their turns count.
+    pub fn gives_way(&self, now: Duration) -> bool {
+        self.is_late && now < self.arrived + self.handicap && !self.request.share.has_caller()
     }
 
     /// Changes its [key](Self::queue_key), so it must be out of the queue.

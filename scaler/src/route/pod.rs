@@ -21,6 +21,8 @@ const SLOT_SHARE_LASTS: Duration = Duration::from_secs(1);
 const MOST_WAITERS: u32 = 8;
 /// A pod that has no room for a flex request gets no other for this long, unless one of them ends there.
 pub const FLEX_PAUSE: Duration = Duration::from_millis(250);
+/// The same for a late request that gives way, unless any of this gateway's ends there.
+const LATE_PAUSE: Duration = Duration::from_millis(100);
 
 /// The chance that a pod has a free slot. The better one sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +60,7 @@ pub struct Pod {
     pub in_flight: u32,
     pub flex_in_flight: u32,
     next_flex_at: Duration,
+    next_late_at: Duration,
     pub backlog: Backlog,
     pub cache: PrefixCache,
     pub accrual: Accrual,
@@ -141,6 +144,7 @@ impl Pod {
             self.next_flex_at = Duration::ZERO;
         } else {
             self.in_flight -= slots;
+            self.next_late_at = Duration::ZERO;
         }
         self.backlog.withdraw(now, id);
     }
@@ -148,6 +152,17 @@ impl Pod {
     /// That says nothing of its room for ordinary requests.
     pub fn refused_flex(&mut self, now: Duration) {
         self.next_flex_at = now + FLEX_PAUSE;
+        self.backoff = Duration::ZERO;
+    }
+
+    pub fn takes_late(&self, now: Duration) -> bool {
+        now >= self.next_late_at
+    }
+
+    /// Nor does this, since a pod keeps its last slots for those that are not late.
+    pub fn refused_late(&mut self, now: Duration, id: RequestId) {
+        self.waiters.retain(|waiter| waiter.request != id);
+        self.next_late_at = now + LATE_PAUSE;
         self.backoff = Duration::ZERO;
     }
 

@@ -3,6 +3,7 @@
 mod callers;
 mod engine;
 mod flex;
+mod offers;
 mod refusals;
 mod task;
 
@@ -10,7 +11,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use weir_protocol::health::CALM_PERIOD;
-use weir_protocol::offer::{Refusal, Terms, millis};
+use weir_protocol::offer::Refusal;
 use weir_protocol::peak::RecentPeak;
 use weir_protocol::priority::Priority;
 use weir_protocol::report::{REJECTION_TIME, Totals};
@@ -27,9 +28,6 @@ use super::window::TokenWindow;
 use refusals::IdleRefusals;
 use task::QueueKey;
 pub use task::{Arrival, Task, TaskId};
-
-/// Offers may wait beyond the queue's limit, so that direct requests cannot crowd them out. A gateway has only a few.
-const EXTRA_QUEUE_FOR_OFFERS: u32 = 64;
 
 /// Until prompts of this many bytes have been measured, a token is taken to have four.
 const BYTES_TO_KNOW_TOKENS: u64 = 16 << 10;
@@ -69,6 +67,8 @@ pub struct Ledger<Waker> {
     last_progress: Duration,
     last_arrival: Duration,
     last_refusal: Option<Duration>,
+    /// An offer that may yet be on time has been refused, and should be back by then.
+    wanted_until: Duration,
 }
 
 /// The requests whose clients have left with no token since the last progress. The engine may still be reading them.
@@ -137,6 +137,7 @@ impl<Waker> Ledger<Waker> {
             last_progress: Duration::ZERO,
             last_arrival: Duration::ZERO,
             last_refusal: None,
+            wanted_until: Duration::ZERO,
         }
     }
 
@@ -160,13 +161,13 @@ impl<Waker> Ledger<Waker> {
         let waited = arrival.offer.unwrap_or_default().waited();
         if !self.flex.is_empty() {
             // No work is undone for an offer that would be refused all the same.
-            if let Some(refusal) = arrival.offer.and_then(|terms| self.refusal_of(now, terms, false)) {
+            if let Some(refusal) = arrival.offer.and_then(|terms| self.judge_offer(now, terms, false)) {
                 return Admission::Refused(refusal);
             }
             self.make_way(now, size, waited);
         }
         let waits = !self.waiting.is_empty() || !self.capacity.fits(size, waited);
-        if let Some(refusal) = arrival.offer.and_then(|terms| self.refusal_of(now, terms, waits)) {
+        if let Some(refusal) = arrival.offer.and_then(|terms| self.judge_offer(now, terms, waits)) {
             return Admission::Refused(refusal);
         } else if arrival.offer.is_none() {
             self.totals.arrived += 1;
@@ -219,19 +220,6 @@ impl<Waker> Ledger<Waker> {
         self.waiting.remove(&queue_key);
         self.tasks.remove(&id);
         true
-    }
-
-    fn refusal_of(&self, now: Duration, terms: Terms, waits: bool) -> Option<Refusal> {
-        // A gateway then makes patient offers only when no other pod has room.
-        if self.silent && !terms.patient {
-            return Some(Refusal::Full);
-        }
-        if waits {
-            return (!terms.patient || self.queued() >= self.max_queue + EXTRA_QUEUE_FOR_OFFERS)
-                .then_some(Refusal::Full);
-        }
-        let ahead = millis(self.meter.seconds_ahead(now));
-        (ahead > terms.most_ahead_millis?).then_some(Refusal::Busy(ahead))
     }
 
     fn start(&mut self, now: Duration, id: TaskId) {

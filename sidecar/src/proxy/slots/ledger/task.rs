@@ -83,7 +83,8 @@ impl Task {
     }
 
     pub(super) fn queue_key(&self, id: TaskId) -> QueueKey {
-        let due = (self.arrived + self.arrival.priority.handicap()).saturating_sub(self.waited_elsewhere());
+        let handicap = self.arrival.priority.handicap() + self.arrival.offer.unwrap_or_default().handicap();
+        let due = (self.arrived + handicap).saturating_sub(self.waited_elsewhere());
         QueueKey { due, id }
     }
 }
@@ -91,7 +92,7 @@ impl Task {
 /// One caller's requests are served in order of this.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct QueueKey {
-    /// The arrival, made later by a low priority and earlier by a wait at a gateway.
+    /// The arrival, made later by a low priority and a gateway's handicap, and earlier by a wait there.
     due: Duration,
     pub id: TaskId,
 }

@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use weir_protocol::offer::Terms;
 use weir_relay::api::request::Sequences;
 
 use super::*;
@@ -19,6 +20,33 @@ fn requests_run_then_wait_in_order_then_are_refused() {
     assert_eq!([1, 2, 3].map(|id| ledger.leave(at(1), id).pop()), [Some("b"), Some("c"), None]);
     assert_eq!([4, 5].map(|time| ledger.load(at(time)).refusing), [true, false]);
     assert_eq!([5, 6].map(|time| ledger.load(at(time)).peak_in_flight), [3, 0]);
+}
+
+#[test]
+fn a_late_offer_leaves_the_last_slots_and_a_refused_one_its_chance() {
+    let offer = |gives_way| Arrival { offer: Some(Terms { gives_way, ..Terms::default() }), ..Arrival::default() };
+    let mut ledger = Ledger::new(32, 0);
+    let mut starts = |gives_way| matches!(ledger.arrive(at(0), offer(gives_way), || ()), Admission::Running(_));
+    assert_eq!([true, false].map(|gives_way| (0..40).filter(|_| starts(gives_way)).count()), [30, 2]);
+    (1..=5).for_each(|id| drop(ledger.leave(at(0), id)));
+    let starts =
+        |millis| matches!(ledger.arrive(Duration::from_millis(millis), offer(true), || ()), Admission::Running(_));
+    assert_eq!([100, 1000].map(starts), [false, true]);
+}
+
+#[test]
+fn offers_wait_in_the_order_that_one_gateway_would_give_them() {
+    let offer = |waited_millis, handicap_millis| Arrival {
+        offer: Some(Terms { patient: true, waited_millis, handicap_millis, ..Terms::default() }),
+        ..Arrival::default()
+    };
+    let mut ledger = Ledger::new(1, 9);
+    for (name, arrival) in
+        [("runs", offer(0, 0)), ("late", offer(9000, 60_000)), ("new", offer(0, 0)), ("old", offer(61_000, 60_000))]
+    {
+        ledger.arrive(at(100), arrival, || name);
+    }
+    assert_eq!([1, 4, 3].map(|id| ledger.leave(at(100), id).pop()), ["old", "new", "late"].map(Some));
 }
 
 #[test]
