@@ -107,7 +107,7 @@ fn the_longer_a_queue_has_stood_the_further_back_its_late_requests_go() {
 fn a_pod_that_keeps_its_last_slots_from_a_late_request_is_still_offered_a_new_one() {
     let mut dispatcher = dispatcher(32, "a");
     dispatcher.is_held_back = true;
-    let late = dispatcher.arrive(at(0), stream(0, 1));
+    let late = dispatcher.arrive(at(0), Request { handicap: at(30_000), ..stream(0, 1) });
     let terms = dispatcher.next(at(5000)).unwrap().terms;
     assert_eq!((terms.gives_way, terms.handicap_millis), (true, 120_000));
     dispatcher.refused(at(5000), late, Refusal::Full);
